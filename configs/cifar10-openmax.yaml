@@ -1,0 +1,12 @@
+# openset train torchvision:CIFAR10 -c configs/cifar10-openmax.yaml --hold-out 4
+backbone: small-cnn
+head: openmax
+filter: none
+training:
+  epochs: 30
+  batch_size: 128
+augment:
+  flip: true
+  shift: 0.125
+  zoom: 0
+  rotate: 0

@@ -1,0 +1,6 @@
+# The defaults, spelt out: openset train photos/ -c configs/photos-frozen.yaml
+backbone: convnext_tiny.fb_in22k
+mode: frozen
+head: blend
+filter: cluster
+reject_rate: 0.05

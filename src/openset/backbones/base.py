@@ -1,0 +1,34 @@
+"""What a family of backbones has to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from torch import nn
+
+from openset.config import Config
+from openset.data.preprocessing import Preprocessing
+from openset.errors import OpenSetError
+
+
+class Architecture(ABC):
+    """One named network. Making this object checks the name and builds nothing."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @property
+    def has_published_weights(self) -> bool:
+        return False
+
+    def published_preprocessing(self) -> Preprocessing | None:
+        return None
+
+    @abstractmethod
+    def build(self, size: int, *, download: bool) -> nn.Module:
+        """A network from images to embeddings, with published or random weights."""
+
+    def no_such_name(self, names: Iterable[str]) -> OpenSetError:
+        close = get_close_matches(self.config.backbone, list(names), n=3)
+        advice = f"did you mean {' or '.join(close)}?" if close else "see docs/configuration.md"
+        return OpenSetError(f"there is no backbone {self.config.backbone!r}; {advice}")

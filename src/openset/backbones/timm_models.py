@@ -1,0 +1,40 @@
+"""Any network in timm's name table."""
+
+from typing import Any
+
+import timm
+from timm.models import get_pretrained_cfg
+from torch import nn
+
+from openset.backbones.base import Architecture
+from openset.backbones.pointwise import with_pointwise_layers
+from openset.config import SMALL_CNN, Config
+from openset.data.preprocessing import Preprocessing
+
+
+class TimmArchitecture(Architecture):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        # Only table names pass: timm would follow a `hf-hub:` name in a model file to the network.
+        name = config.backbone
+        if not timm.is_model(name):
+            raise self.no_such_name([SMALL_CNN, *timm.list_models()])
+        try:
+            self._card: Any = get_pretrained_cfg(name)
+        except RuntimeError:
+            raise self.no_such_name(timm.list_pretrained()) from None
+
+    @property
+    def has_published_weights(self) -> bool:
+        return bool(self._card and self._card.has_weights)
+
+    def published_preprocessing(self) -> Preprocessing | None:
+        card = self._card
+        return card and Preprocessing(card.input_size[-1], tuple(card.mean), tuple(card.std))
+
+    def build(self, size: int, *, download: bool) -> nn.Module:
+        sized: dict[str, Any] = {}
+        if self._card and self._card.fixed_input_size and size != self._card.input_size[-1]:
+            sized["img_size"] = size
+        network = timm.create_model(self.config.backbone, download, num_classes=0, **sized)
+        return with_pointwise_layers(network)

@@ -1,0 +1,50 @@
+"""torchvision's classifiers, named `torchvision:NAME`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from torch import nn
+from torchvision import models
+
+from openset.backbones.base import Architecture
+from openset.backbones.pointwise import with_pointwise_layers
+from openset.config import Config
+from openset.data.preprocessing import Preprocessing
+
+PREFIX = "torchvision:"
+_INCEPTION = {"aux_logits": False, "transform_input": True, "init_weights": True}
+
+
+class TorchvisionArchitecture(Architecture):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._name = config.backbone.removeprefix(PREFIX)
+        names = models.list_models(models)
+        if self._name not in names:
+            raise self.no_such_name(PREFIX + name for name in names)
+        self._weights: Any = models.get_model_weights(self._name).DEFAULT
+
+    @property
+    def has_published_weights(self) -> bool:
+        return True
+
+    def published_preprocessing(self) -> Preprocessing:
+        steps = self._weights.transforms()
+        return Preprocessing(steps.crop_size[0], tuple(steps.mean), tuple(steps.std))
+
+    def build(self, size: int, *, download: bool) -> nn.Module:
+        # Built bare either way: with weights, torchvision changes some networks' structure.
+        options = _INCEPTION if self._name in ("googlenet", "inception_v3") else {}
+        network: nn.Module = models.get_model(self._name, **options)
+        if download:
+            with redirect_stdout(sys.stderr):
+                published = models.get_model(self._name, weights=self._weights)
+            network.load_state_dict(published.state_dict(), strict=False)
+        last_layer = [
+            name
+            for name, layer in network.named_modules()
+            if isinstance(layer, nn.Linear | nn.Conv2d)
+        ][-1]
+        network.set_submodule(last_layer, nn.Identity())
+        return with_pointwise_layers(network)

@@ -1,0 +1,42 @@
+"""Loads `--weights FILE` into a backbone."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from openset.errors import OpenSetError
+from openset.messages import listing
+
+
+def load_weights(network: nn.Module, path: Path) -> None:
+    """Every weight of the network must be in the file. Others, such as a classifier's, may be."""
+    if not path.is_file():
+        raise OpenSetError(f"there is no weights file {path}")
+    state: Any
+    try:
+        if path.suffix == ".safetensors":
+            state = load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise OpenSetError(f"{path} is not a safetensors file or a plain state dict") from error
+    if not isinstance(state, dict):
+        raise OpenSetError(f"{path} holds no state dict")
+    if "openset" in state:
+        raise OpenSetError(f"{path} is an openset model; pass it with --from")
+
+    state = state.get("state_dict", state)
+    unmatched = [
+        name
+        for name, tensor in network.state_dict().items()
+        if getattr(state.get(name), "shape", None) != tensor.shape
+        and not name.endswith("num_batches_tracked")
+    ]
+    if unmatched:
+        raise OpenSetError(
+            f"{path} is for another backbone: it has no match for {listing(unmatched, 3)}"
+        )
+    network.load_state_dict(state, strict=False)

@@ -1,0 +1,99 @@
+"""From scores to p-values, using known inputs that nothing was fitted on."""
+
+import torch
+from torch import Tensor
+
+from openset.fitted import Fitted
+
+_MAX_STEPS = 2048
+# A smaller class weighs as if it had this many rows, so that one row cannot set the threshold.
+_MIN_CLASS_ROWS = 10
+_KNOT_QUANTILES = (0.0, 0.2, 0.4, 0.6, 0.75, 0.9)
+
+
+class Surprise(Fitted):
+    """Puts a stage's score on a common scale: about -log(the share of known inputs above it).
+
+    It is piecewise linear and strictly increasing, and goes on past the last known score as an
+    exponential tail would, so it makes no ties.
+    """
+
+    knots: Tensor
+    slopes: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare("knots", "slopes")
+
+    def fit(self, scores: Tensor) -> None:
+        ordered = scores.double().sort().values
+        quantiles = torch.tensor(_KNOT_QUANTILES).double()
+        knots = ordered[(quantiles * (len(ordered) - 1)).long()]
+        excess = ordered[ordered >= knots[-1]].mean() - knots[-1]
+        widths = torch.cat([knots.diff(), excess[None]])
+        rises = torch.cat([(-torch.log1p(-quantiles)).diff(), torch.ones(1)])
+        # Few or tied scores leave steps of no width, which would be infinitely steep.
+        spread = max(float(ordered.std(correction=0)), 1e-4 * float(ordered.abs().max()), 1e-9)
+        self.knots = knots.float()
+        self.slopes = (rises / widths.clamp_min(0.05 * spread)).float()
+
+    def forward(self, scores: Tensor) -> Tensor:
+        past = scores[:, None] - self.knots
+        within = past[:, :-1].clamp_min(0).minimum(self.knots[1:] - self.knots[:-1])
+        below, beyond = past[:, 0].clamp_max(0), past[:, -1].clamp_min(0)
+        inner = (within * self.slopes[:-1]).sum(1)
+        return below * self.slopes[0] + inner + beyond * self.slopes[-1]
+
+
+class Calibration(Fitted):
+    """p = (1 + n * the share of held-out rows that are at least as unknown) / (n + 1).
+
+    n counts groups, since a burst is one observation. The share is taken both over all rows and
+    with the classes balanced, and the larger stands: the rate then holds for the training mix of
+    classes, and a large easy class cannot set the threshold of the others.
+    """
+
+    scores: Tensor
+    labels: Tensor
+    steps: Tensor
+    p_values: Tensor  # of a score above exactly that many steps
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare("scores", "labels", "steps", "p_values")
+
+    def fit(self, scores: Tensor, labels: Tensor, n_groups: int) -> None:
+        self.scores, order = scores.sort(stable=True)
+        self.labels = labels[order]
+        count = len(scores)
+        weights = 1 / labels.bincount().clamp_min(_MIN_CLASS_ROWS).double()[self.labels]
+        balanced = torch.cat([weights.flip(0).cumsum(0).flip(0), torch.zeros(1)]) / weights.sum()
+        pooled = torch.arange(count, -1, -1).double() / count
+
+        # Exact among the most unknown scores, where thresholds lie; elsewhere p is rounded up.
+        from_top = torch.arange(1, count + 1)
+        if count > _MAX_STEPS:
+            from_top = torch.logspace(0, 1, _MAX_STEPS, base=count).round().long().clamp_max(count)
+        self.steps = self.scores[count - from_top].unique()
+        passed = torch.searchsorted(self.scores, self.steps, right=True)
+        share = balanced.maximum(pooled)[torch.cat([passed.new_zeros(1), passed])]
+        self.p_values = ((1 + n_groups * share) / (n_groups + 1)).clamp_max(1).float()
+
+    def forward(self, scores: Tensor) -> Tensor:
+        # Compare and sum, because searchsorted does not export to ONNX.
+        return self.p_values[(scores[:, None] > self.steps).sum(1)]
+
+    @property
+    def lowest_rate(self) -> float:
+        """Below this reject rate nothing would ever be rejected."""
+        return float(self.p_values[-1])
+
+    def threshold(self, rate: float) -> float:
+        """Scores above this are rejected at the rate."""
+        return float(self.steps[int((self.p_values[1:-1] > rate).sum())])
+
+    def class_rates(self, rate: float, n_classes: int) -> list[float | None]:
+        """The share of each class's held-out rows that is rejected; None where it has none."""
+        counts = self.labels.bincount(minlength=n_classes).tolist()
+        rejected = self.labels[self.scores > self.threshold(rate)].bincount(minlength=n_classes)
+        return [r / n if n else None for r, n in zip(rejected.tolist(), counts, strict=True)]

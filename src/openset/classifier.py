@@ -1,0 +1,174 @@
+"""The model: a plain torch module from an image to a verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from openset import checkpoint as model_file
+from openset.backbones import Encoder, as_images, find_architecture
+from openset.config import Config
+from openset.data.preprocessing import Preprocessing
+from openset.data.sample import Array
+from openset.devices import choose_device
+from openset.errors import NotFittedError, OpenSetError
+from openset.examples import Examples
+from openset.files import StrPath
+from openset.geometry import CHUNK
+from openset.heads import Task
+from openset.history import History
+from openset.messages import counted, listing, log, percent
+from openset.pipeline import Pipeline, Verdicts
+from openset.predictor import Predictor
+from openset.settings import make_config
+
+
+class OpenSetClassifier(nn.Module, Predictor):
+    """Get one from `openset.train` or `openset.load`."""
+
+    def __init__(
+        self, config: Config, classes: Sequence[str], encoder: Encoder, history: History, task: Task
+    ) -> None:
+        super().__init__()
+        self.classes = list(classes)
+        self.preprocessing = encoder.preprocessing
+        self.history = history
+        self.examples: Examples | None = None
+        self.encoder = encoder
+        self.pipeline = Pipeline(config, task)
+
+    @property
+    def config(self) -> Config:
+        return self.pipeline.config
+
+    @property
+    def device(self) -> torch.device:
+        return self.encoder.device
+
+    @property
+    def lowest_rate(self) -> float:
+        self.require_fitted()
+        return self.pipeline.calibration.lowest_rate
+
+    @property
+    def reject_rate(self) -> float:
+        """The rate that was asked for, or the lowest one that can be kept."""
+        return max(self.config.reject_rate, self.lowest_rate)
+
+    @property
+    def batch_size(self) -> int:
+        return self.encoder.batch_size
+
+    @property
+    def stored(self) -> Examples:
+        """The sample of labelled embeddings that stands in for the training images."""
+        self.require_fitted()
+        assert self.examples is not None
+        return self.examples
+
+    def require_fitted(self) -> None:
+        if not self.pipeline.calibration.is_fitted:
+            raise NotFittedError(
+                "this model is from the middle of training and has no threshold yet; "
+                "finish it with `openset train DATA --from THIS_FILE`"
+            )
+
+    def report_calibration(self) -> None:
+        if self.config.threshold != "calibrated":
+            return
+        calibration, rate = self.pipeline.calibration, self.reject_rate
+        log.info(
+            "Calibrated on %s to reject at most about %s of known inputs.",
+            counted(len(calibration.scores), "held-out example"),
+            percent(rate),
+        )
+        self.check_rate(self.config.reject_rate)
+        rates = calibration.class_rates(rate, len(self.classes))
+        if absent := [name for name, own in zip(self.classes, rates, strict=True) if own is None]:
+            log.warning(
+                "The rate is not promised for classes with none held out: %s.", listing(absent)
+            )
+
+    def forward(self, images: Tensor, reject_rate: float | Tensor | None = None) -> Verdicts:
+        """`images` is batch x 3 x size x size, from 0 to 1."""
+        verdicts: Verdicts = self.pipeline(self.encoder(images), reject_rate)
+        return verdicts
+
+    @torch.no_grad()
+    def judge(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
+        """Verdicts on the CPU for any number of embeddings."""
+        parts = [
+            self.pipeline(rows.to(self.device), reject_rate) for rows in embeddings.split(CHUNK)
+        ]
+        return Verdicts(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+
+    @torch.no_grad()
+    def _judge_batch(self, batch: Array, reject_rate: float | None) -> Verdicts:
+        self.require_fitted()
+        verdicts: Verdicts = self.eval()(
+            as_images(torch.from_numpy(batch).to(self.device)), reject_rate
+        )
+        return verdicts
+
+    def save(self, path: StrPath) -> None:
+        """Write the model file. A file that is already there is replaced, atomically."""
+        model_file.write_checkpoint(
+            model_file.make_checkpoint(self.record(), self.state_dict()), path
+        )
+
+    def record(self) -> dict[str, Any]:
+        """All that the model file holds beside the state dict."""
+        # Where and on what a run was made says nothing about the model, and paths are private.
+        config = self.config.model_dump(mode="json", exclude={"device", "data_root"})
+        config["weights"] = self.config.weights and self.config.weights.name
+        return {
+            "format": model_file.FORMAT_VERSION,
+            "config": config,
+            "classes": self.classes,
+            "preprocessing": asdict(self.preprocessing),
+            "task": asdict(self.pipeline.task),
+            "history": vars(self.history),
+            "examples": self.examples and vars(self.examples),
+        }
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Mapping[str, Any], backbone: nn.Module | None) -> Self:
+        record = checkpoint[model_file.RECORD_KEY]
+        config = make_config(record["config"])
+        preprocessing = Preprocessing(**record["preprocessing"])
+        # Loading must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
+            if backbone is None:
+                backbone = find_architecture(config).build(preprocessing.size, download=False)
+            encoder = Encoder(backbone, preprocessing)
+            history, task = History(**record["history"]), Task(**record["task"])
+            model = cls(config, record["classes"], encoder, history, task)
+        model.examples = record["examples"] and Examples(**record["examples"])
+        model.load_state_dict(model_file.classifier_state(checkpoint))
+        return model.eval()
+
+
+def read_model(path: StrPath, backbone: nn.Module | None = None) -> OpenSetClassifier:
+    """The model in a file, on the CPU, also if it is from the middle of training."""
+    checkpoint = model_file.read_checkpoint(path)
+    try:
+        return OpenSetClassifier.from_checkpoint(checkpoint, backbone)
+    except OpenSetError as error:
+        raise OpenSetError(f"cannot open {path}: {error}") from error
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        problem = "is damaged" if backbone is None else "does not fit the given backbone"
+        raise OpenSetError(f"{path} {problem}: {str(error)[:300]}") from error
+
+
+def load_classifier(
+    model: OpenSetClassifier | StrPath, *, device: str = "auto", backbone: nn.Module | None = None
+) -> OpenSetClassifier:
+    """A finished model: the one given, or the one in the file, on the device."""
+    if not isinstance(model, OpenSetClassifier):
+        target = choose_device(device)
+        model = read_model(Path(model), backbone).to(target)
+    model.require_fitted()
+    return model

@@ -1,0 +1,185 @@
+"""Each command is a thin call of a public function."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import openset
+from openset.cli import options as o
+from openset.cli import tables
+from openset.cli.results import check_predictions_file, deliver_predictions
+from openset.config import DEFAULT_BACKBONE, DEFAULT_FILTER
+from openset.files import check_output_file
+from openset.messages import log
+from openset.registry import FILTERS, HEADS
+from openset.settings import make_config
+
+app = typer.Typer(
+    help='An image classifier that names a known class or says "unknown".',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(openset.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, o.output_flag("The folder for the model and its results.")] = Path(
+        "checkpoints/demo"
+    ),
+    seed: o.Seed = None,
+    device: o.Device = None,
+    force: o.Force = False,
+) -> None:
+    """Train on bundled digits, hold four out, and compare the heads."""
+    tables.show_heads(openset.demo(output, force=force, **o.given(seed=seed, device=device)))
+
+
+@app.command()
+def train(
+    data: o.Data,
+    config: o.ConfigFile = None,
+    output: Annotated[Path, o.output_flag("The model file to write.")] = Path(
+        "checkpoints/model.ckpt"
+    ),
+    head: Annotated[str | None, o.flag("Default: blend.", "|".join(HEADS.names))] = None,
+    filter: Annotated[
+        str | None, o.flag(f"Default: {DEFAULT_FILTER}.", "|".join(FILTERS.names))
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        o.flag(f"small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}."),
+    ] = None,
+    weights: Annotated[
+        Path | None, o.flag("The backbone's weights, in place of a download.")
+    ] = None,
+    image_size: Annotated[int | None, o.flag("The side of the network's input, in pixels.")] = None,
+    mode: Annotated[
+        str | None, o.flag("Default: frozen where there are weights.", "frozen|finetune|scratch")
+    ] = None,
+    known: Annotated[str | None, o.flag("Train on these classes only.", "A,B,...")] = None,
+    hold_out: Annotated[int | None, o.flag("Leave out this many classes, by seed.")] = None,
+    catch_all: Annotated[str | None, o.flag("The class that holds negatives.", "NAME")] = None,
+    reject_rate: o.RejectRate = None,
+    threshold: Annotated[
+        str | None,
+        o.flag("A number is the lowest confidence to accept.", "calibrated|published|NUMBER"),
+    ] = None,
+    source: o.Source = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    assignments: o.Assignments = None,
+    force: o.Force = False,
+) -> None:
+    """Train a model and calibrate its threshold."""
+    settings = o.settings_from(
+        config,
+        assignments,
+        head=head,
+        filter=filter,
+        backbone=backbone,
+        weights=weights,
+        image_size=image_size,
+        mode=mode,
+        known=known,
+        hold_out=hold_out,
+        catch_all=catch_all,
+        reject_rate=reject_rate,
+        threshold=threshold,
+        seed=seed,
+        device=device,
+        data_root=data_root,
+    )
+    # The reused model's head is not known yet, and may well have a published rule.
+    make_config({"head": "softmax"} if source else None, settings)
+    check_output_file(output, force=force, inputs=[data, config, source, settings.get("weights")])
+    openset.train(data, settings, output=output, source=source, resume=resume, force=force)
+
+
+@app.command()
+def predict(
+    model: o.Model,
+    inputs: o.Inputs,
+    output: Annotated[
+        Path | None, o.output_flag("A .csv or .jsonl file. Default: CSV on standard output.")
+    ] = None,
+    reject_rate: o.RejectRate = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Name each image's class, or say that it is unknown."""
+    if output:
+        check_predictions_file(output, force=force, inputs=[model, *inputs])
+    classifier = openset.load(model, **o.given(device=device))
+    predictions = classifier.stream(inputs, **o.given(reject_rate=reject_rate, data_root=data_root))
+    raise typer.Exit(deliver_predictions(predictions, output))
+
+
+@app.command()
+def evaluate(
+    model: o.Model,
+    data: o.Data,
+    output: Annotated[
+        Path | None, o.output_flag("The folder for the results. Default: MODEL-evaluation.")
+    ] = None,
+    reject_rate: o.RejectRate = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Measure a model on labelled images that it has not seen."""
+    folder = output or model.with_name(f"{model.stem}-evaluation")
+    flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
+    tables.show_metrics(openset.evaluate(model, data, folder, force=force, **flags).metrics)
+
+
+@app.command()
+def calibrate(
+    model: o.Model,
+    data: o.Data,
+    output: Annotated[Path, o.output_flag("The new model file.")],
+    reject_rate: o.RejectRate = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Set the threshold again, on known images from the field."""
+    check_output_file(output, force=force, inputs=[model, data])
+    flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
+    openset.calibrate(model, data, **flags).save(output)
+    log.info("Saved %s.", output)
+
+
+@app.command()
+def info(
+    model: o.Model,
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
+) -> None:
+    """Show a model's settings and classes."""
+    summary = openset.info(model)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        tables.show_info(summary)

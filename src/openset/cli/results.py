@@ -1,0 +1,57 @@
+"""Where `predict` puts its rows, and how it ends."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from openset.errors import OpenSetError
+from openset.files import atomic_write, check_output_file
+from openset.messages import log, progress
+from openset.prediction import FIELDS, Prediction, write_predictions
+
+_SOME_UNREADABLE = 1
+_CLOSED_PIPE = 141  # as the shell reports SIGPIPE
+_OWN_BEGINNINGS = (",".join(FIELDS).encode() + b"\n", b'{"input": ')
+
+
+def check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object]) -> None:
+    """Earlier predictions are replaced without asking; any other file is the user's."""
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise OpenSetError(f"predictions go to a .csv or .jsonl file, not {path}")
+    if path.is_file():
+        with path.open("rb") as file:
+            force = force or file.read(200).startswith(_OWN_BEGINNINGS)
+    check_output_file(path, force=force, inputs=inputs)
+
+
+def deliver_predictions(predictions: Iterable[Prediction], output: Path | None) -> int:
+    """Write the rows as they come, and return the exit status."""
+    statuses: Counter[str] = Counter()
+    rows_show_progress = output is None and sys.stdout.isatty()
+
+    def counting() -> Iterator[Prediction]:
+        with nullcontext(None) if rows_show_progress else progress("Predicting", None) as advance:
+            for prediction in predictions:
+                statuses[prediction.status] += 1
+                yield prediction
+                if advance:
+                    advance(1)
+        if not statuses:
+            raise OpenSetError("the inputs hold no files")
+
+    try:
+        with atomic_write(output, text=True) if output else nullcontext(sys.stdout) as out:
+            jsonl = output is not None and output.suffix.lower() == ".jsonl"
+            write_predictions(counting(), out, jsonl=jsonl)
+    except BrokenPipeError:
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
+    log.info(
+        "%d known, %d unknown, %d unreadable.",
+        *(statuses[s] for s in ("known", "unknown", "error")),
+    )
+    return _SOME_UNREADABLE if statuses["error"] else 0

@@ -1,0 +1,115 @@
+"""The one image reader: any source in, an upright 8-bit RGB square out. Imports no torch."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from openset.data.decoding import MAX_PIXELS, Decoded, decode_array, decode_file, decode_image
+from openset.data.deep_colour import to_eight_bits
+from openset.data.preprocessing import Preprocessing
+from openset.data.sample import Array, Source
+from openset.errors import UnreadableInputError
+
+BACKGROUND = "white"
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class OpenImage:
+    """A source held open, so that its hash and its pixels come from the same bytes."""
+
+    def __init__(self, content: io.BufferedReader | Image.Image | Array) -> None:
+        self._content = content
+
+    def digest(self) -> int:
+        """64 bits of the SHA-256 of the content."""
+        if isinstance(self._content, io.BufferedReader):
+            self._content.seek(0)
+            return _as_integer(hashlib.file_digest(self._content, "sha256").digest())
+        return digest_of_array(np.asarray(self._content))
+
+    def decode(self, size: int) -> Decoded:
+        if isinstance(self._content, Image.Image):
+            return decode_image(self._content)
+        if isinstance(self._content, np.ndarray):
+            return decode_array(self._content)
+        file: IO[bytes] = self._content
+        file.seek(0)
+        return decode_file(file, size)
+
+    def pixels(self, preprocessing: Preprocessing) -> Array:
+        return to_square(self.decode(preprocessing.size), preprocessing)
+
+
+@contextmanager
+def open_image(source: Source) -> Iterator[OpenImage]:
+    """Whatever goes wrong with this one input becomes an `UnreadableInputError`."""
+    try:
+        if not isinstance(source, Path):
+            yield OpenImage(source)
+        elif not source.is_file():
+            raise UnreadableInputError("not a regular file" if source.exists() else "no such file")
+        else:
+            with source.open("rb") as file:
+                yield OpenImage(file)
+    except UnreadableInputError:
+        raise
+    except UnidentifiedImageError:
+        raise UnreadableInputError("not an image in a supported format") from None
+    except Image.DecompressionBombError:
+        raise UnreadableInputError(f"over the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # decoders raise all kinds of error on damaged files
+        raise UnreadableInputError(str(error).strip() or type(error).__name__) from error
+
+
+def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
+    """size x size x 3 bytes."""
+    with open_image(source) as image:
+        return image.pixels(preprocessing)
+
+
+def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
+    picture = decoded.picture
+    if isinstance(picture, np.ndarray):
+        values = to_eight_bits(picture, preprocessing)
+        picture = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    picture = _opaque_rgb(picture)
+    if decoded.orientation in _UPRIGHT:
+        picture = picture.transpose(_UPRIGHT[decoded.orientation])
+    return np.asarray(picture.resize((preprocessing.size,) * 2, Image.Resampling.BICUBIC))
+
+
+def digest_of_array(values: Array) -> int:
+    layout = f"{values.shape}{values.dtype.str}".encode()
+    return _as_integer(hashlib.sha256(layout + values.tobytes()).digest())
+
+
+def _as_integer(digest: bytes) -> int:
+    return int.from_bytes(digest[:8], "big", signed=True)
+
+
+def _opaque_rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
+        from PIL import ImageCms
+
+        transform = ImageCms.buildTransform(
+            io.BytesIO(profile), ImageCms.createProfile("sRGB"), "CMYK", "RGB"
+        )
+        return transform.apply(picture)
+    if picture.has_transparency_data:
+        background = Image.new("RGBA", picture.size, BACKGROUND)
+        picture = Image.alpha_composite(background, picture.convert("RGBA"))
+    return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -1,0 +1,51 @@
+"""Reads ahead on threads, in order and in bounded memory. Decoders release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from openset.data.sample import Sample
+from openset.errors import UnreadableInputError
+
+Result = TypeVar("Result")
+Batch = list[tuple[Sample, Result | UnreadableInputError]]
+_MAX_THREADS = 8
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def read_batches(
+    samples: Iterable[Sample], read: Callable[[Sample], Result], batch_size: int
+) -> Iterator[Batch[Result]]:
+    """Each sample beside what `read` gave for it, or the reason that it could not be read."""
+
+    def attempt(sample: Sample) -> Result | UnreadableInputError:
+        try:
+            return read(sample)
+        except UnreadableInputError as error:
+            # A fresh error lets go of the traceback, and of the pixels that it holds.
+            return UnreadableInputError(str(error))
+
+    def read_all(batch: list[Sample]) -> Batch[Result]:
+        return [(sample, attempt(sample)) for sample in batch]
+
+    threads = min(usable_cores(), _MAX_THREADS)
+    remaining = iter(samples)
+    pending: deque[Future[Batch[Result]]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        while batch := list(islice(remaining, batch_size)):
+            pending.append(pool.submit(read_all, batch))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

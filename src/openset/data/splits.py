@@ -1,0 +1,100 @@
+"""Divides rows by whole groups, class by class."""
+
+from enum import IntFlag
+
+import numpy as np
+
+from openset.data.sample import Array
+
+NEVER_HELD_OUT = -1
+_MAX_HELD_OUT = 5000
+_MAX_SHARE = 0.3
+
+
+class Role(IntFlag):
+    """What a row is used for. One that is fitted on and also held out is scored out of fold."""
+
+    SET_ASIDE = 0
+    FIT = 1
+    TUNE = 2
+    CALIBRATE = 4
+    CROSS = FIT | TUNE | CALIBRATE
+
+
+# The names under which the model file lists the content hashes of each role.
+SPLIT_NAMES = {
+    Role.FIT: "train",
+    Role.TUNE: "validation",
+    Role.CALIBRATE: "calibration",
+    Role.CROSS: "cross-validation",
+    Role.SET_ASIDE: "test",
+}
+
+
+def members_of(groups: Array) -> list[Array]:
+    """The rows of each group."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(order) else []
+
+
+def take_groups(labels: Array, groups: Array, share: float, rng: np.random.Generator) -> Array:
+    """A mask of random whole groups, about `share` of each class, leaving at least half of it."""
+    sizes = np.bincount(labels)
+    taken = np.zeros_like(sizes)
+    full = np.zeros(len(sizes), dtype=bool)
+    mask = np.zeros(len(labels), dtype=bool)
+    members = members_of(groups)
+    for index in rng.permutation(len(members)):
+        rows = members[index]
+        classes, counts = np.unique(labels[rows], return_counts=True)
+        main = classes[counts.argmax()]
+        # A class stops at its first overshoot; skipping on would favour small groups.
+        full[main] |= taken[main] > 0 and taken[main] + counts.max() / 2 > share * sizes[main]
+        if not full[main] and (2 * (taken[classes] + counts) <= sizes[classes]).all():
+            taken[classes] += counts
+            mask[rows] = True
+    return mask
+
+
+def split_for_training(
+    labels: Array, groups: Array, share: float, reject_rate: float, rng: np.random.Generator
+) -> Array:
+    """Roles for a network that is trained: calibration and validation rows never reach it."""
+    usual = min(share, _MAX_HELD_OUT / len(labels))
+    # Twice the groups that the rate needs, where the data can spare them.
+    needed = min(2 / reject_rate / len(np.unique(groups)), _MAX_SHARE)
+    roles = np.full(len(labels), Role.FIT)
+    roles[take_groups(labels, groups, max(usual, needed), rng)] = Role.CALIBRATE
+    rest = np.flatnonzero(roles == Role.FIT)
+    roles[rest[take_groups(labels[rest], groups[rest], usual, rng)]] = Role.TUNE
+    return roles
+
+
+def assign_folds(
+    labels: Array, groups: Array, eligible: Array, folds: int, rng: np.random.Generator
+) -> Array:
+    """A fold for each wholly eligible group, such that no fold holds all of a class."""
+    load = np.zeros((labels.max() + 1, folds))
+    assigned = np.full(len(labels), NEVER_HELD_OUT)
+    members = members_of(groups)
+    shuffled = [members[index] for index in rng.permutation(len(members))]
+    for rows in sorted(shuffled, key=len, reverse=True):
+        if eligible[rows].all():
+            main = np.bincount(labels[rows]).argmax()
+            fold = np.lexsort((load.sum(axis=0), load[main]))[0]
+            assigned[rows] = fold
+            np.add.at(load[:, fold], labels[rows], 1)
+    for rows in members_of(labels):
+        if len(np.unique(assigned[rows])) == 1:
+            assigned[np.isin(groups, groups[rows])] = NEVER_HELD_OUT
+    return assigned
+
+
+def balanced_sample(labels: Array, most: int, rng: np.random.Generator) -> Array:
+    """At most about `most` rows, in order. The largest classes give up theirs first."""
+    classes = sorted(members_of(labels), key=len)
+    chosen = []
+    for done, rows in enumerate(classes):
+        chosen.append(rng.permutation(rows)[: max(1, most // (len(classes) - done))])
+        most -= len(chosen[-1])
+    return np.sort(np.concatenate(chosen))

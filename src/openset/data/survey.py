@@ -1,0 +1,124 @@
+"""Reads every labelled image once before the long work: damage, copies and the range of values."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from openset.data.deep_colour import Extent, choose_range, extent_of
+from openset.data.images import digest_of_array, open_image, to_square
+from openset.data.prefetch import read_batches
+from openset.data.preprocessing import Preprocessing
+from openset.data.sample import Array, Sample
+from openset.errors import OpenSetError, UnreadableInputError
+from openset.messages import counted, log, progress
+
+_THUMBNAIL = (12, 12)
+_MAX_NAMED = 50
+
+
+@dataclass
+class Picture:
+    """One distinct, readable picture."""
+
+    sample: Sample
+    digests: list[int]  # of its file, and of every copy
+    thumbnail: Array
+    pixels: Array | None
+
+
+class _Reading(NamedTuple):
+    picture: Picture
+    pixel_digest: int
+
+
+def survey(
+    samples: Sequence[Sample],
+    preprocessing: Preprocessing,
+    *,
+    fix_ranges: bool = False,
+    keep_pixels: bool = False,
+) -> tuple[list[Picture], Preprocessing]:
+    """The usable pictures, and the preprocessing, with value ranges chosen if `fix_ranges`."""
+    errors: dict[Sample, UnreadableInputError] = {}
+
+    def read_all(batch: Sequence[Sample], defer_deep: bool) -> dict[Sample, _Reading | Extent]:
+        def read(sample: Sample) -> _Reading | Extent:
+            return _read(sample, preprocessing, defer_deep=defer_deep, keep_pixels=keep_pixels)
+
+        results = {}
+        with progress("Checking images", len(batch)) as advance:
+            for outcomes in read_batches(batch, read, preprocessing.batch_size):
+                for sample, outcome in outcomes:
+                    if isinstance(outcome, UnreadableInputError):
+                        errors[sample] = outcome
+                    else:
+                        results[sample] = outcome
+                advance(len(outcomes))
+        return results
+
+    results = read_all(samples, fix_ranges)
+    if deep := {sample: found for sample, found in results.items() if isinstance(found, Extent)}:
+        extents = list(deep.values())
+        preprocessing = replace(
+            preprocessing,
+            integer_range=choose_range(extents, is_float=False),
+            float_range=choose_range(extents, is_float=True),
+        )
+        results |= read_all(list(deep), False)
+
+    warn_of_unreadable({sample.name: str(error) for sample, error in errors.items()})
+    pictures = _without_copies([found for found in results.values() if isinstance(found, _Reading)])
+    if not pictures:
+        raise OpenSetError("none of the images can be used")
+    return pictures, preprocessing
+
+
+def warn_of_unreadable(errors: Mapping[str | int, str]) -> None:
+    if errors:
+        heading = f"Skipped {counted(len(errors), 'unreadable file')}"
+        _warn_with_lines(heading, [f"{name}: {error}" for name, error in errors.items()])
+
+
+def _read(
+    sample: Sample, preprocessing: Preprocessing, *, defer_deep: bool, keep_pixels: bool
+) -> _Reading | Extent:
+    with open_image(sample.source) as image:
+        decoded = image.decode(preprocessing.size)
+        values = decoded.picture
+        if defer_deep and isinstance(values, np.ndarray) and (extent := extent_of(values)):
+            return extent
+        pixels = to_square(decoded, preprocessing)
+        thumbnail = np.asarray(Image.fromarray(pixels).resize(_THUMBNAIL, Image.Resampling.BOX))
+        picture = Picture(sample, [image.digest()], thumbnail, pixels if keep_pixels else None)
+        return _Reading(picture, digest_of_array(pixels))
+
+
+def _without_copies(readings: Sequence[_Reading]) -> list[Picture]:
+    """One of each picture; none of a picture that has two labels."""
+    same_pixels = defaultdict(list)
+    for reading in readings:
+        same_pixels[reading.pixel_digest].append(reading.picture)
+
+    pictures, conflicts, repeats = [], [], 0
+    for copies in same_pixels.values():
+        if len({copy.sample.label for copy in copies}) > 1:
+            conflicts.append(" = ".join(f"{c.sample.name} ({c.sample.label})" for c in copies))
+            continue
+        copies[0].digests = sorted({copy.digests[0] for copy in copies})
+        pictures.append(copies[0])
+        repeats += len(copies) - 1
+    if repeats:
+        log.info("Left out %s.", counted(repeats, "repeated picture"))
+    if conflicts:
+        heading = f"Left out {counted(len(conflicts), 'picture')} with conflicting labels"
+        _warn_with_lines(heading, conflicts)
+    return pictures
+
+
+def _warn_with_lines(heading: str, lines: Sequence[str]) -> None:
+    more = [f"and {len(lines) - _MAX_NAMED} more"] if len(lines) > _MAX_NAMED else []
+    log.warning("%s:\n  %s", heading, "\n  ".join([*lines[:_MAX_NAMED], *more]))

@@ -1,0 +1,13 @@
+"""The errors that are a message for the user, not a fault in the program."""
+
+
+class OpenSetError(Exception):
+    """A request that was refused. The message names the cause."""
+
+
+class UnreadableInputError(OpenSetError):
+    """One input could not be read; others may be fine."""
+
+
+class NotFittedError(OpenSetError):
+    """A head, filter or model was used before it was fitted."""

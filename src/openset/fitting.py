@@ -1,0 +1,150 @@
+"""Fits and calibrates a pipeline on embeddings, with no row scored by anything fitted on it."""
+
+from collections.abc import Callable
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.data.splits import NEVER_HELD_OUT, Role, assign_folds, balanced_sample
+from openset.errors import OpenSetError
+from openset.examples import Examples
+from openset.geometry import balancing_weights, in_chunks
+from openset.messages import progress
+from openset.pipeline import Pipeline
+
+Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
+
+MAX_FILTER_ROWS = 4000
+_CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
+_MAX_CURVE_ROWS = 5000
+TOO_FEW = (
+    "there are too few examples to set a threshold: none can be held out. "
+    "A class needs at least two that are not in one group or burst"
+)
+
+
+@torch.no_grad()
+def fit_pipeline(pipeline: Pipeline, examples: Examples) -> None:
+    """Fit on the FIT rows, tune on the TUNE rows, and calibrate on the CALIBRATE rows.
+
+    Rows that are fitted on and held out at once are scored by a copy fitted without their fold.
+    """
+    if not examples.embeddings.isfinite().all():
+        raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
+    fits = examples.have(Role.FIT)
+    folds = _folds(pipeline, examples)
+    held_out = ~fits | (folds != NEVER_HELD_OUT)
+    tunes, calibrates = (held_out & examples.have(role) for role in (Role.TUNE, Role.CALIBRATE))
+    if not calibrates.any():
+        raise OpenSetError(TOO_FEW)
+
+    # Each copy goes with the rows that it never saw. The pipeline itself sees every fold.
+    numbers = [fold for fold in folds.unique().tolist() if fold != NEVER_HELD_OUT]
+    copies = [(deepcopy(pipeline), folds == fold) for fold in numbers] + [(pipeline, ~fits)]
+    with progress("Fitting", len(copies)) as advance:
+        for copy, unseen in copies:
+            _fit_stages(copy, examples.embeddings[fits & ~unseen], examples.labels[fits & ~unseen])
+            advance(1)
+
+    def gather(rows: Tensor, measure: Measure) -> Tensor:
+        """`measure` of each of the rows, by the copy that never saw it, in row order."""
+        parts = [(copy, (rows & unseen).nonzero()[:, 0]) for copy, unseen in copies]
+        values = [_apply(measure, copy, examples, part) for copy, part in parts if len(part)]
+        return torch.cat(values)[torch.cat([part for _, part in parts]).argsort()]
+
+    if tunes.any() and not pipeline.task.published:
+        observations, labels = gather(tunes, _observe), examples.labels[tunes]
+        for copy, unseen in copies:
+            others = ~(unseen & fits)[tunes]
+            if others.any():
+                copy.head.tune(observations[others], labels[others])
+
+    stage_scores = gather(tunes if tunes.any() else calibrates, _stage_scores)
+    for copy, _ in copies:
+        copy.head_surprise.fit(stage_scores[:, 0])
+        if copy.filter_surprise:
+            copy.filter_surprise.fit(stage_scores[:, 1])
+    n_groups = len(examples.groups[calibrates].unique())
+    pipeline.calibration.fit(gather(calibrates, _total), examples.labels[calibrates], n_groups)
+
+
+@torch.no_grad()
+def recalibrate(pipeline: Pipeline, examples: Examples) -> None:
+    """Set the threshold again from known rows that the pipeline has never seen."""
+    scores = in_chunks(lambda rows: pipeline.scores(rows).total, examples.embeddings)
+    pipeline.calibration.fit(scores, examples.labels, len(examples.groups.unique()))
+
+
+@torch.no_grad()
+def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, float]]:
+    """Accuracy and log-loss on training and held-out rows, as the head gets more examples."""
+    rng = np.random.default_rng(pipeline.task.seed)
+    examples = examples[balanced_sample(examples.labels.numpy(), _MAX_CURVE_ROWS, rng)]
+    folds = _folds(pipeline, examples)
+    validation = examples[folds == 0]
+    pool = examples[(folds != 0) & examples.have(Role.FIT)]
+    if not len(validation) or len(pool.labels.unique()) < pipeline.task.n_outputs:
+        return []
+
+    head = deepcopy(pipeline.head)
+    curve: dict[int, dict[str, float]] = {}
+    for share in (*_CURVE_SHARES, 1):
+        training = pool[balanced_sample(pool.labels.numpy(), int(share * len(pool)), rng)]
+        head.fit(training.embeddings, training.labels)
+        point = curve[len(training)] = {"examples": len(training)}
+        known = training[training.labels < pipeline.task.n_classes]
+        for name, rows in (("train", known), ("val", validation)):
+            probabilities = in_chunks(lambda chunk: head(chunk).probabilities, rows.embeddings)
+            weights = balancing_weights(rows.labels)
+            own = probabilities.gather(1, rows.labels[:, None])[:, 0].clamp_min(1e-6)
+            point[f"{name}_loss"] = float(weights @ -own.log())
+            point[f"{name}_accuracy"] = float(weights[probabilities.argmax(1) == rows.labels].sum())
+    return list(curve.values())
+
+
+def _folds(pipeline: Pipeline, examples: Examples) -> Tensor:
+    fits = examples.have(Role.FIT)
+    fitted = examples[fits] if not fits.all() else examples
+    folds = torch.full((len(examples),), NEVER_HELD_OUT)
+    folds[fits] = torch.from_numpy(
+        assign_folds(
+            fitted.labels.numpy(),
+            fitted.groups.numpy(),
+            fitted.have(Role.TUNE | Role.CALIBRATE).numpy(),
+            pipeline.config.calibration.folds,
+            np.random.default_rng(pipeline.task.seed),
+        )
+    )
+    return folds
+
+
+def _fit_stages(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> None:
+    pipeline.head.fit(embeddings, labels)
+    if pipeline.filter:
+        known = (labels < pipeline.task.n_classes).nonzero()[:, 0]
+        rng = np.random.default_rng(pipeline.task.seed)
+        rows = known[balanced_sample(labels[known].numpy(), MAX_FILTER_ROWS, rng)]
+        pipeline.filter.fit(pipeline.filter_input(embeddings[rows]))
+
+
+def _apply(measure: Measure, pipeline: Pipeline, examples: Examples, rows: Tensor) -> Tensor:
+    return in_chunks(
+        lambda chunk: measure(pipeline, examples.embeddings[chunk], examples.labels[chunk]), rows
+    )
+
+
+def _observe(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
+    return pipeline.head.observe(embeddings, labels)
+
+
+def _stage_scores(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
+    scores = [pipeline.head(embeddings).score]
+    if pipeline.filter:
+        scores.append(pipeline.filter(pipeline.filter_input(embeddings)))
+    return torch.stack(scores, dim=1)
+
+
+def _total(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
+    return pipeline.scores(embeddings).total

@@ -1,0 +1,87 @@
+"""The default head: three views of "unknown", each standardised on held-out rows, added up.
+
+q is the unit-length embedding, centred, and whitened by the pooled within-class covariance with
+Ledoit-Wolf shrinkage; m_c is class c's mean there.
+
+- logit: the largest logit.
+- reach: max_c q.m_c / (|m_c|^2 sqrt|q|), the share of the way that q gets towards a class mean.
+- distance: from q to the nearest m_c, within the subspace that the means span.
+
+The class is named by the cosine between q and m_c.
+"""
+
+import torch
+from torch import Tensor
+
+from openset.config import BlendOptions
+from openset.geometry import class_means, distances, unit, whitening
+from openset.heads.base import HeadOutput, Task
+from openset.heads.linear import LinearHead
+
+_VIEWS = 3
+_SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
+
+
+class BlendHead(LinearHead):
+    options_schema = BlendOptions
+    options: BlendOptions
+    centre: Tensor
+    whiten: Tensor
+    basis: Tensor
+    means: Tensor  # in `basis`
+    view_mean: Tensor
+    view_weight: Tensor
+    sharpness: Tensor
+
+    def __init__(self, task: Task, options: BlendOptions) -> None:
+        super().__init__(task, options)
+        self.declare("centre", "whiten", "basis", "means", "view_mean", "view_weight", "sharpness")
+
+    def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
+        rows = unit(embeddings)
+        means = class_means(rows, labels, self.task.n_classes)
+        self.centre = means.mean(0)
+        self.whiten = whitening(rows.sub_(means[labels]))
+        means = (means - self.centre) @ self.whiten
+        directions = torch.linalg.svd(means, full_matrices=False).Vh
+        self.basis = directions[: self.task.n_classes - 1].T.contiguous()
+        self.means = means @ self.basis
+
+    def observe(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        """The three views, then the row's log-loss at each choice of sharpness."""
+        views, cosines = self._measure(embeddings)
+        losses = [self.loss(cosines * sharpness, labels) for sharpness in _SHARPNESS_CHOICES]
+        return torch.cat([views, torch.stack(losses, dim=1)], dim=1)
+
+    def tune(self, observations: Tensor, labels: Tensor) -> None:
+        views, losses = observations[:, :_VIEWS], observations[:, _VIEWS:]
+        options = self.options
+        weights = torch.tensor(
+            [options.logit_weight, options.reach_weight, options.distance_weight]
+        )
+        self.view_mean = views.mean(0)
+        spread = views.std(0, correction=0).maximum(1e-3 * self.view_mean.abs() + 1e-6)
+        self.view_weight = weights / spread
+        self.sharpness = _SHARPNESS_CHOICES[losses.mean(0).argmin()].clone()
+
+    def forward(self, embeddings: Tensor) -> HeadOutput:
+        views, cosines = self._measure(embeddings)
+        return HeadOutput(
+            (cosines * self.sharpness).softmax(1),
+            ((views - self.view_mean) * self.view_weight).sum(1),
+            self.caught(embeddings),
+        )
+
+    def _measure(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """The views, each higher for more unknown, and the cosine to each class."""
+        whitened = (unit(embeddings) - self.centre) @ self.whiten
+        length = whitened.norm(dim=1, keepdim=True).clamp_min(1e-12)
+        projected = whitened @ self.basis
+        mean_lengths = self.means.norm(dim=1).clamp_min(1e-12)
+        along = projected @ self.means.T / mean_lengths
+        views = [
+            -self.known_logits(embeddings).amax(1),
+            -(along / mean_lengths / length.sqrt()).amax(1),
+            distances(projected, self.means).amin(1),
+        ]
+        return torch.stack(views, dim=1), along / length

@@ -1,0 +1,57 @@
+"""A prediction, and its CSV and JSON Lines forms."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import IO, Any, Literal
+
+Stage = Literal["filter", "head", "catch-all"]
+# A verdict's `rejected_by` tensor indexes this.
+STAGES: tuple[Stage | None, ...] = (None, "filter", "head", "catch-all")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one input. docs/commands.md explains each field."""
+
+    input: str | int
+    status: Literal["known", "unknown", "error"]
+    label: str | None = None
+    nearest: str | None = None
+    confidence: float | None = None
+    score: float | None = None
+    p_value: float | None = None
+    rejected_by: Stage | None = None
+    error: str | None = None
+
+
+FIELDS = tuple(field.name for field in fields(Prediction))
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def as_cell(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value
+
+
+def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], out: IO[str]) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(columns)
+    for row in rows:
+        writer.writerow([as_cell(row[column]) for column in columns])
+        out.flush()
+
+
+def write_predictions(predictions: Iterable[Prediction], out: IO[str], *, jsonl: bool) -> None:
+    """Write each prediction as it arrives."""
+    if jsonl:
+        for prediction in predictions:
+            print(json.dumps(vars(prediction)), file=out, flush=True)
+    else:
+        write_csv(map(vars, predictions), FIELDS, out)

@@ -1,0 +1,1 @@
+"""Training on Lightning, and the steps before and after it."""

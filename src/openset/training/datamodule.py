@@ -1,0 +1,129 @@
+"""DATA for Lightning."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from openset.backbones import Encoder
+from openset.config import Config
+from openset.data.prefetch import usable_cores
+from openset.data.sample import Sample
+from openset.data.sources import check_data, has_test_part, read_samples
+from openset.data.splits import Role
+from openset.data.survey import survey
+from openset.distributed import Team
+from openset.embedding import embed
+from openset.errors import OpenSetError
+from openset.files import StrPath
+from openset.history import History
+from openset.training.classes import choose_classes, usable_classes
+from openset.training.loading import BalancedSampler, Batch, Pictures, already_collated
+from openset.training.plan import Plan, make_plan
+
+_MAX_WORKERS = 8
+
+
+class OpenSetDataModule(LightningDataModule):
+    """Any form of DATA. Classes, splits and batches follow the config of the `OpenSetModule`."""
+
+    def __init__(self, data: StrPath) -> None:
+        super().__init__()
+        check_data(data)
+        self.data = data
+        self.held_out: list[str] = []
+        self._prepared: tuple[Plan, Config, Encoder] | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return self._state[0]
+
+    @property
+    def _state(self) -> tuple[Plan, Config, Encoder]:
+        if self._prepared is None:
+            raise OpenSetError("pass this data module to Trainer.fit, with an OpenSetModule")
+        return self._prepared
+
+    def read(self, config: Config) -> list[Sample]:
+        """The samples of the known classes and the catch-all."""
+        samples = read_samples(self.data, "train", config.data_root)
+        chosen, self.held_out = choose_classes(samples, config)
+        return chosen
+
+    def divide(
+        self, samples: list[Sample], config: Config, encoder: Encoder, earlier: History | None
+    ) -> Plan:
+        """Check and split the samples. A reused backbone comes with its `earlier` history."""
+        size = encoder.preprocessing.size
+        fits_in_memory = len(samples) * size * size * 3 <= config.training.memory_mb * 2**20
+        pictures, encoder.preprocessing = survey(
+            samples,
+            encoder.preprocessing,
+            fix_ranges=not (earlier and earlier.backbone_trained),
+            keep_pixels=config.mode != "frozen" and fits_in_memory,
+        )
+
+        def embed_frozen(batch: Sequence[Sample]) -> Tensor:
+            frozen = config.model_copy(update={"mode": "frozen"})
+            return embed(encoder, batch, frozen, team=Team.current()).complete(batch)
+
+        plan = make_plan(
+            pictures,
+            usable_classes(samples, [picture.sample for picture in pictures]),
+            config,
+            embed_frozen,
+            set_test_aside=bool(config.known or config.hold_out) and not has_test_part(self.data),
+            earlier_roles=earlier.roles() if earlier and earlier.backbone_trained else {},
+        )
+        self._prepared = plan, config, encoder
+        return plan
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        _, config, _ = self._state
+        if config.mode == "frozen":
+            return DataLoader([0])  # type: ignore[arg-type]  # Lightning wants a batch to skip
+        trainer = self.trainer
+        assert trainer is not None
+        epochs: Any = trainer.fit_loop.epoch_progress
+        dataset = self._dataset(Role.FIT)
+        sampler = BalancedSampler(
+            dataset,
+            config.training.batch_size,
+            config.seed,
+            Team.current(),
+            # On resuming, Lightning starts the workers before it tells a sampler the epoch.
+            lambda: epochs.current.processed,
+        )
+        return self._loader(dataset, sampler=sampler, batch_size=sampler.batch_size)
+
+    def val_dataloader(self) -> DataLoader[Batch] | list[Any]:
+        plan, config, encoder = self._state
+        if config.mode == "frozen" or not plan.rows(Role.TUNE).size:
+            return []
+        return self._loader(self._dataset(Role.TUNE), batch_size=encoder.batch_size)
+
+    def _dataset(self, role: Role) -> Pictures:
+        plan, _, encoder = self._state
+        rows = plan.rows(role)
+        return Pictures(
+            [plan.pictures[row] for row in rows], plan.labels[rows], encoder.preprocessing
+        )
+
+    def _loader(self, dataset: Pictures, **options: Any) -> DataLoader[Batch]:
+        plan, config, encoder = self._state
+        workers = config.training.workers
+        if workers is None:
+            in_memory = plan.pictures[0].pixels is not None
+            workers = 0 if in_memory else min(_MAX_WORKERS, usable_cores() - 1)
+        return DataLoader(
+            dataset,
+            collate_fn=already_collated,  # type: ignore[arg-type]
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=encoder.device.type == "cuda",
+            generator=torch.Generator(),  # so that starting a loader draws no shared random number
+            **options,
+        )
