@@ -22,7 +22,7 @@ from openset.heads import Task
 from openset.history import History
 from openset.messages import counted, listing, log, percent
 from openset.pipeline import Pipeline, Verdicts
-from openset.predictor import Predictor
+from openset.predictor import Predictor, as_decimal
 from openset.settings import make_config
 
 
@@ -51,7 +51,7 @@ class OpenSetClassifier(nn.Module, Predictor):
     @property
     def lowest_rate(self) -> float:
         self.require_fitted()
-        return self.pipeline.calibration.lowest_rate
+        return as_decimal(self.pipeline.calibration.lowest_rate)
 
     @property
     def reject_rate(self) -> float:
@@ -115,6 +115,7 @@ class OpenSetClassifier(nn.Module, Predictor):
 
     def save(self, path: StrPath) -> None:
         """Write the model file. A file that is already there is replaced, atomically."""
+        self.require_fitted()
         model_file.write_checkpoint(
             model_file.make_checkpoint(self.record(), self.state_dict()), path
         )

@@ -14,7 +14,7 @@ _SETTINGS = {
     "small_cnn": {"width": 16},
     "known": list("012345"),
     "training": {"epochs": 30, "batch_size": 32},
-    "calibration": {"held_out": 0.15},
+    "calibration": {"held_out": 0.15, "burst_cut": 0},
     "cache": False,
 }
 _OTHER_HEADS = ("softmax", "openmax", "doc")

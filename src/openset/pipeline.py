@@ -58,8 +58,8 @@ class Pipeline(nn.Module):
             filtered = self.filter_surprise(self.filter(self.filter_input(embeddings)))
             filtered = filtered + math.log(share / (1 - share))
             total = total.maximum(filtered)
-        if head.caught is not None:
-            total = total + _CATCH_ALL_LIFT * head.caught
+        if (lead := head.catch_all_lead) is not None:
+            total = torch.where(lead > 0, total.maximum(_CATCH_ALL_LIFT + lead), total)
         sound = (total + (0 * embeddings).sum(1)).isfinite()
         return Scores(head, filtered, torch.where(sound, total, math.inf))
 
@@ -74,7 +74,8 @@ class Pipeline(nn.Module):
         asked = self.config.reject_rate if reject_rate is None else reject_rate
         rate = self.calibration.p_values[-1].clamp_min(asked)
         by_filter = self.calibration(filtered) <= rate
-        caught = torch.zeros_like(by_filter) if head.caught is None else head.caught
+        lead = head.catch_all_lead
+        caught = torch.zeros_like(by_filter) if lead is None else lead > 0
         if rule == "calibrated":
             rejected = p_value <= rate
         else:

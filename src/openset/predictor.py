@@ -56,7 +56,7 @@ class Predictor(ABC):
             return
         if not 0 < rate < 1:
             raise OpenSetError(f"a reject rate lies between 0 and 1, such as 0.05; not {rate}")
-        if rate < _rounded(self.lowest_rate):
+        if rate < self.lowest_rate:
             log.warning(
                 "A reject rate of %s needs %d independent held-out examples, and this model has "
                 "%d. It rejects at %s, the lowest rate that it can keep.",
@@ -98,13 +98,13 @@ class Predictor(ABC):
             status="unknown" if stage else "known",
             label=None if stage else self.classes[nearest],
             nearest=self.classes[nearest],
-            confidence=_rounded(confidence),
-            score=_rounded(score),
-            p_value=_rounded(p),
+            confidence=as_decimal(confidence),
+            score=as_decimal(score),
+            p_value=as_decimal(p),
             rejected_by=STAGES[stage],
         )
 
 
-def _rounded(value: float) -> float:
+def as_decimal(value: float) -> float:
     """The shortest decimal that is this float32, so that a p-value of 1/20 reads 0.05."""
     return float(str(np.float32(value)))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from openset.classifier import OpenSetClassifier
-from openset.data.bursts import group_embeddings
+from openset.data.bursts import group_embeddings, group_thumbnails
 from openset.data.names import match_classes
 from openset.data.sample import Sample
 from openset.data.splits import Role
@@ -53,5 +54,11 @@ def as_examples(
     samples = [picture.sample for picture in pictures]
     embeddings = embed(model.encoder, samples, model.config).complete(samples)
     given, cut = [sample.group for sample in samples], model.config.calibration.burst_cut
-    groups = group_embeddings(embeddings.numpy(), labels.numpy(), given, cut)
+    if model.history.backbone_trained:
+        # Training squeezes each class together, so that unrelated pictures would look like bursts.
+        groups = group_thumbnails(
+            np.stack([p.thumbnail for p in pictures]), labels.numpy(), given, cut
+        )
+    else:
+        groups = group_embeddings(embeddings.numpy(), labels.numpy(), given, cut)
     return Examples.of(embeddings, labels, groups, role)

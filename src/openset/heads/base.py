@@ -29,7 +29,7 @@ class Task:
 class HeadOutput(NamedTuple):
     probabilities: Tensor  # rows x known classes
     score: Tensor  # one per row, higher for more unknown
-    caught: Tensor | None = None  # rows where the catch-all wins
+    catch_all_lead: Tensor | None = None  # over the best known class; it wins where positive
     rejected: Tensor | None = None  # rows that the published rule rejects
 
 

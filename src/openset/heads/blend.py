@@ -69,7 +69,7 @@ class BlendHead(LinearHead):
         return HeadOutput(
             (cosines * self.sharpness).softmax(1),
             ((views - self.view_mean) * self.view_weight).sum(1),
-            self.caught(embeddings),
+            self.catch_all_lead(embeddings),
         )
 
     def _measure(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:

@@ -51,6 +51,6 @@ class DocHead(LinearHead):
         return HeadOutput(
             logits.sigmoid(),
             (-logits - self.sigma.log()).amin(1),
-            self.caught(embeddings),
+            self.catch_all_lead(embeddings),
             (log_shortfall > allowed.log()).all(1),
         )

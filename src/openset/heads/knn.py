@@ -40,5 +40,5 @@ class KnnHead(Head):
         distance, indices = nearest(unit(embeddings) - self.centre, self.references, k)
         classes = torch.arange(self.task.n_outputs, device=embeddings.device)
         votes = (self.labels[indices][:, :, None] == classes).float().mean(1)
-        caught = votes.argmax(1) == self.task.n_classes if self.task.catch_all else None
-        return HeadOutput(votes[:, : self.task.n_classes], distance.mean(1), caught)
+        lead = votes[:, -1] - votes[:, :-1].amax(1) if self.task.catch_all else None
+        return HeadOutput(votes[:, : self.task.n_classes], distance.mean(1), lead)

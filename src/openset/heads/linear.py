@@ -52,11 +52,11 @@ class LinearHead(Head):
         logits: Tensor = self.linear(embeddings)
         return logits[:, : self.task.n_classes]
 
-    def caught(self, embeddings: Tensor) -> Tensor | None:
+    def catch_all_lead(self, embeddings: Tensor) -> Tensor | None:
         if not self.task.catch_all:
             return None
         logits: Tensor = self.linear(embeddings)
-        return logits.argmax(1) == self.task.n_classes
+        return logits[:, -1] - logits[:, :-1].amax(1)
 
     @torch.enable_grad()
     def _solve(self, embeddings: Tensor, labels: Tensor) -> None:

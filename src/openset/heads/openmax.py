@@ -86,7 +86,7 @@ class OpenMaxHead(LinearHead):
             # Revision can sink the best class below the rest; it is still the nearest one.
             score = log_odds_against(revised, top[:, 0])
             known = logits.softmax(1) * (1 - unknown[:, None]).clamp_min(1e-6)
-        return HeadOutput(known, score, self.caught(embeddings), rejected)
+        return HeadOutput(known, score, self.catch_all_lead(embeddings), rejected)
 
     def _activations(self, embeddings: Tensor) -> Tensor:
         logits = self.known_logits(embeddings)

@@ -21,6 +21,6 @@ class SoftmaxHead(LinearHead):
         return HeadOutput(
             probabilities,
             log_odds_against(logits, logits.argmax(1)),
-            self.caught(embeddings),
+            self.catch_all_lead(embeddings),
             probabilities.amax(1) < self.options.min_probability,
         )

@@ -85,17 +85,16 @@ class OpenSetDataModule(LightningDataModule):
         _, config, _ = self._state
         if config.mode == "frozen":
             return DataLoader([0])  # type: ignore[arg-type]  # Lightning wants a batch to skip
-        trainer = self.trainer
-        assert trainer is not None
-        epochs: Any = trainer.fit_loop.epoch_progress
+        assert self.trainer is not None
+        module: Any = self.trainer.lightning_module
         dataset = self._dataset(Role.FIT)
         sampler = BalancedSampler(
             dataset,
             config.training.batch_size,
             config.seed,
             Team.current(),
-            # On resuming, Lightning starts the workers before it tells a sampler the epoch.
-            lambda: epochs.current.processed,
+            # On resuming, Lightning starts the workers before it restores its own epoch count.
+            lambda: len(module.model.history.curves),
         )
         return self._loader(dataset, sampler=sampler, batch_size=sampler.batch_size)
 

@@ -167,7 +167,9 @@ class OpenSetModule(LightningModule):
         if self.config.training.keep == "best" and loss < self._best.get("loss", np.inf):
             self._best = {"loss": loss, "state": deepcopy(self.state_dict())}
 
-    def on_train_end(self) -> None:
+    def on_fit_end(self) -> None:
+        # Unlike `on_train_end`, this also runs when a resumed run has no epoch left.
+        self.to(self.trainer.strategy.root_device)
         if self._best:
             self.load_state_dict(self._best.pop("state"))
             self._best = {}

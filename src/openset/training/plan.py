@@ -65,7 +65,7 @@ def make_plan(
 
     given, cut = [sample.group for sample in samples], config.calibration.burst_cut
     embeddings = None if config.mode == "scratch" else embed(samples)
-    if embeddings is None:
+    if embeddings is None or earlier_roles:
         groups = group_thumbnails(np.stack([p.thumbnail for p in pictures]), labels, given, cut)
     else:
         groups = group_embeddings(embeddings.numpy(), labels, given, cut)

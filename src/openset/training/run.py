@@ -4,12 +4,13 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning_utilities.core.imports import RequirementCache
 from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
 from torch import nn
 
@@ -74,7 +75,7 @@ def train(
             log.info("Saved %s.", output)
 
     Team.current().first_does(save)
-    return module.model.to(trainer.strategy.root_device)
+    return module.model
 
 
 def _resume_point(last_epoch: Path | None, *, resume: bool, force: bool) -> Path | None:
@@ -99,6 +100,11 @@ def _make_trainer(config: Config, run_folder: Path | None, last_epoch: Path | No
     if devices > present:
         raise OpenSetError(f"{devices} {device} devices were asked for, and there are {present}")
     trains = config.mode != "frozen"
+    logger = _logger(config, run_folder)
+    # A logger makes its folder at once, and a refused run should leave nothing behind.
+    start_logging = LambdaCallback(
+        on_fit_start=lambda trainer, _: setattr(trainer, "logger", logger)
+    )
     return Trainer(
         accelerator=device,
         devices=devices,
@@ -106,8 +112,8 @@ def _make_trainer(config: Config, run_folder: Path | None, last_epoch: Path | No
         strategy="ddp" if devices * nodes > 1 else "auto",
         precision=_precision(config, device),
         max_epochs=epochs_of(config),
-        logger=_logger(config, run_folder) or False,
-        callbacks=[Epochs(last_epoch)] if trains else [],
+        logger=False,
+        callbacks=[start_logging, Epochs(last_epoch)] if trains else [start_logging],
         plugins=[SafeCheckpointIO()],
         enable_checkpointing=trains,
         enable_progress_bar=False,
@@ -130,7 +136,7 @@ def _logger(config: Config, run_folder: Path | None) -> Logger | None:
         return None
     if config.training.logger == "csv":
         return CSVLogger(run_folder, name=None, flush_logs_every_n_steps=1)
-    if not RequirementCache("tensorboard"):
+    if not find_spec("tensorboard"):
         raise OpenSetError("training.logger: tensorboard is not installed; pip install tensorboard")
     return TensorBoardLogger(run_folder, name=None, default_hp_metric=False)
 
