@@ -18,12 +18,12 @@ from openset.errors import NotFittedError, OpenSetError
 from openset.examples import Examples
 from openset.files import StrPath
 from openset.geometry import CHUNK
-from openset.heads import Task
 from openset.history import History
 from openset.messages import counted, listing, log, percent
 from openset.pipeline import Pipeline, Verdicts
 from openset.predictor import Predictor, as_decimal
 from openset.settings import make_config
+from openset.stage import Task
 
 
 class OpenSetClassifier(nn.Module, Predictor):

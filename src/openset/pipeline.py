@@ -10,8 +10,9 @@ from openset.calibration import Calibration, Surprise
 from openset.config import Config
 from openset.filters import build_filter
 from openset.geometry import unit
-from openset.heads import HeadOutput, Task, build_head
+from openset.heads import HeadOutput, build_head
 from openset.prediction import STAGES
+from openset.stage import Task
 
 # Lifts what the catch-all takes above ordinary scores, so that it is rejected first and its
 # mistakes count towards the reject rate.

@@ -10,8 +10,8 @@ CATCH_ALL = "unknown"
 
 
 def clean(name: str) -> str:
-    """macOS and Linux store the same accented name with different code points."""
-    return unicodedata.normalize("NFC", name.strip())
+    """One spelling of accents, which macOS and Linux store differently, and of spaces."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def folded(name: str) -> str:

@@ -3,8 +3,8 @@
 from openset.config import Config
 from openset.errors import OpenSetError
 from openset.filters.base import Filter
-from openset.heads.base import Task
 from openset.registry import FILTERS
+from openset.stage import Task
 
 __all__ = ["Filter", "build_filter", "register_filter"]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from openset.config import ClusterOptions
 from openset.filters.base import Filter
 from openset.geometry import nearest, shrunk_class_means
-from openset.heads.base import Task
+from openset.stage import Task
 
 _MIN_ROWS_PER_CLUSTER = 10
 # A cluster of one point has no radius, so each borrows this many average rows.

@@ -11,7 +11,7 @@ from torch import Tensor
 from openset.config import IsolationForestOptions
 from openset.data.sample import Array
 from openset.filters.base import Filter
-from openset.heads.base import Task
+from openset.stage import Task
 from openset.trees import Trees
 
 

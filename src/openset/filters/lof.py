@@ -10,7 +10,7 @@ from torch import Tensor
 from openset.config import LofOptions
 from openset.filters.base import Filter
 from openset.geometry import nearest
-from openset.heads.base import Task
+from openset.stage import Task
 
 _FIT_CHUNK = 512
 # Near-copies have almost no distance between them, which would make their density unbounded.

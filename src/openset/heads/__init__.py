@@ -2,11 +2,12 @@
 
 from openset.config import Config
 from openset.errors import OpenSetError
-from openset.heads.base import Head, HeadOutput, Task
+from openset.heads.base import Head, HeadOutput
 from openset.heads.linear import LinearHead
 from openset.registry import HEADS
+from openset.stage import Task
 
-__all__ = ["Head", "HeadOutput", "LinearHead", "Task", "build_head", "register_head"]
+__all__ = ["Head", "HeadOutput", "LinearHead", "build_head", "register_head"]
 
 
 def register_head(name: str, head: type[Head]) -> None:

@@ -1,29 +1,11 @@
 """What every head provides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
-from pydantic import BaseModel
 from torch import Tensor
 
-from openset.config import Options
-from openset.fitted import Fitted
-
-
-@dataclass(frozen=True)
-class Task:
-    """The problem that a head or filter is built for."""
-
-    n_features: int
-    n_classes: int
-    catch_all: bool = False  # if so, negatives come with the label `n_classes`
-    published: bool = False  # follow the paper's own procedure and constants
-    seed: int = 0
-
-    @property
-    def n_outputs(self) -> int:
-        return self.n_classes + self.catch_all
+from openset.stage import Stage
 
 
 class HeadOutput(NamedTuple):
@@ -33,15 +15,8 @@ class HeadOutput(NamedTuple):
     rejected: Tensor | None = None  # rows that the published rule rejects
 
 
-class Head(Fitted, ABC):
+class Head(Stage, ABC):
     """Names a class and scores how unknown each embedding is, whatever else is in the batch."""
-
-    options_schema: ClassVar[type[BaseModel]] = Options
-
-    def __init__(self, task: Task, options: Any) -> None:
-        super().__init__()
-        self.task = task
-        self.options = options
 
     @abstractmethod
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:

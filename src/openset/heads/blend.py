@@ -15,8 +15,9 @@ from torch import Tensor
 
 from openset.config import BlendOptions
 from openset.geometry import class_means, distances, unit, whitening
-from openset.heads.base import HeadOutput, Task
+from openset.heads.base import HeadOutput
 from openset.heads.linear import LinearHead
+from openset.stage import Task
 
 _VIEWS = 3
 _SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)

@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from openset.config import DocOptions
 from openset.geometry import class_means, shrunk_class_means
-from openset.heads.base import HeadOutput, Task
+from openset.heads.base import HeadOutput
 from openset.heads.linear import LinearHead
+from openset.stage import Task
 
 # One miss sets a small class's sigma, so each class borrows this many average rows.
 _PRIOR_ROWS = 30

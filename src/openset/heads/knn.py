@@ -11,7 +11,8 @@ from torch import Tensor
 from openset.config import KnnOptions
 from openset.data.splits import balanced_sample
 from openset.geometry import nearest, unit
-from openset.heads.base import Head, HeadOutput, Task
+from openset.heads.base import Head, HeadOutput
+from openset.stage import Task
 
 MAX_REFERENCES = 20_000
 

@@ -6,7 +6,8 @@ from torch.nn import functional
 
 from openset.config import LinearOptions
 from openset.geometry import CHUNK, balancing_weights, in_chunks
-from openset.heads.base import Head, Task
+from openset.heads.base import Head
+from openset.stage import Task
 
 _MAX_ITERATIONS = 100
 _MIN_ITERATIONS = 15

@@ -17,8 +17,9 @@ from torch import Tensor
 
 from openset.config import OpenMaxOptions
 from openset.geometry import class_means, distances, in_chunks, shrunk_class_means, unit
-from openset.heads.base import HeadOutput, Task
+from openset.heads.base import HeadOutput
 from openset.heads.linear import LinearHead, log_odds_against
+from openset.stage import Task
 
 _EUCLIDEAN_SCALE = 200
 _PAPER_CLASSES = 1000

@@ -11,8 +11,9 @@ from openset.config import Config
 from openset.data.names import in_order
 from openset.data.splits import SPLIT_NAMES, Role
 from openset.errors import OpenSetError
-from openset.heads import LinearHead, Task
+from openset.heads import LinearHead
 from openset.messages import counted, listing, log
+from openset.stage import Task
 from openset.training.datamodule import OpenSetDataModule
 from openset.training.start import reused_encoder, starting_encoder
 

@@ -1,0 +1,33 @@
+"""What heads and filters have in common."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from openset.config import Options
+from openset.fitted import Fitted
+
+
+@dataclass(frozen=True)
+class Task:
+    """The problem that a head or filter is built for."""
+
+    n_features: int
+    n_classes: int
+    catch_all: bool = False  # if so, negatives come with the label `n_classes`
+    published: bool = False  # follow the paper's own procedure and constants
+    seed: int = 0
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes + self.catch_all
+
+
+class Stage(Fitted):
+    options_schema: ClassVar[type[BaseModel]] = Options
+
+    def __init__(self, task: Task, options: Any) -> None:
+        super().__init__()
+        self.task = task
+        self.options = options
