@@ -1,0 +1,79 @@
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from support import KNOWN, same_weights, write_classes
+
+import openset
+from openset import OpenSetError
+from openset.backbones import find_architecture, starting_network
+from openset.settings import make_config
+
+
+def architecture(**settings):
+    return find_architecture(make_config(settings))
+
+
+@pytest.mark.pretrained
+def test_a_real_pretrained_backbone(photos, tmp_path, monkeypatch):
+    path = tmp_path / "model.ckpt"
+    model = openset.train(photos, backbone="resnet18.a1_in1k", image_size=64, output=path)
+    assert model.config.mode == "frozen"
+    assert same_weights(
+        model.encoder.backbone.cpu(), timm.create_model("resnet18.a1_in1k", True, num_classes=0)
+    )
+    monkeypatch.setattr("timm.models._builder.load_pretrained", None)
+    metrics = openset.evaluate(path, photos).metrics
+    assert metrics["closed_accuracy"] > 0.95
+    assert metrics["auroc"] > 0.85
+
+
+@pytest.mark.parametrize(
+    "name", ["torchvision:shufflenet_v2_x0_5", "torchvision:squeezenet1_1", "test_vit"]
+)
+def test_other_families_train_and_load(name, tmp_path):
+    data = write_classes(tmp_path / "data", dict.fromkeys(KNOWN, 8))
+    settings = {"mode": "scratch", "image_size": 32, "training": {"epochs": 1}, "device": "cpu"}
+    model = openset.train(data, settings, backbone=name, output=tmp_path / "model.ckpt")
+    assert model.pipeline.task.n_features != 1000
+    assert openset.load(tmp_path / "model.ckpt", device="cpu").predict(data) == model.predict(data)
+
+
+@pytest.mark.parametrize("name", ["test_convnext", "test_vit"])
+def test_a_weights_file_gives_timms_own_embeddings(name, tmp_path):
+    original = timm.create_model(name).eval()
+    save_file(original.state_dict(), tmp_path / "weights.safetensors")
+    network = starting_network(
+        architecture(backbone=name, weights=tmp_path / "weights.safetensors"), 160
+    )
+    original.reset_classifier(0)
+    images = torch.rand(2, 3, 160, 160)
+    torch.testing.assert_close(network.eval()(images), original(images), atol=1e-4, rtol=1e-4)
+
+
+def test_weights_of_another_network_are_refused(frozen):
+    with pytest.raises(OpenSetError, match="for another backbone"):
+        starting_network(architecture(backbone="test_convnext", weights=frozen["weights"]), 32)
+
+
+def test_a_failed_download_names_the_ways_out(monkeypatch):
+    def offline(*args, **kwargs):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("timm.create_model", offline)
+    with pytest.raises(OpenSetError, match=r"(?s)no route.*--weights.*--backbone small-cnn"):
+        starting_network(architecture(), 224)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"backbone": "resnet19"}, "did you mean resnet"),
+        ({"backbone": "resnet18.nothing"}, "no backbone"),
+        ({"backbone": "torchvision:resnet19"}, "did you mean torchvision:resnet"),
+        ({"backbone": "small-cnn", "mode": "frozen"}, "no pretrained weights"),
+    ],
+)
+def test_refusals(photos, settings, message):
+    with pytest.raises(OpenSetError, match=message):
+        openset.train(photos, settings)

@@ -1,0 +1,81 @@
+import logging
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+from support import KNOWN, TINY, write_classes
+
+import openset
+from openset.backbones.small_cnn import SmallCnn
+from openset.cli import main
+from openset.messages import log
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENSET_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes to train on; the test part adds a fourth."""
+    root = tmp_path_factory.mktemp("photos")
+    write_classes(root / "train", dict.fromkeys(KNOWN, 50))
+    write_classes(root / "test", dict.fromkeys([*KNOWN, "pink"], 20), seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def model_file(photos, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.ckpt"
+    openset.train(photos, TINY, output=path, training={"epochs": 12})
+    return path
+
+
+@pytest.fixture
+def model(model_file):
+    return openset.load(model_file, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def frozen(tmp_path_factory):
+    """Settings for a frozen backbone that needs no download: random filters tell colours apart."""
+    path = tmp_path_factory.mktemp("weights") / "weights.pt"
+    torch.manual_seed(0)
+    network = SmallCnn(8)
+    for layer in network:
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    torch.save(network.state_dict(), path)
+    return {**TINY, "weights": str(path)}
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Runs the command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
+
+    def run_command(*arguments):
+        capsys.readouterr()
+        try:
+            with pytest.raises(SystemExit) as stop:
+                main([str(argument) for argument in arguments])
+        finally:
+            log.handlers, log.propagate = [], True
+            log.setLevel(logging.NOTSET)
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run_command

@@ -1,0 +1,36 @@
+import unicodedata
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from openset.data.names import clean, folded, in_order, match_classes
+
+NAME = st.text("aAbBéÉ猫 ,017", min_size=1, max_size=5).map(clean).filter(bool)
+
+
+@given(st.lists(NAME, unique=True, max_size=8), st.randoms())
+def test_names_match_whatever_their_order_or_composition(classes, random):
+    given_names = [unicodedata.normalize("NFD", name) for name in classes]
+    random.shuffle(given_names)
+    matches = match_classes(given_names, classes)
+    assert [classes[matches[name]] for name in given_names] == [clean(name) for name in given_names]
+
+
+@given(st.lists(NAME, unique_by=folded, max_size=8), NAME)
+def test_only_letter_case_is_forgiven(classes, name):
+    expected = [index for index, known in enumerate(classes) if folded(known) == folded(name)]
+    assert list(match_classes([name.swapcase()], classes).values()) == expected
+
+
+@given(st.lists(st.integers(0, 10**6), unique=True))
+def test_numbers_sort_as_numbers(numbers):
+    assert in_order(f"class {n}" for n in numbers) == [f"class {n}" for n in sorted(numbers)]
+
+
+def test_a_twin_that_was_held_out_stays_unknown():
+    assert match_classes(["a", "A"], ["a"], distinct=["A"]) == {"a": 0}
+
+
+def test_an_ambiguous_name_is_reported(caplog):
+    assert match_classes(["CAT"], ["Cat", "cat"]) == {}
+    assert "'CAT' could be any of Cat, cat" in caplog.text

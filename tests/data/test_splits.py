@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import TINY, Blobs, picture, write_classes
+
+import openset
+from openset.data.bursts import group_embeddings
+from openset.data.images import open_image
+from openset.data.splits import (
+    NEVER_HELD_OUT,
+    Role,
+    assign_folds,
+    balanced_sample,
+    split_for_training,
+)
+
+# Groups may span classes, as a patient's images do.
+ROWS = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 40)), min_size=1, max_size=150)
+ROWS = ROWS.map(lambda rows: np.array(rows).T)
+RNG = st.integers(0, 99).map(np.random.default_rng)
+
+
+def groups_are_whole(groups, parts):
+    return all(len(set(parts[groups == group])) == 1 for group in set(groups))
+
+
+@given(ROWS, RNG, st.floats(0.01, 0.3))
+def test_a_training_split_keeps_groups_whole_and_every_class_in_training(rows, rng, share):
+    labels, groups = rows
+    roles = split_for_training(labels, groups, share, 0.05, rng)
+    assert groups_are_whole(groups, roles)
+    assert set(labels[roles == Role.FIT]) == set(labels)
+
+
+@given(ROWS, RNG, st.integers(2, 6))
+def test_folds_keep_groups_whole_and_every_class_in_every_fit(rows, rng, count):
+    labels, groups = rows
+    eligible = rng.random(len(labels)) < 0.9
+    folds = assign_folds(labels, groups, eligible, count, rng)
+    assert groups_are_whole(groups, folds)
+    assert (folds[~eligible] == NEVER_HELD_OUT).all()
+    assert all(set(labels[folds != fold]) == set(labels) for fold in range(count))
+
+
+@given(ROWS, RNG, st.integers(5, 200))
+def test_a_balanced_sample_takes_from_the_largest_classes(rows, rng, most):
+    labels, _ = rows
+    sample = balanced_sample(labels, most, rng)
+    sizes, kept = np.bincount(labels), np.bincount(labels[sample])
+    assert len(set(sample)) == min(most, len(labels))
+    assert ((kept == sizes) | (kept >= kept.max() - 1)).all()
+
+
+def test_independent_rows_are_split_by_the_share():
+    labels = np.arange(3000) % 3
+    roles = split_for_training(labels, np.arange(3000), 0.1, 0.05, np.random.default_rng(0))
+    assert np.bincount(labels[roles == Role.CALIBRATE]).tolist() == [100] * 3
+    assert np.bincount(labels[roles == Role.TUNE]).tolist() == [90] * 3
+
+
+@pytest.mark.parametrize(
+    "sizes", [[5] * 10, [40, 6, 1, 1], [10] * 450], ids=["even", "one-long", "large"]
+)
+def test_bursts_are_found(sizes):
+    blobs = Blobs(features=64, spread=1.0)
+    scenes, _ = blobs.draw([len(sizes)])
+    truth = np.arange(len(sizes)).repeat(sizes)
+    rows = scenes[truth] + 0.05 * blobs.noise(len(truth))
+    groups = group_embeddings(rows.numpy(), np.zeros_like(truth), [""] * len(truth), 0.45)
+    assert sum(len(set(groups[truth == burst])) > 1 for burst in set(truth)) <= 0.02 * len(sizes)
+    assert len(set(groups)) >= 0.9 * len(sizes)
+
+
+def splits_of(model, files):
+    roles = model.history.roles()
+
+    def role(file):
+        with open_image(file) as image:
+            return roles[image.digest()]
+
+    return np.array([role(file) for file in files])
+
+
+@pytest.mark.parametrize("mode", ["scratch", "frozen"])
+def test_video_frames_stay_on_one_side(tmp_path, frozen, mode):
+    rng, files = np.random.default_rng(0), []
+    for colour in ("red", "green", "blue"):
+        (tmp_path / colour).mkdir()
+        for _ in range(12):
+            scene = np.array(picture(colour, rng))
+            for _ in range(4):
+                files.append(tmp_path / colour / f"{rng.integers(10**9)}.png")
+                Image.fromarray(
+                    (scene + rng.normal(0, 2, scene.shape)).clip(0, 255).astype(np.uint8)
+                ).save(files[-1])
+    model = openset.train(
+        tmp_path,
+        frozen if mode == "frozen" else TINY,
+        known="red,green,blue",
+        training={"epochs": 1},
+    )
+    roles = splits_of(model, files)
+    assert len(set(roles)) > 1
+    assert groups_are_whole(np.arange(len(files)) // 4, roles)
+
+
+def test_the_groups_of_a_csv_stay_on_one_side(tmp_path):
+    files = sorted(write_classes(tmp_path, {"red": 40, "blue": 40}).glob("*/*"))
+    patients = np.arange(80) % 20
+    lines = [
+        f"{f.relative_to(tmp_path)},{f.parent.name},p{p}"
+        for f, p in zip(files, patients, strict=True)
+    ]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *lines]))
+    roles = splits_of(openset.train(tmp_path / "list.csv", TINY, training={"epochs": 1}), files)
+    assert len(set(roles)) == 3
+    assert groups_are_whole(patients, roles)
