@@ -5,13 +5,14 @@ in a process of its own. For Linux and macOS.
 """
 
 import argparse
-import csv
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from benchmark_data import write_list
 
 IMAGE_COUNTS = (5_000, 50_000)
 EMBEDDING_COUNTS = (10_000, 100_000)
@@ -27,14 +28,6 @@ def measure(title: str, *arguments: object) -> None:
         sys.exit(f"{title} failed")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"| {title} | {time.perf_counter() - start:.0f} s | {peak / 1e9:.2f} GB |", flush=True)
-
-
-def write_list(path: Path, files: list[Path]) -> Path:
-    with path.open("w", newline="", encoding="utf-8") as out:
-        csv.writer(out).writerows(
-            [("path", "label"), *((file, file.parent.name) for file in files)]
-        )
-    return path
 
 
 def measure_commands(data: Path, folder: Path) -> None:

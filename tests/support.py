@@ -78,7 +78,6 @@ def fitted_pipeline(rows, labels, groups=None, roles=Role.CROSS, negatives=False
     n_classes = int(labels.max()) + 1 - negatives
     pipeline = new_pipeline(rows.shape[1], n_classes, negatives, **settings)
     groups = np.arange(len(rows)) if groups is None else groups
-    roles = np.where(labels.numpy() == n_classes, Role.FIT, roles)
     fit_pipeline(pipeline, Examples.of(rows, labels, groups, roles))
     return pipeline.requires_grad_(False)
 

@@ -15,7 +15,7 @@ SCORES = st.lists(st.integers(-50, 50).map(float), min_size=1, max_size=200).map
 def calibrated(scores, labels=None, n_groups=None):
     calibration = Calibration()
     labels = torch.zeros(len(scores), dtype=torch.long) if labels is None else labels
-    calibration.fit(scores, labels, n_groups or len(scores))
+    calibration.fit(scores, labels, labels, n_groups or len(scores))
     return calibration
 
 
@@ -145,3 +145,11 @@ def test_a_numeric_threshold_decides_by_confidence_until_a_rate_is_given():
     assert torch.equal(fixed.rejected_by > 0, fixed.confidence < 0.99)
     assert torch.equal(by_rate.rejected_by > 0, by_rate.p_value <= 0.1)
     assert not torch.equal(fixed.rejected_by, by_rate.rejected_by)
+
+
+@pytest.mark.parametrize("head", ["blend", "knn"])
+def test_negatives_that_look_known_do_not_let_unknowns_through(head):
+    blobs = Blobs(spread=0.5)
+    blobs.centres[2] = blobs.centres[1]
+    pipeline = fitted_pipeline(*blobs.draw([200] * 3), negatives=True, head=head)
+    assert rejected_share(pipeline, blobs.draw([0, 0, 0] + [50] * 5)[0]) > 0.9

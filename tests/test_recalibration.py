@@ -26,3 +26,9 @@ def test_field_images_restore_the_rate(model, model_file, tmp_path):
 def test_training_images_are_refused_and_the_test_part_is_not_read(model, photos):
     with pytest.raises(openset.OpenSetError, match="trained or calibrated on all 150"):
         openset.calibrate(model, photos)
+
+
+def test_the_part_set_aside_for_evaluation_is_not_used_up(photos, frozen):
+    model = openset.train(photos / "train", frozen, hold_out=1)
+    with pytest.raises(openset.OpenSetError, match="give new ones"):
+        openset.calibrate(model, photos / "train")

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from openset.heads import LinearHead as LinearHead
     from openset.heads import register_head as register_head
     from openset.loading import load as load
+    from openset.openworld.discovery import discover as discover
+    from openset.openworld.learning import learn as learn
     from openset.prediction import Prediction as Prediction
     from openset.recalibration import calibrate as calibrate
     from openset.summary import info as info
@@ -37,8 +39,10 @@ _HOMES = {
     "Prediction": "prediction",
     "calibrate": "recalibration",
     "demo": "demonstration",
+    "discover": "openworld.discovery",
     "evaluate": "evaluation.evaluate",
     "info": "summary",
+    "learn": "openworld.learning",
     "load": "loading",
     "register_filter": "filters",
     "register_head": "heads",

@@ -21,8 +21,9 @@ class Surprise(Fitted):
     knots: Tensor
     slopes: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, offset: float = 0.0) -> None:
         super().__init__()
+        self.offset = offset
         self.declare("knots", "slopes")
 
     def fit(self, scores: Tensor) -> None:
@@ -42,7 +43,7 @@ class Surprise(Fitted):
         within = past[:, :-1].clamp_min(0).minimum(self.knots[1:] - self.knots[:-1])
         below, beyond = past[:, 0].clamp_max(0), past[:, -1].clamp_min(0)
         inner = (within * self.slopes[:-1]).sum(1)
-        return below * self.slopes[0] + inner + beyond * self.slopes[-1]
+        return self.offset + below * self.slopes[0] + inner + beyond * self.slopes[-1]
 
 
 class Calibration(Fitted):
@@ -55,16 +56,17 @@ class Calibration(Fitted):
 
     scores: Tensor
     labels: Tensor
+    nearest: Tensor
     steps: Tensor
     p_values: Tensor  # of a score above exactly that many steps
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare("scores", "labels", "steps", "p_values")
+        self.declare("scores", "labels", "nearest", "steps", "p_values")
 
-    def fit(self, scores: Tensor, labels: Tensor, n_groups: int) -> None:
+    def fit(self, scores: Tensor, labels: Tensor, nearest: Tensor, n_groups: int) -> None:
         self.scores, order = scores.sort(stable=True)
-        self.labels = labels[order]
+        self.labels, self.nearest = labels[order], nearest[order]
         count = len(scores)
         weights = 1 / labels.bincount().clamp_min(_MIN_CLASS_ROWS).double()[self.labels]
         balanced = torch.cat([weights.flip(0).cumsum(0).flip(0), torch.zeros(1)]) / weights.sum()
@@ -91,9 +93,3 @@ class Calibration(Fitted):
     def threshold(self, rate: float) -> float:
         """Scores above this are rejected at the rate."""
         return float(self.steps[int((self.p_values[1:-1] > rate).sum())])
-
-    def class_rates(self, rate: float, n_classes: int) -> list[float | None]:
-        """The share of each class's held-out rows that is rejected; None where it has none."""
-        counts = self.labels.bincount(minlength=n_classes).tolist()
-        rejected = self.labels[self.scores > self.threshold(rate)].bincount(minlength=n_classes)
-        return [r / n if n else None for r, n in zip(rejected.tolist(), counts, strict=True)]

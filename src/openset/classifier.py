@@ -20,6 +20,7 @@ from openset.files import StrPath
 from openset.geometry import CHUNK
 from openset.history import History
 from openset.messages import counted, listing, log, percent
+from openset.pairs import PairNetwork
 from openset.pipeline import Pipeline, Verdicts
 from openset.predictor import Predictor, as_decimal
 from openset.settings import make_config
@@ -39,6 +40,7 @@ class OpenSetClassifier(nn.Module, Predictor):
         self.examples: Examples | None = None
         self.encoder = encoder
         self.pipeline = Pipeline(config, task)
+        self.pairs = PairNetwork(task.n_features) if config.pcn.validation else None
 
     @property
     def config(self) -> Config:
@@ -86,8 +88,8 @@ class OpenSetClassifier(nn.Module, Predictor):
             percent(rate),
         )
         self.check_rate(self.config.reject_rate)
-        rates = calibration.class_rates(rate, len(self.classes))
-        if absent := [name for name, own in zip(self.classes, rates, strict=True) if own is None]:
+        present = set(calibration.labels.tolist())
+        if absent := [name for index, name in enumerate(self.classes) if index not in present]:
             log.warning(
                 "The rate is not promised for classes with none held out: %s.", listing(absent)
             )
@@ -125,6 +127,9 @@ class OpenSetClassifier(nn.Module, Predictor):
         # Where and on what a run was made says nothing about the model, and paths are private.
         config = self.config.model_dump(mode="json", exclude={"device", "data_root"})
         config["weights"] = self.config.weights and self.config.weights.name
+        config["pcn"]["validation"] = (
+            self.pairs and Path(config["pcn"]["validation"]).absolute().name
+        )
         return {
             "format": model_file.FORMAT_VERSION,
             "config": config,

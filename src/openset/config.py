@@ -72,6 +72,12 @@ class ClusterOptions(Options):
     clusters: Count = 16
 
 
+class PcnOptions(Options):
+    validation: str | None = None
+    invert: bool = False
+    reconstruction_weight: NonNegative = 20.0
+
+
 class SmallCnnOptions(Options):
     width: Count = 32
 
@@ -141,6 +147,7 @@ class Config(Options):
     lof: LofOptions = LofOptions()
     iforest: IsolationForestOptions = IsolationForestOptions()
     cluster: ClusterOptions = ClusterOptions()
+    pcn: PcnOptions = PcnOptions()
     custom: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     def options_for(self, method: str, schema: type[OptionsT]) -> OptionsT:
@@ -200,6 +207,10 @@ class Config(Options):
             )
         if self.threshold == "published" and self.filter != "none":
             conflicts.append("filter: the published rules use none")
+        if isinstance(self.threshold, float) and self.head == "knn":
+            conflicts.append(
+                "threshold: knn's confidence is a vote, which is high far from the data too"
+            )
         if self.mode == "scratch" and self.weights:
             conflicts.append("weights: mode scratch starts without any; use finetune")
         if conflicts:

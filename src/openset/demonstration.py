@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from openset.data.named_sets import DIGITS
-from openset.evaluation.evaluate import evaluate
+from openset.evaluation.evaluate import RESULT_FILES, evaluate
 from openset.files import StrPath, check_output_folder
 from openset.messages import log, quiet
 from openset.training.run import train
@@ -19,7 +19,7 @@ _SETTINGS = {
 }
 _OTHER_HEADS = ("softmax", "openmax", "doc")
 _MODEL = "digits.ckpt"
-_FILES = (_MODEL, "metrics.json", "predictions.csv")
+_FILES = (_MODEL, *RESULT_FILES)
 
 
 def demo(

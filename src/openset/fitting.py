@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from openset.calibration import Surprise
 from openset.data.splits import NEVER_HELD_OUT, Role, assign_folds, balanced_sample
 from openset.errors import OpenSetError
 from openset.examples import Examples
@@ -35,7 +37,7 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples) -> None:
         raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
     fits = examples.have(Role.FIT)
     folds = _folds(pipeline, examples)
-    held_out = ~fits | (folds != NEVER_HELD_OUT)
+    held_out = (~fits | (folds != NEVER_HELD_OUT)) & (examples.labels < pipeline.task.n_classes)
     tunes, calibrates = (held_out & examples.have(role) for role in (Role.TUNE, Role.CALIBRATE))
     if not calibrates.any():
         raise OpenSetError(TOO_FEW)
@@ -63,18 +65,17 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples) -> None:
 
     stage_scores = gather(tunes if tunes.any() else calibrates, _stage_scores)
     for copy, _ in copies:
-        copy.head_surprise.fit(stage_scores[:, 0])
-        if copy.filter_surprise:
-            copy.filter_surprise.fit(stage_scores[:, 1])
-    n_groups = len(examples.groups[calibrates].unique())
-    pipeline.calibration.fit(gather(calibrates, _total), examples.labels[calibrates], n_groups)
+        for surprise, scores in zip(copy.surprise.children(), stage_scores.T, strict=True):
+            cast(Surprise, surprise).fit(scores)
+    _calibrate(pipeline, gather(calibrates, _outcomes), examples[calibrates])
 
 
 @torch.no_grad()
 def recalibrate(pipeline: Pipeline, examples: Examples) -> None:
     """Set the threshold again from known rows that the pipeline has never seen."""
-    scores = in_chunks(lambda rows: pipeline.scores(rows).total, examples.embeddings)
-    pipeline.calibration.fit(scores, examples.labels, len(examples.groups.unique()))
+    _calibrate(
+        pipeline, _apply(_outcomes, pipeline, examples, torch.arange(len(examples))), examples
+    )
 
 
 @torch.no_grad()
@@ -83,7 +84,7 @@ def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, flo
     rng = np.random.default_rng(pipeline.task.seed)
     examples = examples[balanced_sample(examples.labels.numpy(), _MAX_CURVE_ROWS, rng)]
     folds = _folds(pipeline, examples)
-    validation = examples[folds == 0]
+    validation = examples[(folds == 0) & (examples.labels < pipeline.task.n_classes)]
     pool = examples[(folds != 0) & examples.have(Role.FIT)]
     if not len(validation) or len(pool.labels.unique()) < pipeline.task.n_outputs:
         return []
@@ -140,11 +141,14 @@ def _observe(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
 
 
 def _stage_scores(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
-    scores = [pipeline.head(embeddings).score]
-    if pipeline.filter:
-        scores.append(pipeline.filter(pipeline.filter_input(embeddings)))
-    return torch.stack(scores, dim=1)
+    return torch.stack(list(pipeline.stage_scores(embeddings)[1].values()), dim=1)
 
 
-def _total(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
-    return pipeline.scores(embeddings).total
+def _outcomes(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
+    head, _, total = pipeline.scores(embeddings)
+    return torch.stack([total, head.probabilities.argmax(1).float()], dim=1)
+
+
+def _calibrate(pipeline: Pipeline, outcomes: Tensor, examples: Examples) -> None:
+    scores, nearest = outcomes.T
+    pipeline.calibration.fit(scores, examples.labels, nearest.long(), len(examples.groups.unique()))

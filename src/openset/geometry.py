@@ -52,7 +52,7 @@ def in_chunks(function: Callable[..., Tensor], *columns: Tensor) -> Tensor:
     return torch.cat([function(*chunk) for chunk in chunks])
 
 
-def whitening(residuals: Tensor) -> Tensor:
+def whitening(residuals: Tensor, min_shrinkage: float = 0.01) -> Tensor:
     """W such that residuals @ W has about unit covariance, under Ledoit-Wolf shrinkage."""
     rows, features = residuals.shape
     covariance = (residuals.T @ residuals).double() / rows
@@ -60,7 +60,9 @@ def whitening(residuals: Tensor) -> Tensor:
     fourth_moment = residuals.norm(dim=1).double().pow(4).mean()
     noise = (fourth_moment - covariance.square().sum()) / rows
     # The floor keeps the result invertible where the estimate is 0, as with two rows a class.
-    shrinkage = (noise / (covariance - target).square().sum().clamp_min(1e-30)).clamp(0.01, 1)
+    shrinkage = (noise / (covariance - target).square().sum().clamp_min(1e-30)).clamp(
+        min_shrinkage, 1
+    )
     factor = torch.linalg.cholesky(torch.lerp(covariance, target, shrinkage))
     inverse: Tensor = torch.linalg.inv(factor)
     return inverse.T.float().contiguous()

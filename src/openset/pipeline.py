@@ -14,9 +14,8 @@ from openset.heads import HeadOutput, build_head
 from openset.prediction import STAGES
 from openset.stage import Task
 
-# Lifts what the catch-all takes above ordinary scores, so that it is rejected first and its
-# mistakes count towards the reject rate.
-_CATCH_ALL_LIFT = 100.0
+# Where negatives look like a known class, the catch-all spends about this part of the reject rate.
+_CATCH_ALL_SHARE = 1 / 3
 
 
 class Verdicts(NamedTuple):
@@ -27,6 +26,9 @@ class Verdicts(NamedTuple):
     score: Tensor
     p_value: Tensor
     rejected_by: Tensor  # an index into `prediction.STAGES`; 0 is accepted
+
+    def take(self, rows: Tensor) -> "Verdicts":
+        return Verdicts(*(column[rows] for column in self))
 
 
 class Scores(NamedTuple):
@@ -42,25 +44,41 @@ class Pipeline(nn.Module):
         self.task = task
         self.filter = build_filter(config, task)
         self.head = build_head(config, task)
-        self.filter_surprise = Surprise() if self.filter else None
-        self.head_surprise = Surprise()
+        shares = {
+            "head": 0.5,
+            "filter": config.calibration.filter_share,
+            "catch-all": _CATCH_ALL_SHARE,
+        }
+        present = {"head": True, "filter": self.filter is not None, "catch-all": task.catch_all}
+        # Each stage's scale is handicapped by its odds against the head.
+        self.surprise = nn.ModuleDict(
+            {name: Surprise(math.log(s / (1 - s))) for name, s in shares.items() if present[name]}
+        )
         self.calibration = Calibration()
 
     def filter_input(self, embeddings: Tensor) -> Tensor:
         return unit(embeddings)
 
-    def scores(self, embeddings: Tensor) -> Scores:
-        """The more surprised stage sets the score, with the filter handicapped to its share."""
+    def stage_scores(self, embeddings: Tensor) -> tuple[HeadOutput, dict[str, Tensor]]:
+        """The raw score of each stage in `surprise`."""
         head: HeadOutput = self.head(embeddings)
-        total: Tensor = self.head_surprise(head.score)
-        filtered = torch.full_like(total, -math.inf)
-        if self.filter and self.filter_surprise:
-            share = self.config.calibration.filter_share
-            filtered = self.filter_surprise(self.filter(self.filter_input(embeddings)))
-            filtered = filtered + math.log(share / (1 - share))
-            total = total.maximum(filtered)
-        if (lead := head.catch_all_lead) is not None:
-            total = torch.where(lead > 0, total.maximum(_CATCH_ALL_LIFT + lead), total)
+        scores = {"head": head.score}
+        if self.filter:
+            scores["filter"] = self.filter(self.filter_input(embeddings))
+        if self.task.catch_all:
+            # A head that ignores negatives never lets the catch-all win.
+            lead = head.catch_all_lead
+            scores["catch-all"] = torch.full_like(head.score, -1) if lead is None else lead
+        return head, scores
+
+    def scores(self, embeddings: Tensor) -> Scores:
+        """The most surprised stage sets the score. The catch-all has a say only where it wins."""
+        head, raw = self.stage_scores(embeddings)
+        surprise = {name: self.surprise[name](score) for name, score in raw.items()}
+        filtered = surprise.get("filter", torch.full_like(head.score, -math.inf))
+        total = surprise["head"].maximum(filtered)
+        if self.task.catch_all:
+            total = torch.where(raw["catch-all"] > 0, total.maximum(surprise["catch-all"]), total)
         sound = (total + (0 * embeddings).sum(1)).isfinite()
         return Scores(head, filtered, torch.where(sound, total, math.inf))
 

@@ -1,31 +1,52 @@
 """`info`: what a model is, in plain values."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 from openset.classifier import OpenSetClassifier, load_classifier
 from openset.files import StrPath
 
 
+class ClassFigures(TypedDict):
+    """A class's size, and how its held-out examples fare."""
+
+    examples: int
+    held_out: int
+    accuracy: float | None
+    rejected: float | None
+
+
+def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
+    calibration = model.pipeline.calibration
+    labels = calibration.labels
+    rejected = calibration.scores > calibration.threshold(model.reject_rate)
+    calibrated = model.config.threshold == "calibrated"
+    sizes, hits, rejections = (
+        rows.bincount(minlength=len(model.classes)).tolist()
+        for rows in (labels, labels[labels == calibration.nearest], labels[rejected])
+    )
+    return {
+        name: ClassFigures(
+            examples=model.history.class_sizes[index],
+            held_out=size,
+            accuracy=hits[index] / size if size else None,
+            rejected=rejections[index] / size if size and calibrated else None,
+        )
+        for index, (name, size) in enumerate(zip(model.classes, sizes, strict=True))
+    }
+
+
 def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
-    """The settings of a model, and per class its size and the reject rate of its held-out rows."""
+    """The settings of a model, and the figures of each class."""
     model = load_classifier(model, device="cpu")
-    record, calibration = model.record(), model.pipeline.calibration
-    rates: list[float | None] = [None] * len(model.classes)
-    if model.config.threshold == "calibrated":
-        rates = calibration.class_rates(model.reject_rate, len(model.classes))
-    held_out = calibration.labels.bincount(minlength=len(model.classes)).tolist()
-    sizes = model.history.class_sizes
+    record = model.record()
     return {
         "format": record["format"],
         "config": record["config"],
         "preprocessing": record["preprocessing"],
         "reject_rate": model.reject_rate,
         "lowest_rate": model.lowest_rate,
-        "classes": {
-            name: {"examples": sizes[index], "held_out": held_out[index], "rejected": rates[index]}
-            for index, name in enumerate(model.classes)
-        },
-        "catch_all_examples": sizes[-1] if model.pipeline.task.catch_all else 0,
+        "classes": class_figures(model),
+        "catch_all_examples": model.history.class_sizes[-1] if model.pipeline.task.catch_all else 0,
         "held_out_classes": model.history.held_out,
         "splits": {name: len(hashes) for name, hashes in model.history.splits.items()},
     }

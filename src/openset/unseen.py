@@ -30,9 +30,9 @@ def labels_of(model: OpenSetClassifier, samples: Sequence[Sample]) -> Tensor:
 
 
 def new_pictures(model: OpenSetClassifier, samples: Sequence[Sample]) -> list[Picture]:
-    """The readable, distinct pictures that the model was not made from."""
+    """The readable, distinct pictures that are in none of the model's splits, not even its test."""
     pictures, _ = survey(samples, model.preprocessing)
-    seen = model.history.seen()
+    seen = model.history.roles().keys()
     new = [picture for picture in pictures if seen.isdisjoint(picture.digests)]
     report_seen(len(pictures) - len(new), len(pictures))
     return new

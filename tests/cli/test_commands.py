@@ -15,13 +15,15 @@ from openset.prediction import FIELDS
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.stem)
 def test_every_shipped_config(run, config, tmp_path):
-    data = write_classes(tmp_path / "data", dict.fromkeys([*KNOWN, "pink"], 12))
+    data = write_classes(tmp_path / "photos", dict.fromkeys([*KNOWN, "pink"], 12))
     flags = ["--image-size", 32, "--set", "training.epochs=1", "--known", ",".join(KNOWN)]
     if config.stem.startswith("photos"):
         import timm
 
         torch.save(timm.create_model("test_convnext").state_dict(), "weights.pt")
         flags += ["--backbone", "test_convnext", "--weights", "weights.pt"]
+    if "pcn" in config.stem:
+        write_classes(tmp_path / "data" / "omniglot", {"black": 6, "yellow": 6})
     trained = run("train", data, "-c", config, *flags)
     assert (trained.status, trained.out) == (0, "")
     evaluated = run("evaluate", "checkpoints/model.ckpt", data)
@@ -51,6 +53,11 @@ def test_an_unreadable_input_is_a_row_and_status_1(run, model_file, photos, tmp_
         True,
         False,
     ]
+
+
+def test_a_users_json_lines_are_not_taken_for_predictions(run, model_file, photos, tmp_path):
+    (tmp_path / "mine.jsonl").write_text('{"input": "question", "output": "answer"}\n')
+    assert run("predict", model_file, photos, "-o", "mine.jsonl").status == 2
 
 
 def test_names_stay_text(run, photos, frozen, tmp_path):

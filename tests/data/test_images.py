@@ -115,6 +115,12 @@ def test_a_dim_float_picture_is_not_stretched(tmp_path, values):
     assert_reads_as(tmp_path / "a.tif", Image.fromarray(values // 4))
 
 
+def test_a_fourth_band_that_is_not_alpha_is_dropped(tmp_path):
+    bands = np.dstack([RGB, GREY // 9]).astype(np.uint16) * 257
+    tifffile.imwrite(tmp_path / "a.tif", bands, photometric="rgb", extrasamples=["unspecified"])
+    assert_reads_as(tmp_path / "a.tif", PICTURE)
+
+
 def test_values_far_outside_the_range_are_an_error_and_not_white():
     with pytest.raises(UnreadableInputError, match="from 0 to 4095"):
         read_pixels(RGB.astype(np.uint16) * 257, Preprocessing(32, integer_range=(0, 4095)))

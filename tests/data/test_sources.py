@@ -51,6 +51,11 @@ def test_train_and_test_parts(tmp_path, test):
     assert found(tmp_path, "test") == [(f"{test}/cat/b.jpg", "cat")]
 
 
+def test_train_beside_folders_without_images_is_still_the_training_part(tmp_path):
+    touch(tmp_path, "train/cat/a.jpg", "checkpoints/model.ckpt")
+    assert found(tmp_path) == [("train/cat/a.jpg", "cat")]
+
+
 def test_train_can_be_a_class(tmp_path):
     touch(tmp_path, "train/steam/a.jpg", "bus/b.jpg")
     assert [label for _, label in found(tmp_path)] == ["bus", "train"]

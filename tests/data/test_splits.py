@@ -106,14 +106,31 @@ def test_video_frames_stay_on_one_side(tmp_path, frozen, mode):
     assert groups_are_whole(np.arange(len(files)) // 4, roles)
 
 
-def test_the_groups_of_a_csv_stay_on_one_side(tmp_path):
-    files = sorted(write_classes(tmp_path, {"red": 40, "blue": 40}).glob("*/*"))
-    patients = np.arange(80) % 20
-    lines = [
-        f"{f.relative_to(tmp_path)},{f.parent.name},p{p}"
-        for f, p in zip(files, patients, strict=True)
-    ]
-    (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *lines]))
-    roles = splits_of(openset.train(tmp_path / "list.csv", TINY, training={"epochs": 1}), files)
+def test_the_groups_of_a_csv_stay_on_one_side_with_their_negatives(tmp_path, frozen):
+    counts = {"red": 40, "blue": 40, "unknown": 20}
+    files = sorted(write_classes(tmp_path, counts, colours={"unknown": "pink"}).glob("*/*"))
+    patients = np.arange(100) % 20
+    data = write_patients(tmp_path, files, patients)
+    roles = splits_of(openset.train(data, TINY, training={"epochs": 1}), files)
     assert len(set(roles)) == 3
     assert groups_are_whole(patients, roles)
+    assert len(openset.train(data, frozen).pipeline.calibration.scores) == 80
+
+
+def write_patients(root, files, patients):
+    rows = zip(files, patients, strict=True)
+    lines = [f"{file.relative_to(root)},{file.parent.name},p{patient}" for file, patient in rows]
+    (root / "list.csv").write_text("\n".join(["path,label,group", *lines]))
+    return root / "list.csv"
+
+
+def test_later_images_and_copies_follow_a_reused_split(tmp_path):
+    files = sorted(write_classes(tmp_path, {"red": 60, "blue": 60}).glob("*/*"))
+    patients, early = np.arange(120) % 20, np.arange(120) % 60 < 40
+    first = openset.train(write_patients(tmp_path, np.array(files)[early], patients[early]), TINY)
+    for file in files:
+        Image.open(file).save(file.with_suffix(".bmp"))
+    files, patients = [*files, *(f.with_suffix(".bmp") for f in files)], np.tile(patients, 2)
+    second = openset.train(write_patients(tmp_path, files, patients), source=first, head="doc")
+    assert groups_are_whole(patients, splits_of(second, files))
+    assert len(second.pipeline.calibration.scores) == 1.5 * len(first.pipeline.calibration.scores)

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -159,7 +159,7 @@ def evaluate(
 def calibrate(
     model: o.Model,
     data: o.Data,
-    output: Annotated[Path, o.output_flag("The new model file.")],
+    output: o.NewModel,
     reject_rate: o.RejectRate = None,
     device: o.Device = None,
     data_root: o.DataRoot = None,
@@ -169,6 +169,60 @@ def calibrate(
     check_output_file(output, force=force, inputs=[model, data])
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
     openset.calibrate(model, data, **flags).save(output)
+    log.info("Saved %s.", output)
+
+
+@app.command()
+def discover(
+    model: o.Model,
+    inputs: o.Inputs,
+    output: Annotated[Path, o.output_flag("A new folder for the groups and their report.")],
+    method: Annotated[
+        Literal["linkage", "pcn"], typer.Option(help="pcn needs a model trained for it.")
+    ] = "linkage",
+    groups: Annotated[
+        int | None, o.flag("How many groups to make. Default: as many as are found.")
+    ] = None,
+    min_size: Annotated[int | None, o.flag("Smaller groups are strays. Default: about 5.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Group accepted inputs too.")] = False,
+    reject_rate: o.RejectRate = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Group the rejected inputs into folders that can be renamed and learned."""
+    flags = o.given(
+        groups=groups,
+        min_size=min_size,
+        reject_rate=reject_rate,
+        seed=seed,
+        device=device,
+        data_root=data_root,
+    )
+    found = openset.discover(
+        model, inputs, output, method=method, everything=everything, force=force, **flags
+    )
+    tables.show_groups(found.groups)
+
+
+@app.command()
+def learn(
+    model: o.Model,
+    data: o.Data,
+    output: o.NewModel,
+    reject_rate: o.RejectRate = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Add classes or examples, without the old images or training the network."""
+    check_output_file(output, force=force, inputs=[model, data])
+    flags = o.given(reject_rate=reject_rate, seed=seed, device=device, data_root=data_root)
+    learned = openset.learn(model, data, **flags)
+    learned.model.save(output)
+    tables.show_learned(learned.before, learned.after)
     log.info("Saved %s.", output)
 
 

@@ -63,6 +63,7 @@ Inputs = Annotated[
     list[str],
     typer.Argument(help="Images, folders, or CSVs with a path column.", callback=_existing_inputs),
 ]
+NewModel = Annotated[Path, output_flag("The new model file.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file of settings.")]
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any key of the config.")

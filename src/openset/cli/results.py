@@ -1,6 +1,8 @@
 """Where `predict` puts its rows, and how it ends."""
 
+import errno
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +16,9 @@ from openset.prediction import FIELDS, Prediction, write_predictions
 
 _SOME_UNREADABLE = 1
 _CLOSED_PIPE = 141  # as the shell reports SIGPIPE
-_OWN_BEGINNINGS = (",".join(FIELDS).encode() + b"\n", b'{"input": ')
+_OWN_FIRST_LINE = re.compile(
+    ",".join(FIELDS) + "\n|{" + ", ".join(f'"{field}": .+' for field in FIELDS) + "}\n"
+)
 
 
 def check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object]) -> None:
@@ -22,8 +26,8 @@ def check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object])
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise OpenSetError(f"predictions go to a .csv or .jsonl file, not {path}")
     if path.is_file():
-        with path.open("rb") as file:
-            force = force or file.read(200).startswith(_OWN_BEGINNINGS)
+        with path.open(encoding="utf-8", errors="replace") as file:
+            force = force or _OWN_FIRST_LINE.fullmatch(file.readline(4096)) is not None
     check_output_file(path, force=force, inputs=inputs)
 
 
@@ -46,7 +50,9 @@ def deliver_predictions(predictions: Iterable[Prediction], output: Path | None) 
         with atomic_write(output, text=True) if output else nullcontext(sys.stdout) as out:
             jsonl = output is not None and output.suffix.lower() == ".jsonl"
             write_predictions(counting(), out, jsonl=jsonl)
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows' closed pipe
+            raise
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _CLOSED_PIPE

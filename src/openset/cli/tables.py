@@ -1,7 +1,7 @@
 """Results as tables on the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -10,6 +10,11 @@ from rich.text import Text
 
 from openset.messages import listing, percent, printable
 
+if TYPE_CHECKING:
+    from openset.evaluation.report.groups import Group
+
+_NOTABLE_LOSS = 0.1
+_MOST_HURT = 8
 _METRICS = {
     "auroc": "AUROC, known against unknown",
     "oscr": "OSCR",
@@ -81,9 +86,45 @@ def show_info(summary: Mapping[str, Any]) -> None:
     }
     show_table(["", ""], [fact for fact in facts.items() if fact[1]], numbers=False)
     show_table(
-        ["Class", "Examples", "Held out", "Of those, rejected"],
+        ["Class", "Examples", "Held out", "Rightly named", "Rejected"],
         (
-            [n, c["examples"], c["held_out"], percent(c["rejected"])]
-            for n, c in summary["classes"].items()
+            [name, c["examples"], c["held_out"], percent(c["accuracy"]), percent(c["rejected"])]
+            for name, c in summary["classes"].items()
         ),
     )
+
+
+def show_groups(groups: Sequence["Group"]) -> None:
+    if groups:
+        rows = (
+            [g.name, len(g.members), f"{g.nearest} ({percent(g.nearest_share)})"] for g in groups
+        )
+        show_table(["Group", "Inputs", "Nearest known class"], rows)
+
+
+def show_learned(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    """The old classes together, those that lost most, and each class that gained examples."""
+
+    def row(title: str, names: Sequence[str]) -> list[str]:
+        sides = [[side[name] for name in names if name in side] for side in (before, after)]
+        sizes = [f"{sum(c['examples'] for c in side):,}" for side in sides if side]
+        shares = [
+            [percent(_mean([c[key] for c in side])) for side in sides if side]
+            for key in ("accuracy", "rejected")
+        ]
+        return [title, *(" -> ".join(dict.fromkeys(cells)) for cells in (sizes, *shares))]
+
+    def loss(name: str) -> float:
+        return float((before[name]["accuracy"] or 0) - (after[name]["accuracy"] or 0))
+
+    grown = [n for n in after if n not in before or after[n]["examples"] != before[n]["examples"]]
+    hurt = sorted((n for n in before if n not in grown and loss(n) > _NOTABLE_LOSS), key=loss)
+    rows = [row("All old classes", list(before))]
+    rows += [row(f"  {name}", [name]) for name in reversed(hurt[-_MOST_HURT:])]
+    rows += [row(name if name in before else f"{name} (new)", [name]) for name in grown]
+    show_table(["On held-out examples", "Examples", "Rightly named", "Rejected"], rows)
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return sum(present) / len(present) if present else None

@@ -94,6 +94,9 @@ def _deep_tiff(file: IO[bytes]) -> Decoded | None:
         if page.samplesperpixel > 4 or page.imagedepth > 1:
             raise UnreadableInputError(f"the shape {page.shape} is not that of one picture")
         values = page.asarray()
+        values = np.moveaxis(values, page.axes.index("S"), -1) if "S" in page.axes else values
+        if page.extrasamples and page.extrasamples[-1] == tifffile.EXTRASAMPLE.UNSPECIFIED:
+            values = values[..., : 3 if values.shape[-1] >= 3 else 1]  # a further band, not alpha
         if inverted:
             values = (1 if values.dtype.kind == "f" else 2**page.bitspersample - 1) - values
         return decode_array(values, int(page.tags.valueof("Orientation", 1)))

@@ -29,7 +29,12 @@ def files_below(folder: Path, avoid: Iterable[Path] = ()) -> Iterator[Path]:
     visited = _itself_and_above(folder) | set(folder.absolute().parents) | set(avoid)
 
     def walk(current: Path) -> Iterator[Path]:
-        for entry in entries(current):
+        try:
+            inside = entries(current)
+        except OSError:
+            inside = []
+            yield current  # reading it fails in turn, so that it is named like any unreadable file
+        for entry in inside:
             if not entry.is_dir():
                 yield entry
             elif (target := entry.resolve()) not in visited:

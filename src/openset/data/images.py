@@ -61,7 +61,7 @@ def open_image(source: Source) -> Iterator[OpenImage]:
         if not isinstance(source, Path):
             yield OpenImage(source)
         elif not source.is_file():
-            raise UnreadableInputError("not a regular file" if source.exists() else "no such file")
+            raise UnreadableInputError("not a readable file" if source.exists() else "no such file")
         else:
             with source.open("rb") as file:
                 yield OpenImage(file)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from PIL import Image
+
 from openset.data import named_sets
 from openset.data.folders import entries, files_below, subfolders
 from openset.data.names import clean
@@ -66,7 +68,12 @@ def _parts(folder: Path) -> dict[Part, Path]:
     """`train` is a part only if it holds class folders: it is also a vehicle."""
     inside = {child.name.casefold(): child for child in subfolders(folder)}
     tests = [inside[name] for name in _TEST_FOLDERS if name in inside]
-    if "train" not in inside or not (tests or len(inside) == 1) or not subfolders(inside["train"]):
+    if "train" not in inside or not subfolders(inside["train"]):
+        return {}
+    if not tests and any(_holds_images(child) for name, child in inside.items() if name != "train"):
+        log.warning(
+            "Taking %s as one class, because the folders beside it hold images.", inside["train"]
+        )
         return {}
     labelled = [test for test in tests if subfolders(test)]
     return (
@@ -74,11 +81,21 @@ def _parts(folder: Path) -> dict[Part, Path]:
     )
 
 
+def _looks_like_image(file: Path) -> bool:
+    return file.suffix.lower() in Image.registered_extensions()
+
+
+def _holds_images(folder: Path) -> bool:
+    return any(map(_looks_like_image, files_below(folder)))
+
+
 def _read_class_folders(root: Path) -> list[Sample]:
     folders = subfolders(root)
     if not folders:
         raise OpenSetError(f"{root} has no class folders; put each class's images in a folder")
-    if loose := [entry.name for entry in entries(root) if not entry.is_dir()]:
+    if loose := [
+        entry.name for entry in entries(root) if entry.is_file() and _looks_like_image(entry)
+    ]:
         log.warning(
             "Left out %s in no class folder: %s.", counted(len(loose), "file"), listing(loose)
         )

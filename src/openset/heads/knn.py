@@ -23,23 +23,29 @@ class KnnHead(Head):
     centre: Tensor
     references: Tensor
     labels: Tensor
+    negatives: Tensor
 
     def __init__(self, task: Task, options: KnnOptions) -> None:
         super().__init__(task, options)
-        self.declare("centre", "references", "labels")
+        self.declare("centre", "references", "labels", *["negatives"] * task.catch_all)
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
-        kept = balanced_sample(
-            labels.numpy(), MAX_REFERENCES, np.random.default_rng(self.task.seed)
-        )
-        rows = unit(embeddings[kept])
+        rng = np.random.default_rng(self.task.seed)
+        kept = balanced_sample(labels.numpy(), MAX_REFERENCES, rng)
+        rows, known = unit(embeddings[kept]), labels[kept] < self.task.n_classes
         self.centre = rows.mean(0)
-        self.references, self.labels = rows - self.centre, labels[kept]
+        self.references, self.labels = rows[known] - self.centre, labels[kept][known]
+        if self.task.catch_all:
+            self.negatives = rows[~known] - self.centre
 
     def forward(self, embeddings: Tensor) -> HeadOutput:
-        k = min(self.options.k, len(self.references))
-        distance, indices = nearest(unit(embeddings) - self.centre, self.references, k)
-        classes = torch.arange(self.task.n_outputs, device=embeddings.device)
+        rows = unit(embeddings) - self.centre
+        distance, indices = nearest(
+            rows, self.references, min(self.options.k, len(self.references))
+        )
+        classes = torch.arange(self.task.n_classes, device=embeddings.device)
         votes = (self.labels[indices][:, :, None] == classes).float().mean(1)
-        lead = votes[:, -1] - votes[:, :-1].amax(1) if self.task.catch_all else None
-        return HeadOutput(votes[:, : self.task.n_classes], distance.mean(1), lead)
+        lead = None
+        if self.task.catch_all:
+            lead = distance[:, 0] - nearest(rows, self.negatives, 1)[0][:, 0]
+        return HeadOutput(votes, distance.mean(1), lead)

@@ -1,6 +1,7 @@
 """Puts an untrained classifier together for the data, and checks that a run may be resumed."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from openset.heads import LinearHead
 from openset.messages import counted, listing, log
 from openset.stage import Task
 from openset.training.datamodule import OpenSetDataModule
-from openset.training.start import reused_encoder, starting_encoder
+from openset.training.start import starting_encoder
 
 # How a run uses the machine may change when it is resumed; what it computes may not.
 _MAY_CHANGE = ("workers", "memory_mb", "logger", "devices", "nodes", "cache")
@@ -32,9 +33,7 @@ def assemble(
 ) -> OpenSetClassifier:
     samples = data.read(config)
     torch.manual_seed(config.seed)
-    encoder = (
-        reused_encoder(config, source) if source else starting_encoder(config, samples, backbone)
-    )
+    encoder = deepcopy(source.encoder) if source else starting_encoder(config, samples, backbone)
     n_features = encoder.to(device).count_features()
     plan = data.divide(samples, config, encoder, source.history if source else None)
 
@@ -57,6 +56,10 @@ def assemble(
     model = OpenSetClassifier(config, plan.classes, encoder, history, task)
     if isinstance(model.pipeline.head, LinearHead):
         model.pipeline.head.keep_linear = config.mode != "frozen"
+    if model.pairs and config.mode == "frozen":
+        if not (source and source.pairs and source.pairs.is_fitted):
+            raise OpenSetError("pcn trains with the backbone; set mode to scratch or finetune")
+        model.pairs = deepcopy(source.pairs)
     if source and inherits:
         _inherit(model, source)
     return model

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from openset.backbones import Encoder
 from openset.config import Config
+from openset.data.named_sets import is_named_set
 from openset.data.prefetch import usable_cores
 from openset.data.sample import Sample
 from openset.data.sources import check_data, has_test_part, read_samples
@@ -49,6 +50,10 @@ class OpenSetDataModule(LightningDataModule):
 
     def read(self, config: Config) -> list[Sample]:
         """The samples of the known classes and the catch-all."""
+        team = Team.current()
+        if team.size > 1 and is_named_set(self.data):
+            # One process downloads; the others wait for it.
+            team.first_does(lambda: len(read_samples(self.data, "train", config.data_root)))
         samples = read_samples(self.data, "train", config.data_root)
         chosen, self.held_out = choose_classes(samples, config)
         return chosen

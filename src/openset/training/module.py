@@ -15,6 +15,7 @@ from openset.checkpoint import RECORD_KEY
 from openset.classifier import OpenSetClassifier, read_model
 from openset.config import SoftmaxOptions
 from openset.data.augment import augment
+from openset.data.sample import Sample
 from openset.distributed import Team
 from openset.errors import NotFittedError, OpenSetError
 from openset.files import StrPath
@@ -28,6 +29,7 @@ from openset.training.datamodule import OpenSetDataModule
 from openset.training.finish import finish
 from openset.training.loading import Batch
 from openset.training.optimiser import make_optimiser
+from openset.training.pairwise import Decoder, learn_height, validation_samples
 from openset.training.start import settle_config
 
 _TURNS = 4
@@ -57,6 +59,8 @@ class OpenSetModule(LightningModule):
         self._given = backbone, source
         self.classifier: OpenSetClassifier | None = None
         self.stand_in: LinearHead | None = None
+        self.decoder: Decoder | None = None
+        self._pair_validation: list[Sample] = []
         self.train_loss = MeanMetric(nan_strategy="disable")
         self.train_accuracy = MeanMetric(nan_strategy="disable")
         self._validated: list[Tensor] = []
@@ -101,6 +105,9 @@ class OpenSetModule(LightningModule):
             task = self.model.pipeline.task
             task = replace(task, n_classes=_TURNS) if task.n_outputs == 1 else task
             self.stand_in = SoftmaxHead(task, SoftmaxOptions())
+        if self.model.pairs and not self._frozen:
+            self._pair_validation = validation_samples(self.model)
+            self.decoder = Decoder(self.model.pipeline.task.n_features)
 
     def configure_optimizers(self) -> Any:
         if self._frozen:
@@ -108,9 +115,10 @@ class OpenSetModule(LightningModule):
         steps = self.trainer.estimated_stepping_batches
         if not 0 <= steps < float("inf"):
             raise OpenSetError("the learning rate follows a schedule: set max_epochs or max_steps")
-        optimiser, schedule = make_optimiser(
-            self.config, self.model.encoder, self._learner, int(steps)
+        heads = nn.ModuleList(
+            part for part in (self._learner, self.model.pairs, self.decoder) if part
         )
+        optimiser, schedule = make_optimiser(self.config, self.model.encoder, heads, int(steps))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:
@@ -173,6 +181,8 @@ class OpenSetModule(LightningModule):
         if self._best:
             self.load_state_dict(self._best.pop("state"))
             self._best = {}
+        if self.decoder:
+            learn_height(self.model, self._pair_validation)
         finish(self.model, self._data.plan, Team.current())
         self.eval()
         if self._frozen and self.logger:
@@ -221,8 +231,15 @@ class OpenSetModule(LightningModule):
             labels = torch.randint_like(labels, _TURNS) if self.training else batch.rows % _TURNS
             turned = torch.stack([images.rot90(turn, (2, 3)) for turn in range(_TURNS)], dim=1)
             images = turned[torch.arange(len(labels)), labels]
-        logits = self._learner.linear(self.model.encoder(images)).float()
-        return self._learner.loss(logits, labels), (logits.argmax(1) == labels).float()
+        embeddings = self.model.encoder(images)
+        logits = self._learner.linear(embeddings).float()
+        losses = self._learner.loss(logits, labels)
+        if self.decoder and self.model.pairs:
+            rebuilding = self.config.pcn.reconstruction_weight * self.decoder.loss(
+                embeddings, images
+            )
+            losses = losses + self.model.pairs.loss(embeddings, labels) + rebuilding
+        return losses, (logits.argmax(1) == labels).float()
 
     def _latest_checkpoints(self) -> list[str]:
         """The files in which the trainer keeps the last epoch. They lack what was fitted since."""

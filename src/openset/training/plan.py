@@ -1,6 +1,6 @@
 """Decides, before any training, what each picture is used for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from openset.config import Config
 from openset.data.bursts import group_embeddings, group_thumbnails
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Sample
-from openset.data.splits import SPLIT_NAMES, Role, split_for_training, take_groups
+from openset.data.splits import SPLIT_NAMES, Role, members_of, split_for_training, take_groups
 from openset.data.survey import Picture
 from openset.errors import OpenSetError
 from openset.fitting import TOO_FEW
@@ -70,9 +70,7 @@ def make_plan(
     else:
         groups = group_embeddings(embeddings.numpy(), labels, given, cut)
 
-    roles = np.array([earlier_roles.get(picture.digests[0], _UNDECIDED) for picture in pictures])
-    # A near-copy of a picture that the backbone was trained on is not new to it.
-    roles[(roles == _UNDECIDED) & np.isin(groups, groups[roles == Role.FIT])] = Role.FIT
+    roles = _inherited_roles(pictures, groups, earlier_roles)
     frozen = config.mode == "frozen"
     if not frozen:
         roles[roles == Role.CROSS] = _UNDECIDED
@@ -90,13 +88,23 @@ def make_plan(
             else split_for_training(labels[rest], groups[rest], share, rate, rng)
         )
 
-    # Negatives are never scored as known, so they are fitted on or not used at all.
-    negatives = (labels == len(classes)) & (roles != Role.SET_ASIDE)
-    roles[negatives] = Role.FIT
     plan = Plan(classes, pictures, labels, groups, roles, embeddings if frozen else None)
-    if not plan.rows(Role.CALIBRATE).size:
+    if not (labels[plan.rows(Role.CALIBRATE)] < len(classes)).any():
         raise OpenSetError(TOO_FEW)
     if absent := set(labels.tolist()) - set(labels[plan.rows(Role.FIT)].tolist()):
         name = [*classes, CATCH_ALL][min(absent)]
         raise OpenSetError(f"the data has none of the backbone's training images of {name!r}")
     return plan
+
+
+def _inherited_roles(pictures: list[Picture], groups: Array, earlier: dict[int, Role]) -> Array:
+    """A picture keeps its role, and a new one takes its group's. Having been trained on wins."""
+
+    def first(roles: Iterable[int | None]) -> int:
+        present = set(roles)
+        return next((role for role in SPLIT_NAMES if role in present), _UNDECIDED)
+
+    roles = np.array([first(map(earlier.get, picture.digests)) for picture in pictures])
+    for rows in members_of(groups) if earlier else []:
+        roles[rows[roles[rows] == _UNDECIDED]] = first(roles[rows])
+    return roles

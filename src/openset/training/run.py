@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
@@ -114,7 +115,8 @@ def _make_trainer(config: Config, run_folder: Path | None, last_epoch: Path | No
         max_epochs=epochs_of(config),
         logger=False,
         callbacks=[start_logging, Epochs(last_epoch)] if trains else [start_logging],
-        plugins=[SafeCheckpointIO()],
+        # One process needs no cluster, and Lightning would refuse a SLURM job of several tasks.
+        plugins=[SafeCheckpointIO(), *([LightningEnvironment()] if devices * nodes == 1 else [])],
         enable_checkpointing=trains,
         enable_progress_bar=False,
         enable_model_summary=False,

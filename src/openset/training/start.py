@@ -1,7 +1,6 @@
 """What a run starts from: the settled config and the backbone."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
 from statistics import median
 from typing import Any
@@ -51,10 +50,6 @@ def starting_encoder(
         return Encoder(backbone, replace(_IMAGENET, size=size))
     preprocessing = replace(published, size=size) if published else Preprocessing(size)
     return Encoder(starting_network(architecture, size), preprocessing)
-
-
-def reused_encoder(config: Config, source: OpenSetClassifier) -> Encoder:
-    return source.encoder if config.mode == "frozen" else deepcopy(source.encoder)
 
 
 def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:

@@ -1,0 +1,1 @@
+"""The open world: grouping what was rejected, and learning new classes."""

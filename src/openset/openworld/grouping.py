@@ -1,0 +1,112 @@
+"""From embeddings to numbered groups."""
+
+from copy import deepcopy
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.classifier import OpenSetClassifier
+from openset.clustering import Distance, Linkage, link
+from openset.data.sample import Array
+from openset.data.splits import members_of
+from openset.errors import OpenSetError
+from openset.geometry import class_means, in_chunks
+from openset.openworld.granularity import learn_granularity
+
+Method = Literal["linkage", "pcn"]
+STRAY = -1
+MAX_LINKED = 20_000
+_MEMBERS_COMPARED = 30
+_ROWS_PER_MIN_SIZE = 300
+
+
+def check_method(model: OpenSetClassifier, method: str) -> None:
+    if method not in ("linkage", "pcn"):
+        raise OpenSetError(f"the method is linkage or pcn, not {method!r}")
+    if method == "pcn" and model.pairs is None:
+        raise OpenSetError(
+            "this model has no pairwise network; train one with pcn.validation set, "
+            "as configs/mnist-pcn.yaml does, or use --method linkage"
+        )
+
+
+@torch.no_grad()
+def find_groups(
+    model: OpenSetClassifier,
+    embeddings: Tensor,
+    method: Method = "linkage",
+    *,
+    count: int | None = None,
+    min_size: int | None = None,
+    seed: int = 0,
+) -> Array:
+    """A group per row, numbered from the largest, or `STRAY`. `count` fixes how many there are."""
+    if not len(embeddings):
+        return np.empty(0, dtype=int)
+    distance: Distance
+    linkage: Linkage
+    if method == "pcn" and model.pairs:
+        pairs = deepcopy(model.pairs).cpu()
+        rows, distance, height, linkage = (
+            embeddings,
+            pairs.distance,
+            float(pairs.height),
+            "complete",
+        )
+    else:
+        space, height = learn_granularity(
+            model.stored[model.stored.labels < len(model.classes)], seed
+        )
+        rows, distance, linkage = in_chunks(space.project, embeddings), space.distance, "average"
+
+    rng = np.random.default_rng(seed)
+    linked = np.sort(rng.permutation(len(rows))[:MAX_LINKED])
+    min_size = min_size or default_min_size(len(linked), count)
+    tree = link(rows[linked], distance, linkage)
+    merges = tree.merges_below(height)
+    if count:
+        merges = tree.merges_for(count, min_size)
+        height = tree.height_after(merges) if len(linked) > 1 else height
+
+    groups = np.full(len(rows), STRAY)
+    groups[linked] = _by_size(tree.groups_after(merges), min_size)
+    # Strays, and rows beyond the sample, join a group that they are near enough to.
+    if (loose := np.flatnonzero(groups == STRAY)).size and groups.max() != STRAY:
+        groups[loose] = _nearest_group(rows[loose], rows, groups, distance, height, rng)
+    return _by_size(groups, 1)
+
+
+def default_min_size(rows: int, count: int | None) -> int:
+    """5 for most piles; less for a small one, and more where chance would make such groups."""
+    return max(min(5, max(2, rows // 20), rows // (count or 1)), rows // _ROWS_PER_MIN_SIZE, 1)
+
+
+def _by_size(groups: Array, min_size: int) -> Array:
+    numbered = np.full(len(groups), STRAY)
+    large = [
+        rows for rows in members_of(groups) if len(rows) >= min_size and groups[rows[0]] != STRAY
+    ]
+    for number, rows in enumerate(sorted(large, key=lambda rows: (-len(rows), rows[0]))):
+        numbered[rows] = number
+    return numbered
+
+
+def _nearest_group(
+    loose: Tensor,
+    rows: Tensor,
+    groups: Array,
+    distance: Distance,
+    height: float,
+    rng: np.random.Generator,
+) -> Array:
+    members = [m for m in members_of(groups) if groups[m[0]] != STRAY]
+    compared = np.concatenate([rng.permutation(m)[:_MEMBERS_COMPARED] for m in members])
+    references, labels = rows[compared], torch.from_numpy(groups[compared])
+
+    def assign(chunk: Tensor) -> Tensor:
+        away, group = class_means(distance(references, chunk), labels, len(members)).min(0)
+        return group.masked_fill(away > height, STRAY)
+
+    return in_chunks(assign, loose).numpy()
