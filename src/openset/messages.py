@@ -26,7 +26,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def percent(fraction: float | None) -> str:
-    return "n/a" if fraction is None else f"{100 * fraction:.3g}%"
+    return (
+        "n/a" if fraction is None else f"{round(100 * fraction, 1 if fraction >= 0.001 else 3):g}%"
+    )
 
 
 def printable(text: str) -> str:

@@ -21,7 +21,7 @@ _CLASSES_PER_ROUND = 30
 _ROWS_PER_CLASS = 40
 _MIN_GROUP = 5
 # One class shows how wide a class is, but not how far off the next one lies.
-_SINGLE_CLASS_MARGIN = 1.5
+_SINGLE_CLASS_MARGIN = 2
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from openset.clustering import Distance, Linkage, link
 from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
-from openset.geometry import class_means, in_chunks
+from openset.geometry import class_means, in_chunks, unit
 from openset.openworld.granularity import learn_granularity
 
 Method = Literal["linkage", "pcn"]
 STRAY = -1
 MAX_LINKED = 20_000
 _MEMBERS_COMPARED = 30
-_ROWS_PER_MIN_SIZE = 300
+_USUAL_MIN_SIZE = 5
 
 
 def check_method(model: OpenSetClassifier, method: str) -> None:
@@ -63,9 +63,9 @@ def find_groups(
 
     rng = np.random.default_rng(seed)
     linked = np.sort(rng.permutation(len(rows))[:MAX_LINKED])
-    min_size = min_size or default_min_size(len(linked), count)
     tree = link(rows[linked], distance, linkage)
     merges = tree.merges_below(height)
+    min_size = min_size or _default_min_size(tree.groups_after(merges), count)
     if count:
         merges = tree.merges_for(count, min_size)
         height = tree.height_after(merges) if len(linked) > 1 else height
@@ -74,13 +74,26 @@ def find_groups(
     groups[linked] = _by_size(tree.groups_after(merges), min_size)
     # Strays, and rows beyond the sample, join a group that they are near enough to.
     if (loose := np.flatnonzero(groups == STRAY)).size and groups.max() != STRAY:
-        groups[loose] = _nearest_group(rows[loose], rows, groups, distance, height, rng)
+        references, labels = _representatives(rows, groups, linkage, rng)
+
+        def nearest_group(chunk: Tensor) -> Tensor:
+            away, group = class_means(
+                distance(references, chunk), labels, int(labels.max()) + 1
+            ).min(0)
+            return group.masked_fill(away > height, STRAY)
+
+        groups[loose] = in_chunks(nearest_group, rows[loose]).numpy()
     return _by_size(groups, 1)
 
 
-def default_min_size(rows: int, count: int | None) -> int:
-    """5 for most piles; less for a small one, and more where chance would make such groups."""
-    return max(min(5, max(2, rows // 20), rows // (count or 1)), rows // _ROWS_PER_MIN_SIZE, 1)
+def _default_min_size(groups: Array, count: int | None) -> int:
+    """5; less in a small pile; more where large groups shed splinters of that size."""
+    rows = len(groups)
+    usual = min(_USUAL_MIN_SIZE, max(2, rows // 20))
+    if count:
+        return max(1, min(usual, rows // count))
+    typical_size = int(np.median(np.bincount(groups)[groups]))
+    return max(usual, min(typical_size // 5, rows // 150))
 
 
 def _by_size(groups: Array, min_size: int) -> Array:
@@ -93,20 +106,12 @@ def _by_size(groups: Array, min_size: int) -> Array:
     return numbered
 
 
-def _nearest_group(
-    loose: Tensor,
-    rows: Tensor,
-    groups: Array,
-    distance: Distance,
-    height: float,
-    rng: np.random.Generator,
-) -> Array:
+def _representatives(
+    rows: Tensor, groups: Array, linkage: Linkage, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Rows that stand for the groups, and their numbers: centres or, for a network, members."""
     members = [m for m in members_of(groups) if groups[m[0]] != STRAY]
-    compared = np.concatenate([rng.permutation(m)[:_MEMBERS_COMPARED] for m in members])
-    references, labels = rows[compared], torch.from_numpy(groups[compared])
-
-    def assign(chunk: Tensor) -> Tensor:
-        away, group = class_means(distance(references, chunk), labels, len(members)).min(0)
-        return group.masked_fill(away > height, STRAY)
-
-    return in_chunks(assign, loose).numpy()
+    if linkage == "average":
+        return unit(torch.stack([rows[m].mean(0) for m in members])), torch.arange(len(members))
+    chosen = np.concatenate([rng.permutation(m)[:_MEMBERS_COMPARED] for m in members])
+    return rows[chosen], torch.from_numpy(groups[chosen])
