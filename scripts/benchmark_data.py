@@ -51,3 +51,13 @@ def print_means(splits: Sequence[Figures]) -> None:
             values = [split[row][column] for split in splits]
             each = ", ".join(f"{value:.3f}" for value in values)
             print(f"| {row} | {column} | {np.mean(values):.3f} | {each} |", flush=True)
+
+
+def subset_of(data: Path, folder: Path, test_per_class: int) -> Path:
+    """Links to the training part, and to the first test images of each class."""
+    (folder / "train").symlink_to(data / "train")
+    for source in (data / "test").iterdir():
+        (folder / "test" / source.name).mkdir(parents=True)
+        for file in sorted(source.iterdir())[:test_per_class]:
+            (folder / "test" / source.name / file.name).symlink_to(file)
+    return folder

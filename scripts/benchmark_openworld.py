@@ -40,10 +40,10 @@ def clustering(found: Discovery, truth: list[str]) -> dict[str, float]:
     }
 
 
-def discover_unknowns(root: Path, name: str, image_size: int) -> None:
+def discover_unknowns(root: Path, name: str, max_per_class: int | None) -> None:
     data, splits = root / name, []
     for known in known_classes(name)[:SPLITS]:
-        model = openset.train(data, known=known, image_size=image_size)
+        model = openset.train(data, known=known, max_per_class=max_per_class)
         files = images(data / "test", other_classes(data / "test", known))
         found = openset.discover(model, files, everything=True)
         splits.append({name: clustering(found, [file.parent.name for file in files])})
@@ -108,7 +108,7 @@ def learn(root: Path) -> None:
 def memory(root: Path) -> None:
     """Run it alone: the peak is the process's, in Linux's unit."""
     data = root / "cifar100"
-    model = openset.train(data, known=known_classes("cifar100")[0], image_size=128)
+    model = openset.train(data, known=known_classes("cifar100")[0], image_size=32, max_per_class=40)
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         found = openset.discover(model, data / "train", folder, everything=True)
@@ -121,8 +121,8 @@ if __name__ == "__main__":
     run_parts(
         __doc__,
         {
-            "grocery": lambda root: discover_unknowns(root, "grocery", 224),
-            "cifar100": lambda root: discover_unknowns(root, "cifar100", 128),
+            "grocery": lambda root: discover_unknowns(root, "grocery", None),
+            "cifar100": lambda root: discover_unknowns(root, "cifar100", 40),
             "mnist": mnist,
             "learn": learn,
             "memory": memory,

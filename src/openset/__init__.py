@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from openset.config import Config as Config
     from openset.demonstration import demo as demo
     from openset.errors import OpenSetError as OpenSetError
+    from openset.evaluation.comparison import compare as compare
     from openset.evaluation.evaluate import evaluate as evaluate
+    from openset.exporting.export import export as export
     from openset.filters import Filter as Filter
     from openset.filters import register_filter as register_filter
     from openset.heads import Head as Head
@@ -38,9 +40,11 @@ _HOMES = {
     "OpenSetModule": "training.module",
     "Prediction": "prediction",
     "calibrate": "recalibration",
+    "compare": "evaluation.comparison",
     "demo": "demonstration",
     "discover": "openworld.discovery",
     "evaluate": "evaluation.evaluate",
+    "export": "exporting.export",
     "info": "summary",
     "learn": "openworld.learning",
     "load": "loading",

@@ -17,7 +17,6 @@ from openset.devices import choose_device
 from openset.errors import NotFittedError, OpenSetError
 from openset.examples import Examples
 from openset.files import StrPath
-from openset.geometry import CHUNK
 from openset.history import History
 from openset.messages import counted, listing, log, percent
 from openset.pairs import PairNetwork
@@ -94,18 +93,10 @@ class OpenSetClassifier(nn.Module, Predictor):
                 "The rate is not promised for classes with none held out: %s.", listing(absent)
             )
 
-    def forward(self, images: Tensor, reject_rate: float | Tensor | None = None) -> Verdicts:
+    def forward(self, images: Tensor, reject_rate: float | None = None) -> Verdicts:
         """`images` is batch x 3 x size x size, from 0 to 1."""
         verdicts: Verdicts = self.pipeline(self.encoder(images), reject_rate)
         return verdicts
-
-    @torch.no_grad()
-    def judge(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
-        """Verdicts on the CPU for any number of embeddings."""
-        parts = [
-            self.pipeline(rows.to(self.device), reject_rate) for rows in embeddings.split(CHUNK)
-        ]
-        return Verdicts(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
 
     @torch.no_grad()
     def _judge_batch(self, batch: Array, reject_rate: float | None) -> Verdicts:

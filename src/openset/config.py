@@ -123,10 +123,12 @@ class Config(Options):
     weights: Path | None = None
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     mode: Mode | None = None
+    pooling: Literal["centre", "average"] | None = None
     head: str = "blend"
     filter: str = DEFAULT_FILTER
     known: list[str] | None = None
     hold_out: Annotated[int, Field(ge=0)] = 0
+    max_per_class: Count | None = None
     catch_all: str | None = None
     reject_rate: Share = 0.05
     threshold: Literal["calibrated", "published"] | float = "calibrated"

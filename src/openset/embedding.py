@@ -109,7 +109,13 @@ def _cache_for(encoder: Encoder, config: Config) -> EmbeddingCache | None:
     """Only frozen weights come round again, and a user's own code may change under them."""
     if not config.cache or config.mode != "frozen" or config.backbone == CUSTOM_BACKBONE:
         return None
-    recipe = version("openset"), version("pillow"), config.backbone, encoder.preprocessing
+    recipe = (
+        version("openset"),
+        version("pillow"),
+        config.backbone,
+        config.pooling,
+        encoder.preprocessing,
+    )
     fingerprint = hashlib.sha256(repr(recipe).encode())
     for tensor in encoder.state_dict().values():
         fingerprint.update(tensor.cpu().contiguous().numpy().data)

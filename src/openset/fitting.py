@@ -17,6 +17,7 @@ from openset.messages import progress
 from openset.pipeline import Pipeline
 
 Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
+FittedStages = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method
 
 MAX_FILTER_ROWS = 4000
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
@@ -28,10 +29,13 @@ TOO_FEW = (
 
 
 @torch.no_grad()
-def fit_pipeline(pipeline: Pipeline, examples: Examples) -> None:
+def fit_pipeline(
+    pipeline: Pipeline, examples: Examples, fitted: FittedStages | None = None
+) -> None:
     """Fit on the FIT rows, tune on the TUNE rows, and calibrate on the CALIBRATE rows.
 
     Rows that are fitted on and held out at once are scored by a copy fitted without their fold.
+    Pipelines that differ only in head or filter can share their fits through `fitted`.
     """
     if not examples.embeddings.isfinite().all():
         raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
@@ -46,8 +50,14 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples) -> None:
     numbers = [fold for fold in folds.unique().tolist() if fold != NEVER_HELD_OUT]
     copies = [(deepcopy(pipeline), folds == fold) for fold in numbers] + [(pipeline, ~fits)]
     with progress("Fitting", len(copies)) as advance:
-        for copy, unseen in copies:
-            _fit_stages(copy, examples.embeddings[fits & ~unseen], examples.labels[fits & ~unseen])
+        for number, (copy, unseen) in enumerate(copies):
+            for stage, fit in ((copy.head, _fit_head), (copy.filter, _fit_filter)):
+                if stage and fitted and (number, type(stage)) in fitted:
+                    stage.load_state_dict(fitted[number, type(stage)])
+                elif stage:
+                    fit(copy, examples[fits & ~unseen])
+                    if fitted is not None:
+                        fitted[number, type(stage)] = deepcopy(stage.state_dict())
             advance(1)
 
     def gather(rows: Tensor, measure: Measure) -> Tensor:
@@ -121,13 +131,16 @@ def _folds(pipeline: Pipeline, examples: Examples) -> Tensor:
     return folds
 
 
-def _fit_stages(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> None:
-    pipeline.head.fit(embeddings, labels)
-    if pipeline.filter:
-        known = (labels < pipeline.task.n_classes).nonzero()[:, 0]
-        rng = np.random.default_rng(pipeline.task.seed)
-        rows = known[balanced_sample(labels[known].numpy(), MAX_FILTER_ROWS, rng)]
-        pipeline.filter.fit(pipeline.filter_input(embeddings[rows]))
+def _fit_head(pipeline: Pipeline, examples: Examples) -> None:
+    pipeline.head.fit(examples.embeddings, examples.labels)
+
+
+def _fit_filter(pipeline: Pipeline, examples: Examples) -> None:
+    assert pipeline.filter is not None
+    known = (examples.labels < pipeline.task.n_classes).nonzero()[:, 0]
+    rng = np.random.default_rng(pipeline.task.seed)
+    rows = known[balanced_sample(examples.labels[known].numpy(), MAX_FILTER_ROWS, rng)]
+    pipeline.filter.fit(pipeline.filter_input(examples.embeddings[rows]))
 
 
 def _apply(measure: Measure, pipeline: Pipeline, examples: Examples, rows: Tensor) -> Tensor:
@@ -145,8 +158,8 @@ def _stage_scores(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Ten
 
 
 def _outcomes(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
-    head, _, total = pipeline.scores(embeddings)
-    return torch.stack([total, head.probabilities.argmax(1).float()], dim=1)
+    scores = pipeline.scores(embeddings)
+    return torch.stack([scores.total, scores.head.probabilities.argmax(1).float()], dim=1)
 
 
 def _calibrate(pipeline: Pipeline, outcomes: Tensor, examples: Examples) -> None:

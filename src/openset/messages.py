@@ -2,8 +2,9 @@
 
 import logging
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -60,11 +61,21 @@ def progress(task: str, total: int | None) -> Iterator[Callable[[int], None]]:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Hold back all but errors, for steps that would repeat what was said before."""
-    level = log.level
-    log.setLevel(logging.ERROR)
+def quiet(level: int = logging.ERROR, logger: logging.Logger = log) -> Iterator[None]:
+    """Hold back lesser messages, for steps that would repeat what was said before."""
+    earlier = logger.level
+    logger.setLevel(level)
     try:
         yield
     finally:
-        log.setLevel(level)
+        logger.setLevel(earlier)
+
+
+@contextmanager
+def silenced(*libraries: str, all_warnings: bool = False) -> Iterator[None]:
+    """Hold back the logs and warnings of libraries, where the user could not act on them."""
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="" if all_warnings else "|".join(libraries))
+        for name in libraries:
+            stack.enter_context(quiet(logging.ERROR, logging.getLogger(name)))
+        yield

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from openset.calibration import Calibration, Surprise
 from openset.config import Config
 from openset.filters import build_filter
-from openset.geometry import unit
+from openset.geometry import CHUNK, unit
 from openset.heads import HeadOutput, build_head
 from openset.prediction import STAGES
 from openset.stage import Task
@@ -27,6 +27,11 @@ class Verdicts(NamedTuple):
     p_value: Tensor
     rejected_by: Tensor  # an index into `prediction.STAGES`; 0 is accepted
 
+    @property
+    def answers(self) -> Tensor:
+        """The class, or -1 for unknown."""
+        return self.nearest.masked_fill(self.rejected_by > 0, -1)
+
     def take(self, rows: Tensor) -> "Verdicts":
         return Verdicts(*(column[rows] for column in self))
 
@@ -34,6 +39,7 @@ class Verdicts(NamedTuple):
 class Scores(NamedTuple):
     head: HeadOutput
     filter: Tensor  # the filter's part of `total`
+    caught: Tensor  # where the catch-all wins
     total: Tensor
 
 
@@ -77,15 +83,27 @@ class Pipeline(nn.Module):
         surprise = {name: self.surprise[name](score) for name, score in raw.items()}
         filtered = surprise.get("filter", torch.full_like(head.score, -math.inf))
         total = surprise["head"].maximum(filtered)
+        caught = torch.zeros_like(total, dtype=torch.bool)
         if self.task.catch_all:
-            total = torch.where(raw["catch-all"] > 0, total.maximum(surprise["catch-all"]), total)
+            caught = raw["catch-all"] > 0
+            total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
         sound = (total + (0 * embeddings).sum(1)).isfinite()
-        return Scores(head, filtered, torch.where(sound, total, math.inf))
+        return Scores(head, filtered, caught, torch.where(sound, total, math.inf))
 
-    def forward(self, embeddings: Tensor, reject_rate: float | Tensor | None = None) -> Verdicts:
+    def forward(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
         """Giving a reject rate overrides the model's own rate or fixed threshold."""
         with torch.autocast(embeddings.device.type, enabled=False):
-            head, filtered, score = self.scores(embeddings.float())
+            return self.decide(self.scores(embeddings.float()), reject_rate)
+
+    @torch.no_grad()
+    def judge(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
+        """Verdicts on the CPU for any number of embeddings."""
+        device = self.calibration.steps.device
+        parts = [self(rows.to(device), reject_rate) for rows in embeddings.split(CHUNK)]
+        return Verdicts(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+
+    def decide(self, scores: Scores, reject_rate: float | None = None) -> Verdicts:
+        head, filtered, caught, score = scores
         confidence, nearest = head.probabilities.max(1)
         p_value = self.calibration(score)
 
@@ -93,8 +111,6 @@ class Pipeline(nn.Module):
         asked = self.config.reject_rate if reject_rate is None else reject_rate
         rate = self.calibration.p_values[-1].clamp_min(asked)
         by_filter = self.calibration(filtered) <= rate
-        lead = head.catch_all_lead
-        caught = torch.zeros_like(by_filter) if lead is None else lead > 0
         if rule == "calibrated":
             rejected = p_value <= rate
         else:

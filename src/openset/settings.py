@@ -50,7 +50,7 @@ def merge_settings(*layers: ConfigSource) -> dict[str, Any]:
         if isinstance(layer, Config):
             layer = layer.model_dump(exclude_unset=True)
         elif isinstance(layer, str | PathLike):
-            layer = _read_yaml(Path(layer))
+            layer = _read_config(Path(layer))
         for key, value in (layer or {}).items():
             if isinstance(value, Mapping):
                 earlier = merged.get(key)
@@ -73,12 +73,17 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return merge_settings(*layers)
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> Any:
+    """A YAML or JSON file, with every scalar as text."""
     if not path.is_file():
-        raise OpenSetError(f"there is no config file {path}")
+        raise OpenSetError(f"there is no file {path}")
     if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise OpenSetError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, too large for a config")
-    settings = _parse_yaml(path.read_bytes(), str(path))
+        raise OpenSetError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, too large for settings")
+    return _parse_yaml(path.read_bytes(), str(path))
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    settings = read_yaml(path)
     if not isinstance(settings, dict | None):
         raise OpenSetError(f"{path} should hold lines of `key: value`")
     return settings or {}

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from openset.classifier import OpenSetClassifier
 from openset.data.bursts import group_embeddings, group_thumbnails
-from openset.data.names import match_classes
-from openset.data.sample import Sample
+from openset.data.names import is_negative, match_classes
+from openset.data.sample import Array, Sample
 from openset.data.splits import Role
 from openset.data.survey import Picture, survey
 from openset.embedding import embed
@@ -20,10 +20,16 @@ from openset.messages import counted, log
 UNKNOWN = -1
 
 
-def labels_of(model: OpenSetClassifier, samples: Sequence[Sample]) -> Tensor:
-    """The index of each sample's class in the model, or `UNKNOWN`."""
+def labels_of(
+    model: OpenSetClassifier, samples: Sequence[Sample], *, negatives: bool = False
+) -> Tensor:
+    """Each sample's class in the model, or `UNKNOWN`. With `negatives`, the catch-all is one."""
     names = {sample.label for sample in samples}
     matches = match_classes(names, model.classes, distinct=model.history.held_out)
+    if negatives and model.pipeline.task.catch_all:
+        matches |= {
+            name: len(model.classes) for name in names if is_negative(name, model.config.catch_all)
+        }
     return torch.tensor(
         [matches.get(sample.label, UNKNOWN) for sample in samples], dtype=torch.long
     )
@@ -53,12 +59,16 @@ def as_examples(
 ) -> Examples:
     samples = [picture.sample for picture in pictures]
     embeddings = embed(model.encoder, samples, model.config).complete(samples)
-    given, cut = [sample.group for sample in samples], model.config.calibration.burst_cut
+    return Examples.of(embeddings, labels, groups_of(model, pictures, embeddings, labels), role)
+
+
+def groups_of(
+    model: OpenSetClassifier, pictures: Sequence[Picture], embeddings: Tensor, labels: Tensor
+) -> Array:
+    given, cut = [picture.sample.group for picture in pictures], model.config.calibration.burst_cut
     if model.history.backbone_trained:
         # Training squeezes each class together, so that unrelated pictures would look like bursts.
-        groups = group_thumbnails(
+        return group_thumbnails(
             np.stack([p.thumbnail for p in pictures]), labels.numpy(), given, cut
         )
-    else:
-        groups = group_embeddings(embeddings.numpy(), labels.numpy(), given, cut)
-    return Examples.of(embeddings, labels, groups, role)
+    return group_embeddings(embeddings.numpy(), labels.numpy(), given, cut)

@@ -107,7 +107,7 @@ def test_swap_calibrate_and_info(run, model_file, photos):
         ("train nowhere", "no file or folder nowhere"),
         ("train torchvision:MNISTT", "no data set"),
         ("train empty", "no class folders"),
-        ("train DATA -c nowhere.yaml", "no config file"),
+        ("train DATA -c nowhere.yaml", "no file nowhere.yaml"),
         ("train DATA --head sofmax", "head: should be one of"),
         ("train DATA --set epochs", "key.path=value"),
         ("train DATA --reject-rate 5", "reject_rate"),

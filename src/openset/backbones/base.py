@@ -6,6 +6,8 @@ from difflib import get_close_matches
 
 from torch import nn
 
+from openset.backbones.pointwise import use_pointwise_layers
+from openset.backbones.pooling import pool_towards_centre
 from openset.config import Config
 from openset.data.preprocessing import Preprocessing
 from openset.errors import OpenSetError
@@ -25,8 +27,15 @@ class Architecture(ABC):
         return None
 
     @abstractmethod
-    def build(self, size: int, *, download: bool) -> nn.Module:
+    def construct(self, size: int, *, download: bool) -> nn.Module:
         """A network from images to embeddings, with published or random weights."""
+
+    def build(self, size: int, *, download: bool) -> nn.Module:
+        network = self.construct(size, download=download)
+        use_pointwise_layers(network)
+        if self.config.pooling == "centre":
+            pool_towards_centre(network)
+        return network
 
     def no_such_name(self, names: Iterable[str]) -> OpenSetError:
         close = get_close_matches(self.config.backbone, list(names), n=3)

@@ -18,9 +18,8 @@ class PointwiseLinear(nn.Linear):
         return output.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
 
 
-def with_pointwise_layers(network: nn.Module) -> nn.Module:
+def use_pointwise_layers(network: nn.Module) -> None:
     if torch.backends.mkldnn.is_available():
         for layer in network.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = PointwiseLinear
-    return network

@@ -29,5 +29,5 @@ class SmallCnn(nn.Sequential):
 
 
 class SmallCnnArchitecture(Architecture):
-    def build(self, size: int, *, download: bool) -> nn.Module:
+    def construct(self, size: int, *, download: bool) -> nn.Module:
         return SmallCnn(self.config.small_cnn.width)

@@ -7,7 +7,6 @@ from timm.models import get_pretrained_cfg
 from torch import nn
 
 from openset.backbones.base import Architecture
-from openset.backbones.pointwise import with_pointwise_layers
 from openset.config import SMALL_CNN, Config
 from openset.data.preprocessing import Preprocessing
 
@@ -32,9 +31,8 @@ class TimmArchitecture(Architecture):
         card = self._card
         return card and Preprocessing(card.input_size[-1], tuple(card.mean), tuple(card.std))
 
-    def build(self, size: int, *, download: bool) -> nn.Module:
+    def construct(self, size: int, *, download: bool) -> nn.Module:
         sized: dict[str, Any] = {}
         if self._card and self._card.fixed_input_size and size != self._card.input_size[-1]:
             sized["img_size"] = size
-        network = timm.create_model(self.config.backbone, download, num_classes=0, **sized)
-        return with_pointwise_layers(network)
+        return timm.create_model(self.config.backbone, download, num_classes=0, **sized)

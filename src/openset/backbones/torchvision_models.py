@@ -8,7 +8,6 @@ from torch import nn
 from torchvision import models
 
 from openset.backbones.base import Architecture
-from openset.backbones.pointwise import with_pointwise_layers
 from openset.config import Config
 from openset.data.preprocessing import Preprocessing
 
@@ -33,7 +32,7 @@ class TorchvisionArchitecture(Architecture):
         steps = self._weights.transforms()
         return Preprocessing(steps.crop_size[0], tuple(steps.mean), tuple(steps.std))
 
-    def build(self, size: int, *, download: bool) -> nn.Module:
+    def construct(self, size: int, *, download: bool) -> nn.Module:
         # Built bare either way: with weights, torchvision changes some networks' structure.
         options = _INCEPTION if self._name in ("googlenet", "inception_v3") else {}
         network: nn.Module = models.get_model(self._name, **options)
@@ -47,4 +46,4 @@ class TorchvisionArchitecture(Architecture):
             if isinstance(layer, nn.Linear | nn.Conv2d)
         ][-1]
         network.set_submodule(last_layer, nn.Identity())
-        return with_pointwise_layers(network)
+        return network

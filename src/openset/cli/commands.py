@@ -10,7 +10,7 @@ import openset
 from openset.cli import options as o
 from openset.cli import tables
 from openset.cli.results import check_predictions_file, deliver_predictions
-from openset.config import DEFAULT_BACKBONE, DEFAULT_FILTER
+from openset.config import DEFAULT_FILTER
 from openset.files import check_output_file
 from openset.messages import log
 from openset.registry import FILTERS, HEADS
@@ -65,14 +65,11 @@ def train(
     filter: Annotated[
         str | None, o.flag(f"Default: {DEFAULT_FILTER}.", "|".join(FILTERS.names))
     ] = None,
-    backbone: Annotated[
-        str | None,
-        o.flag(f"small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}."),
-    ] = None,
+    backbone: o.Backbone = None,
     weights: Annotated[
         Path | None, o.flag("The backbone's weights, in place of a download.")
     ] = None,
-    image_size: Annotated[int | None, o.flag("The side of the network's input, in pixels.")] = None,
+    image_size: o.ImageSize = None,
     mode: Annotated[
         str | None, o.flag("Default: frozen where there are weights.", "frozen|finetune|scratch")
     ] = None,
@@ -170,6 +167,76 @@ def calibrate(
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
     openset.calibrate(model, data, **flags).save(output)
     log.info("Saved %s.", output)
+
+
+@app.command()
+def compare(
+    data: o.Data,
+    config: o.ConfigFile = None,
+    output: Annotated[Path, o.output_flag("The folder for the JSON and the plot.")] = Path(
+        "checkpoints/comparison"
+    ),
+    heads: Annotated[str | None, o.flag("Default: all.", "A,B,...")] = None,
+    filters: Annotated[str | None, o.flag("Default: all, or the config's.", "A,B,...")] = None,
+    splits: Annotated[
+        str,
+        typer.Option(
+            metavar="N|FILE", help="How many seeded splits, or JSON lists of known classes."
+        ),
+    ] = "3",
+    hold_out: Annotated[
+        int | None, o.flag("Classes to leave out of each split. Default: a third.")
+    ] = None,
+    backbone: o.Backbone = None,
+    image_size: o.ImageSize = None,
+    reject_rate: o.RejectRate = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    assignments: o.Assignments = None,
+    force: o.Force = False,
+) -> None:
+    """Rank the heads and filters on your data, with classes held out as unknowns."""
+    settings = o.settings_from(
+        config,
+        assignments,
+        hold_out=hold_out,
+        backbone=backbone,
+        image_size=image_size,
+        reject_rate=reject_rate,
+        seed=seed,
+        device=device,
+        data_root=data_root,
+    )
+    make_config(settings, {"head": "softmax"})
+    comparison = openset.compare(
+        data,
+        settings,
+        heads=o.names(heads),
+        filters=o.names(filters),
+        splits=int(splits) if splits.isdecimal() else splits,
+        output=output,
+        force=force,
+    )
+    tables.show_ranking(comparison["ranking"])
+
+
+@app.command()
+def export(
+    model: o.Model,
+    output: Annotated[Path, o.output_flag("The .onnx file to write.")],
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Quantise the backbone; needs --data.")
+    ] = False,
+    data: Annotated[
+        str | None, o.flag("The training data, or new images of the known classes.", "DATA")
+    ] = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Write the whole model as one ONNX file, which predicts without torch."""
+    flags = o.given(data=data, data_root=data_root)
+    tables.show_export(openset.export(model, output, int8=int8, force=force, **flags))
 
 
 @app.command()

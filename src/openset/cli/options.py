@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from openset.config import DEFAULT_BACKBONE
 from openset.errors import OpenSetError
 from openset.settings import ConfigSource, make_config, merge_settings, parse_assignments
 
@@ -79,8 +80,16 @@ Device = Annotated[
 Seed = Annotated[
     int | None, typer.Option(help="Fixes every random choice.", callback=_valid_setting)
 ]
+Backbone = Annotated[
+    str | None, flag(f"small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}.")
+]
+ImageSize = Annotated[int | None, flag("The side of the network's input, in pixels.")]
 DataRoot = Annotated[Path | None, flag("Where torchvision data sets are kept. Default: data.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
+
+
+def names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",")]
 
 
 def given(**flags: Any) -> dict[str, Any]:

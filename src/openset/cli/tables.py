@@ -1,6 +1,6 @@
 """Results as tables on the terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -43,6 +43,8 @@ def show_table(
         Column(first, overflow="fold"),
         *(Column(name, justify="right" if numbers else "left", overflow="fold") for name in others),
         box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
         show_header=any(header),
     )
     for row in rows:
@@ -66,6 +68,32 @@ def show_heads(results: Mapping[str, Mapping[str, Any]]) -> None:
         for head, metrics in results.items()
     )
     show_table(["Head", *_BRIEF_METRICS.values()], rows)
+
+
+def show_ranking(ranking: Sequence[Mapping[str, Any]]) -> None:
+    def cell(figure: Mapping[str, Any]) -> str:
+        spread = "" if figure["std"] is None else f" ±{100 * figure['std']:.1f}"
+        return "n/a" if figure["mean"] is None else f"{100 * figure['mean']:.1f}{spread}"
+
+    columns = {key: title for key, title in _BRIEF_METRICS.items() if key != "macro_f1"}
+    columns["pixel_flips"] = "One pixel flips"
+    rows = ([m["head"], m["filter"], *(cell(m[key]) for key in columns)] for m in ranking)
+    show_table(["Head", "Filter", *(f"{title}, %" for title in columns.values())], rows)
+
+
+def show_export(figures: Mapping[str, float | None]) -> None:
+    formats: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "megabytes": ("Size", "{:.1f} MB".format),
+        "images_compared": ("Images compared with float32", str),
+        "verdicts_changed": ("Verdicts changed", percent),
+        "embedding_cosine": ("Mean cosine of the embeddings", "{:.4f}".format),
+        "auroc_before": ("AUROC in float32", percent),
+        "auroc_after": ("AUROC in int8", percent),
+    }
+    rows = (
+        (formats[k][0], formats[k][1](value)) for k, value in figures.items() if value is not None
+    )
+    show_table(["", ""], rows)
 
 
 def show_info(summary: Mapping[str, Any]) -> None:

@@ -17,6 +17,11 @@ from openset.data.sample import Array, Source
 from openset.errors import UnreadableInputError
 
 BACKGROUND = "white"
+RESIZING_RULE = (
+    "Apply the EXIF orientation, blend transparency on white, convert to RGB, and resize the whole "
+    "picture to image_size x image_size with Pillow's bicubic filter. Decode a JPEG with Pillow's "
+    "draft mode at 1.5 times that size. The input is uint8, batch x height x width x 3."
+)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,

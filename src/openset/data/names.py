@@ -18,6 +18,10 @@ def folded(name: str) -> str:
     return clean(name).casefold()
 
 
+def is_negative(name: str, catch_all: str | None) -> bool:
+    return folded(name) in (CATCH_ALL, folded(catch_all or CATCH_ALL))
+
+
 def natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
     """A sort key that puts `2` before `10`."""
     parts = re.findall(r"([^0-9]*)([0-9]{0,18})", folded(name))

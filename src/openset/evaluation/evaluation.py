@@ -43,7 +43,7 @@ def evaluate_samples(
     embedded = embed(model.encoder, samples, model.config, skip=model.history.seen())
     report_seen(len(embedded.skipped), len(samples))
 
-    verdicts = model.judge(embedded.embeddings, reject_rate)
+    verdicts = model.pipeline.judge(embedded.embeddings, reject_rate)
     predictions = model.name_verdicts(verdicts, (sample.name for sample in samples))
     for row, error in embedded.errors.items():
         predictions[row] = Prediction(samples[row].name, "error", error=error)

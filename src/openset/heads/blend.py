@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from openset.config import BlendOptions
-from openset.geometry import class_means, distances, unit, whitening
+from openset.geometry import class_means, nearest, unit, whitening
 from openset.heads.base import HeadOutput
 from openset.heads.linear import LinearHead
 from openset.stage import Task
@@ -83,6 +83,6 @@ class BlendHead(LinearHead):
         views = [
             -self.known_logits(embeddings).amax(1),
             -(along / mean_lengths / length.sqrt()).amax(1),
-            distances(projected, self.means).amin(1),
+            nearest(projected, self.means, 1)[0][:, 0],
         ]
         return torch.stack(views, dim=1), along / length

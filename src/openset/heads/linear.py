@@ -93,6 +93,17 @@ class LinearHead(Head):
             self.linear.bias.copy_(bias - matrix @ centre * scale)
 
 
+def share_linear_layer(trained: Head, other: Head) -> None:
+    """The layer that trained with a backbone serves any head with the same loss."""
+    if (
+        isinstance(trained, LinearHead)
+        and isinstance(other, LinearHead)
+        and trained.loss is other.loss
+    ):
+        other.linear.load_state_dict(trained.linear.state_dict())
+        other.keep_linear = True
+
+
 def log_odds_against(logits: Tensor, winner: Tensor) -> Tensor:
     """log((1 - p) / p) for the winner's softmax probability p, which itself rounds to 1."""
     is_winner = torch.arange(logits.shape[1], device=logits.device) == winner[:, None]

@@ -55,7 +55,7 @@ def discover(
 
     embedded = embed(model.encoder, samples, model.config)
     warn_of_unreadable({samples[row].name: error for row, error in embedded.errors.items()})
-    verdicts = model.judge(embedded.embeddings, reject_rate)
+    verdicts = model.pipeline.judge(embedded.embeddings, reject_rate)
     scored = verdicts.score.isfinite()
     if not scored.any():
         raise OpenSetError("the inputs hold nothing that can be read")

@@ -19,6 +19,7 @@ Method = Literal["linkage", "pcn"]
 STRAY = -1
 MAX_LINKED = 20_000
 _MEMBERS_COMPARED = 30
+_NEIGHBOURS = 10
 _USUAL_MIN_SIZE = 5
 
 
@@ -72,6 +73,9 @@ def find_groups(
 
     groups = np.full(len(rows), STRAY)
     groups[linked] = _by_size(tree.groups_after(merges), min_size)
+    if linkage == "average" and groups.max() > 0:
+        grouped = np.flatnonzero(groups != STRAY)
+        groups[grouped] = _regrouped(rows[grouped], groups[grouped], distance, min_size)
     # Strays, and rows beyond the sample, join a group that they are near enough to.
     if (loose := np.flatnonzero(groups == STRAY)).size and groups.max() != STRAY:
         references, labels = _representatives(rows, groups, linkage, rng)
@@ -84,6 +88,17 @@ def find_groups(
 
         groups[loose] = in_chunks(nearest_group, rows[loose]).numpy()
     return _by_size(groups, 1)
+
+
+def _regrouped(rows: Tensor, groups: Array, distance: Distance, min_size: int) -> Array:
+    """As many groups again, from each row's mean with its neighbours, which is less noisy."""
+    neighbours = 1 + min(_NEIGHBOURS, int(np.median(np.bincount(groups))) // 3)
+
+    def smoothed(chunk: Tensor) -> Tensor:
+        return unit(rows[(chunk @ rows.T).topk(neighbours).indices].sum(1))
+
+    tree = link(in_chunks(smoothed, rows), distance, "average")
+    return _by_size(tree.groups_after(tree.merges_for(groups.max() + 1, min_size)), min_size)
 
 
 def _default_min_size(groups: Array, count: int | None) -> int:

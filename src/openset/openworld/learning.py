@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from openset.classifier import OpenSetClassifier, load_classifier
-from openset.data.names import CATCH_ALL, folded, in_order, match_classes, warn_of_case_twins
+from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes, warn_of_case_twins
 from openset.data.sample import Sample
 from openset.data.sources import read_samples
 from openset.data.splits import SPLIT_NAMES, Role
@@ -106,8 +106,7 @@ def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Samp
         log.warning("Skipped folders that still have their generated names: %s.", listing(unnamed))
     matches = match_classes(names, model.classes, distinct=model.history.held_out)
     spelling = {name: model.classes[index] for name, index in matches.items()}
-    negatives = {CATCH_ALL, folded(model.config.catch_all or CATCH_ALL)}
-    spelling |= {name: CATCH_ALL for name in names if folded(name) in negatives}
+    spelling |= {name: CATCH_ALL for name in names if is_negative(name, model.config.catch_all)}
     skipped = set(unnamed)
     return [
         replace(s, label=spelling.get(s.label, s.label)) for s in samples if s.label not in skipped

@@ -12,7 +12,7 @@ from openset.config import Config
 from openset.data.names import in_order
 from openset.data.splits import SPLIT_NAMES, Role
 from openset.errors import OpenSetError
-from openset.heads import LinearHead
+from openset.heads.linear import LinearHead, share_linear_layer
 from openset.messages import counted, listing, log
 from openset.stage import Task
 from openset.training.datamodule import OpenSetDataModule
@@ -87,13 +87,12 @@ def _inherit(model: OpenSetClassifier, source: OpenSetClassifier) -> None:
     if model.config.mode == "frozen":
         model.history.curves = list(source.history.curves)
 
-    # The layer that trained with the backbone serves any head with the same loss.
-    new, old = model.pipeline.head, source.pipeline.head
-    if isinstance(new, LinearHead) and isinstance(old, LinearHead):
-        same_outputs = model.classes == source.classes and new.task.catch_all == old.task.catch_all
-        if same_outputs and new.loss is old.loss and not source.history.splits.keys() & _REFITTED:
-            new.linear.load_state_dict(old.linear.state_dict())
-            new.keep_linear = True
+    same_outputs = (
+        model.classes == source.classes
+        and model.pipeline.task.catch_all == source.pipeline.task.catch_all
+    )
+    if same_outputs and not source.history.splits.keys() & _REFITTED:
+        share_linear_layer(source.pipeline.head, model.pipeline.head)
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

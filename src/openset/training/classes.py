@@ -9,25 +9,31 @@ import numpy as np
 from openset.config import Config
 from openset.data.names import CATCH_ALL, folded, in_order, match_classes, warn_of_case_twins
 from openset.data.sample import Sample
+from openset.data.splits import members_of
 from openset.errors import OpenSetError
 from openset.messages import listing, log
 
 _THIN_CLASS = 10
 
 
-def choose_classes(samples: Sequence[Sample], config: Config) -> tuple[list[Sample], list[str]]:
-    """The samples to train on, with negatives relabelled `CATCH_ALL`, and the classes left out."""
+def class_names(samples: Sequence[Sample], config: Config) -> tuple[list[str], set[str]]:
+    """The ordinary classes, and those that hold negatives."""
     names = in_order(sample.label for sample in samples)
     negatives = {name for name in names if folded(name) == CATCH_ALL}
     if config.catch_all:
-        negatives |= set(_find([config.catch_all], names, "catch-all"))
+        negatives |= set(find_classes([config.catch_all], names, "catch-all"))
     names = [name for name in names if name not in negatives]
     if not names:
         raise OpenSetError("the data has no class beside the catch-all")
+    return names, negatives
 
+
+def choose_classes(samples: Sequence[Sample], config: Config) -> tuple[list[Sample], list[str]]:
+    """The samples to train on, with negatives relabelled `CATCH_ALL`, and the classes left out."""
+    names, negatives = class_names(samples, config)
     known = set(names)
     if config.known:
-        known = set(_find(config.known, [*names, *negatives], "known")) - negatives
+        known = set(find_classes(config.known, [*names, *negatives], "known")) - negatives
     elif config.hold_out:
         order = np.random.default_rng(config.seed).permutation(len(names))
         known = {names[index] for index in order[config.hold_out :]}
@@ -43,7 +49,19 @@ def choose_classes(samples: Sequence[Sample], config: Config) -> tuple[list[Samp
         for sample in samples
         if sample.label in known or sample.label in negatives
     ]
-    return chosen, held_out
+    return _capped(chosen, config.max_per_class), held_out
+
+
+def _capped(samples: list[Sample], most: int | None) -> list[Sample]:
+    """Evenly spaced through each class, so that every run takes the same ones from the cache."""
+    if most is None:
+        return samples
+    labels = np.unique([sample.label for sample in samples], return_inverse=True)[1]
+    kept = [
+        rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
+        for rows in members_of(labels)
+    ]
+    return [samples[row] for row in np.sort(np.concatenate(kept))]
 
 
 def usable_classes(chosen: Sequence[Sample], usable: Sequence[Sample]) -> list[str]:
@@ -59,7 +77,7 @@ def usable_classes(chosen: Sequence[Sample], usable: Sequence[Sample]) -> list[s
     return classes
 
 
-def _find(wanted: Sequence[str], names: Sequence[str], setting: str) -> list[str]:
+def find_classes(wanted: Sequence[str], names: Sequence[str], setting: str) -> list[str]:
     matches = match_classes(wanted, names)
     if missing := [name for name in wanted if name not in matches]:
         raise OpenSetError(

@@ -118,16 +118,18 @@ class OpenSetDataModule(LightningDataModule):
 
     def _loader(self, dataset: Pictures, **options: Any) -> DataLoader[Batch]:
         plan, config, encoder = self._state
-        workers = config.training.workers
+        workers, in_memory = config.training.workers, plan.pictures[0].pixels is not None
         if workers is None:
-            in_memory = plan.pictures[0].pixels is not None
             workers = 0 if in_memory else min(_MAX_WORKERS, usable_cores() - 1)
+        resident = in_memory and not workers and encoder.device.type != "cpu"
+        if resident:
+            dataset.keep_on(encoder.device)
         return DataLoader(
             dataset,
             collate_fn=already_collated,  # type: ignore[arg-type]
             num_workers=workers,
             persistent_workers=workers > 0,
-            pin_memory=encoder.device.type == "cuda",
+            pin_memory=encoder.device.type == "cuda" and not resident,
             generator=torch.Generator(),  # so that starting a loader draws no shared random number
             **options,
         )

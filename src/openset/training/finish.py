@@ -13,7 +13,7 @@ from openset.fitting import fit_pipeline, learning_curve
 from openset.training.plan import Plan
 
 
-def finish(model: OpenSetClassifier, plan: Plan, team: Team) -> None:
+def finish(model: OpenSetClassifier, plan: Plan, team: Team) -> Examples:
     """Every process embeds its share; the first one fits, and all end with the same model."""
     rows = plan.rows(Role.CROSS)
     if plan.embeddings is None:
@@ -37,3 +37,4 @@ def finish(model: OpenSetClassifier, plan: Plan, team: Team) -> None:
     model.pipeline.to(model.device)
     model.examples = examples.sample_to_store(model.config.seed)
     model.report_calibration()
+    return examples

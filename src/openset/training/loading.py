@@ -1,6 +1,6 @@
 """Batches for gradient training. Everything here pickles, as the `spawn` start method needs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,16 +33,23 @@ class Pictures(Dataset[Batch]):
     ) -> None:
         self._pictures = pictures
         self._preprocessing = preprocessing
+        self._resident: Tensor | None = None
         self.labels = labels
+
+    def keep_on(self, device: torch.device) -> None:
+        """Hold all pixels as one tensor there, so that a batch is a single indexing."""
+        self._resident = self._stack(range(len(self))).to(device)
 
     def __len__(self) -> int:
         return len(self._pictures)
 
     def __getitems__(self, rows: list[int]) -> Batch:
-        pixels = np.stack([self._pixels(self._pictures[row]) for row in rows])
-        return Batch(
-            torch.from_numpy(pixels), torch.from_numpy(self.labels[rows]), torch.tensor(rows)
-        )
+        indices = torch.tensor(rows)
+        pixels = self._stack(rows) if self._resident is None else self._resident[indices]
+        return Batch(pixels, torch.from_numpy(self.labels[rows]), indices)
+
+    def _stack(self, rows: Iterable[int]) -> Tensor:
+        return torch.from_numpy(np.stack([self._pixels(self._pictures[row]) for row in rows]))
 
     def _pixels(self, picture: Picture) -> Array:
         if picture.pixels is not None:

@@ -18,6 +18,7 @@ from openset.data.augment import augment
 from openset.data.sample import Sample
 from openset.distributed import Team
 from openset.errors import NotFittedError, OpenSetError
+from openset.examples import Examples
 from openset.files import StrPath
 from openset.geometry import balancing_weights
 from openset.heads import LinearHead
@@ -42,6 +43,8 @@ class OpenSetModule(LightningModule):
     `config` is a YAML path, a mapping or a `Config`, and `options` override its keys. `backbone`
     is a name or your own module. `source` is a model whose backbone is reused.
     """
+
+    examples: Examples  # after `fit`: every embedding, of which the model keeps a sample
 
     def __init__(
         self,
@@ -183,7 +186,7 @@ class OpenSetModule(LightningModule):
             self._best = {}
         if self.decoder:
             learn_height(self.model, self._pair_validation)
-        finish(self.model, self._data.plan, Team.current())
+        self.examples = finish(self.model, self._data.plan, Team.current())
         self.eval()
         if self._frozen and self.logger:
             for point in self.model.history.curves:

@@ -1,9 +1,6 @@
 """One training run, from DATA to a finished model."""
 
 import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,12 +18,14 @@ from openset.devices import choose_device
 from openset.distributed import Team, launched_layout
 from openset.errors import OpenSetError
 from openset.files import StrPath, check_output_file
-from openset.messages import log
+from openset.messages import log, silenced
 from openset.settings import ConfigSource
 from openset.training.callbacks import Epochs, SafeCheckpointIO
 from openset.training.datamodule import OpenSetDataModule
 from openset.training.module import OpenSetModule
 from openset.training.optimiser import epochs_of
+
+_LAST_EPOCH = "last.ckpt"
 
 
 def train(
@@ -46,28 +45,18 @@ def train(
     a model whose backbone is reused. With `output`, the model is saved there, and the logs and the
     last finished epoch go to a `.run` folder beside it; without, nothing but the cache is written.
     """
-    datamodule = OpenSetDataModule(data)
     run_folder = last_epoch = None
     if output is not None:
         inputs = [data, config, source, options.get("weights")]
         check_output_file(Path(output), force=force, inputs=inputs)
         run_folder = Path(output).with_name(f"{Path(output).name}.run")
-        last_epoch = run_folder / "last.ckpt"
+        last_epoch = run_folder / _LAST_EPOCH
     resume_from = _resume_point(last_epoch, resume=resume, force=force)
     if source is not None and not isinstance(source, OpenSetClassifier):
         source = read_model(source, backbone if isinstance(backbone, nn.Module) else None)
     module = OpenSetModule(config, backbone=backbone, source=source, **options)
 
-    with _only_our_messages():
-        trainer = _make_trainer(module.config, run_folder, last_epoch)
-        if not trainer.is_global_zero:
-            log.setLevel(logging.ERROR)
-        try:
-            trainer.fit(module, datamodule, ckpt_path=resume_from)
-        except SystemExit:
-            if trainer.interrupted:  # Lightning turns Ctrl-C and SIGTERM into an exit
-                raise KeyboardInterrupt from None
-            raise
+    fit_module(module, data, run_folder, resume_from)
 
     def save() -> None:
         if output is not None and last_epoch is not None:
@@ -77,6 +66,25 @@ def train(
 
     Team.current().first_does(save)
     return module.model
+
+
+def fit_module(
+    module: OpenSetModule,
+    data: StrPath,
+    run_folder: Path | None = None,
+    resume_from: Path | None = None,
+) -> None:
+    # Lightning's advice is about a trainer that the user did not make and cannot change.
+    with silenced("pytorch_lightning", "lightning_fabric"):
+        trainer = _make_trainer(module.config, run_folder)
+        if not trainer.is_global_zero:
+            log.setLevel(logging.ERROR)
+        try:
+            trainer.fit(module, OpenSetDataModule(data), ckpt_path=resume_from)
+        except SystemExit:
+            if trainer.interrupted:  # Lightning turns Ctrl-C and SIGTERM into an exit
+                raise KeyboardInterrupt from None
+            raise
 
 
 def _resume_point(last_epoch: Path | None, *, resume: bool, force: bool) -> Path | None:
@@ -94,7 +102,7 @@ def _resume_point(last_epoch: Path | None, *, resume: bool, force: bool) -> Path
     return last_epoch if resume else None
 
 
-def _make_trainer(config: Config, run_folder: Path | None, last_epoch: Path | None) -> Trainer:
+def _make_trainer(config: Config, run_folder: Path | None) -> Trainer:
     options, device = config.training, choose_device(config.device).type
     devices, nodes = launched_layout() or (options.devices, options.nodes)
     present = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device, devices)
@@ -114,7 +122,9 @@ def _make_trainer(config: Config, run_folder: Path | None, last_epoch: Path | No
         precision=_precision(config, device),
         max_epochs=epochs_of(config),
         logger=False,
-        callbacks=[start_logging, Epochs(last_epoch)] if trains else [start_logging],
+        callbacks=[start_logging, Epochs(run_folder and run_folder / _LAST_EPOCH)]
+        if trains
+        else [start_logging],
         # One process needs no cluster, and Lightning would refuse a SLURM job of several tasks.
         plugins=[SafeCheckpointIO(), *([LightningEnvironment()] if devices * nodes == 1 else [])],
         enable_checkpointing=trains,
@@ -141,19 +151,3 @@ def _logger(config: Config, run_folder: Path | None) -> Logger | None:
     if not find_spec("tensorboard"):
         raise OpenSetError("training.logger: tensorboard is not installed; pip install tensorboard")
     return TensorBoardLogger(run_folder, name=None, default_hp_metric=False)
-
-
-@contextmanager
-def _only_our_messages() -> Iterator[None]:
-    """Lightning's advice is about a trainer that the user did not make and cannot change."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"(pytorch_lightning|lightning_fabric)\.")
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        try:
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)

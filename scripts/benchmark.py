@@ -1,0 +1,113 @@
+"""Accuracy, beside pytorch-ood on the same embeddings: python scripts/benchmark.py ROOT PART...
+
+ROOT holds grocery/ and cifar10/, each with train/ and test/ class folders, and MNIST/. It needs
+the benchmark extra.
+"""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from benchmark_data import CONFIGS, known_classes, run_parts, subset_of
+from pytorch_ood import detector as ood
+
+import openset
+from openset.cli.tables import show_ranking
+from openset.data.splits import Role
+from openset.evaluation.comparison import Trial
+
+
+@torch.no_grad()
+def pytorch_ood_scores(trial: Trial) -> dict[str, torch.Tensor]:
+    """Every detector that needs only embeddings or logits, with its default settings."""
+    layer = trial.model.pipeline.head.linear.cpu()
+    training = trial.examples[trial.examples.have(Role.FIT)]
+    rows, labels, test = training.embeddings, training.labels, trial.test.embeddings
+    scores = {}
+    for method in (
+        ood.MaxSoftmax,
+        ood.MaxLogit,
+        ood.EnergyBased,
+        ood.Entropy,
+        ood.GEN,
+        ood.KLMatching,
+        ood.OpenMax,
+    ):
+        detector = method(None)
+        if detector.requires_fit:
+            detector.fit_logits(layer(rows), labels)
+        scores[method.__name__] = detector.predict_logits(layer(test))
+    for detector in (
+        ood.Mahalanobis(None),
+        ood.RMD(None),
+        ood.KNN(None),
+        ood.ViM(None, rows.shape[1] // 2, layer.weight, layer.bias),
+        ood.DICE(None, layer.weight, layer.bias, 0.7),
+        ood.SHE(None, layer),
+        ood.NCI(None, layer),
+        ood.NNGuide(None, layer),
+        ood.fDBD(None, layer),
+        ood.LTS(None, layer),
+    ):
+        if detector.requires_fit:
+            detector.fit_features(rows, labels)
+        scores[type(detector).__name__] = detector.predict_features(test)
+    return {f"pytorch-ood {name}": score.float() for name, score in scores.items()}
+
+
+def report(
+    data: Any, splits: Sequence[Sequence[str]], config: str | None = None, **options: Any
+) -> None:
+    start = time.perf_counter()
+    comparison = openset.compare(
+        data, config and CONFIGS / config, splits=splits, peers=pytorch_ood_scores, **options
+    )
+    show_ranking(comparison["ranking"])
+    for method in comparison["ranking"][:3]:
+        print(
+            method["head"],
+            method["filter"],
+            {key: method[key]["splits"] for key in ("auroc", "known_rejected")},
+        )
+    print(f"{(time.perf_counter() - start) / len(splits):.0f} s a split", flush=True)
+
+
+def cifar10_pretrained(root: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        data = subset_of(root / "cifar10", Path(folder), test_per_class=200)
+        report(data, known_classes("cifar10"), "cifar10-pretrained.yaml", filters=["cluster"])
+
+
+def cifar10_scratch(root: Path, config: str, **options: Any) -> None:
+    heads = ["blend", "softmax", "openmax"]  # these share one network
+    report(
+        root / "cifar10",
+        known_classes("cifar10"),
+        config,
+        heads=heads,
+        filters=["cluster"],
+        **options,
+    )
+
+
+if __name__ == "__main__":
+    run_parts(
+        __doc__,
+        {
+            "grocery": lambda root: report(root / "grocery", known_classes("grocery")),
+            "mnist": lambda root: report(
+                "torchvision:MNIST",
+                known_classes("mnist"),
+                "mnist-softmax.yaml",
+                data_root=root,
+                heads=["blend", "softmax", "openmax"],
+                filters=["none", "cluster"],
+            ),
+            "cifar10-pretrained": cifar10_pretrained,
+            "cifar10-scratch": lambda root: cifar10_scratch(root, "cifar10-scratch.yaml"),
+            "cifar10-gpu": lambda root: cifar10_scratch(root, "cifar10-gpu.yaml", device="cuda"),
+        },
+    )

@@ -1,0 +1,93 @@
+"""`export`: writes the ONNX file, once its verdicts have been checked."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from openset.backbones import as_images
+from openset.classifier import OpenSetClassifier, load_classifier
+from openset.data.sample import Array
+from openset.errors import OpenSetError
+from openset.exporting.runner import INPUT, OUTPUTS, open_session, require_packages
+from openset.files import StrPath, atomic_write, check_output_file
+from openset.messages import log
+from openset.pipeline import Verdicts
+
+_CHECKED_ROWS = 200
+_CHECKED_IMAGES = 5
+_TOLERANCE = 0.02
+
+
+def export(
+    model: OpenSetClassifier | StrPath,
+    output: StrPath,
+    *,
+    int8: bool = False,
+    data: StrPath | None = None,
+    data_root: StrPath = "data",
+    force: bool = False,
+) -> dict[str, float | None]:
+    """Write the whole model as ONNX. Returns the file's size and, for `int8`, what changed."""
+    if Path(output).suffix.lower() != ".onnx":
+        raise OpenSetError(f"the export goes to a .onnx file, not {output}")
+    if int8 != (data is not None):
+        raise OpenSetError("--int8 and --data DATA go together: quantising moves the threshold")
+    check_output_file(Path(output), force=force, inputs=[model])
+    require_packages("onnx", "onnxruntime", "onnxscript")
+    from openset.exporting import graphs
+    from openset.exporting.int8 import to_int8
+
+    model = deepcopy(load_classifier(model, device="cpu")).cpu().eval()
+    log.info("Tracing the model.")
+    encoder, pixels = graphs.encoder_graph(model), _test_images(model.preprocessing.size)
+    with torch.no_grad():
+        embeddings = model.encoder(as_images(torch.from_numpy(pixels)))
+    changes: dict[str, float | None] = {}
+    if data is not None:
+        encoder, changes = to_int8(model, encoder, data, Path(data_root))
+        embeddings = torch.from_numpy(
+            open_session(encoder.SerializeToString()).run(None, {INPUT: pixels})[0]
+        )
+    pipeline = graphs.pipeline_graph(model.pipeline)
+    content = graphs.join(encoder, pipeline, model)
+
+    # Stored embeddings, and blends of them, fall on both sides of the threshold.
+    rows = model.stored.embeddings[:: max(1, len(model.stored) // _CHECKED_ROWS)]
+    rows = torch.cat([rows, 0.6 * rows + 0.4 * rows.flip(0)])
+    judge = open_session(pipeline.SerializeToString())
+    _check(judge.run(OUTPUTS, {graphs.EMBEDDING: rows.numpy()}), model.pipeline.judge(rows))
+    whole = open_session(content)
+    for count in (1, _CHECKED_IMAGES):
+        _check(
+            whole.run(OUTPUTS, {INPUT: pixels[:count]}),
+            model.pipeline.judge(embeddings[:count]),
+        )
+
+    with atomic_write(Path(output)) as out:
+        out.write(content)
+    log.info("Checked the verdicts against torch, and saved %s.", output)
+    return {"megabytes": len(content) / 1e6, **changes}
+
+
+def _test_images(size: int) -> Array:
+    coarse = torch.rand(_CHECKED_IMAGES, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+    smooth = functional.interpolate(coarse, size, mode="bilinear")
+    return (255 * smooth).byte().permute(0, 2, 3, 1).contiguous().numpy()
+
+
+def _check(outputs: Sequence[Any], expected: Verdicts) -> None:
+    """Rounding may tip only an input that is on the edge, so nearly all verdicts must agree."""
+    actual = Verdicts(*map(torch.from_numpy, outputs[: len(expected)]))
+    close = torch.isclose(actual.score, expected.score, rtol=_TOLERANCE, atol=_TOLERANCE)
+    same = (
+        close & (actual.nearest == expected.nearest) & (actual.rejected_by == expected.rejected_by)
+    )
+    if (wrong := int((~same).sum())) > _TOLERANCE * len(same):
+        raise OpenSetError(
+            f"the export disagrees with the torch model on {wrong} of {len(same)} checks; "
+            "nothing was written"
+        )

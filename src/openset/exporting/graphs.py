@@ -1,0 +1,111 @@
+"""The two halves of a model as ONNX graphs, and the file that joins them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from openset.backbones import Encoder, as_images
+from openset.classifier import OpenSetClassifier
+from openset.data.images import RESIZING_RULE
+from openset.errors import OpenSetError
+from openset.exporting.runner import FORMAT_VERSION, INPUT, OUTPUTS
+from openset.messages import silenced
+from openset.pipeline import Pipeline
+
+EMBEDDING = "embedding"
+_OPSET = 20
+_EXAMPLE_BATCH = 3  # the exporter would take a batch of one for a constant
+
+
+class _Embed(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        embeddings: Tensor = self.encoder(as_images(pixels))
+        return embeddings
+
+
+class _Judge(nn.Module):
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__()
+        self.pipeline = pipeline
+
+    def forward(self, embeddings: Tensor) -> tuple[Tensor, ...]:
+        scores = self.pipeline.scores(embeddings)
+        return (
+            *self.pipeline.decide(scores),
+            self.pipeline.calibration(scores.filter),
+            scores.caught,
+        )
+
+
+def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
+    size = model.preprocessing.size
+    example = torch.zeros(_EXAMPLE_BATCH, size, size, 3, dtype=torch.uint8)
+    return _trace(_Embed(model.encoder), example, INPUT, [EMBEDDING])
+
+
+def pipeline_graph(pipeline: Pipeline) -> onnx.ModelProto:
+    example = torch.ones(_EXAMPLE_BATCH, pipeline.task.n_features)
+    return _trace(_Judge(pipeline), example, EMBEDDING, OUTPUTS)
+
+
+def join(encoder: onnx.ModelProto, pipeline: onnx.ModelProto, model: OpenSetClassifier) -> bytes:
+    # The exporter numbers the values of each graph from the start.
+    encoder = onnx.compose.add_prefix(encoder, "backbone/", rename_inputs=False)
+    encoder.ir_version = pipeline.ir_version
+    whole = onnx.compose.merge_models(
+        encoder, pipeline, [(encoder.graph.output[0].name, EMBEDDING)]
+    )
+    onnx.helper.set_model_props(
+        whole,
+        {
+            "openset_format": str(FORMAT_VERSION),
+            "classes": json.dumps(model.classes),
+            "image_size": str(model.preprocessing.size),
+            "resizing": RESIZING_RULE,
+            "preprocessing": json.dumps(asdict(model.preprocessing)),
+            "threshold": str(model.config.threshold),
+            "reject_rate": str(model.reject_rate),
+            "lowest_rate": str(model.lowest_rate),
+        },
+    )
+    return bytes(whole.SerializeToString())
+
+
+def _trace(
+    module: nn.Module, example: Tensor, name: str, outputs: Sequence[str]
+) -> onnx.ModelProto:
+    try:
+        with silenced("torch.onnx", "torch.export", "onnxscript", "onnx_ir", all_warnings=True):
+            program = torch.onnx.export(
+                module.eval(),
+                (example,),
+                input_names=[name],
+                output_names=list(outputs),
+                dynamic_shapes=[{0: "batch"}],
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise OpenSetError(f"this model has a step that ONNX cannot hold: {cause}") from error
+    assert program is not None
+    graph: onnx.ModelProto = program.model_proto
+    # The exporter's notes hold stack traces, with the paths of this machine.
+    for part in (
+        graph.graph,
+        *graph.graph.node,
+        *graph.graph.value_info,
+        *graph.graph.input,
+        *graph.graph.output,
+    ):
+        part.ClearField("metadata_props")
+    return graph

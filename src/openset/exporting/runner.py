@@ -1,0 +1,80 @@
+"""Runs an exported model. Imports no torch."""
+
+import json
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from openset.data.prefetch import usable_cores
+from openset.data.preprocessing import Preprocessing
+from openset.data.sample import Array
+from openset.errors import OpenSetError
+from openset.prediction import STAGES
+from openset.predictor import Predictor
+
+FORMAT_VERSION = 1
+INPUT = "pixels"
+OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p_value", "caught")
+
+
+def require_packages(*names: str) -> None:
+    if missing := [name for name in names if not find_spec(name)]:
+        raise OpenSetError(
+            f'ONNX needs {", ".join(missing)}; install the extra with pip install ".[onnx]"'
+        )
+
+
+def open_session(model: Path | bytes, device: str = "cpu") -> Any:
+    import onnxruntime
+
+    providers = ["CPUExecutionProvider"]
+    has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+    if device == "mps" or (device == "cuda" and not has_cuda):
+        raise OpenSetError(f"this ONNX Runtime cannot use the {device} device")
+    if has_cuda and device != "cpu":
+        providers.insert(0, "CUDAExecutionProvider")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    options.log_severity_level = 4  # its errors reach the caller as exceptions
+    # Threads that spin while they wait would take the cores from the image decoders.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(model, options, providers)
+
+
+class OnnxClassifier(Predictor):
+    """Has the `predict` and `stream` of the model that it was exported from."""
+
+    def __init__(self, model: Path, device: str = "auto") -> None:
+        if not model.is_file():
+            raise OpenSetError(f"there is no model file {model}")
+        require_packages("onnxruntime")
+        try:
+            self._session = open_session(model, device)
+            metadata = self._session.get_modelmeta().custom_metadata_map
+            version = int(metadata["openset_format"])
+            if version > FORMAT_VERSION:
+                raise OpenSetError(f"{model} has format {version}; upgrade openset")
+            self.classes = json.loads(metadata["classes"])
+            self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
+            self._lowest_rate = float(metadata["lowest_rate"])
+        except OpenSetError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise OpenSetError(f"{model} is truncated, or is not from openset export") from error
+
+    @property
+    def lowest_rate(self) -> float:
+        return self._lowest_rate
+
+    def _judge_batch(self, batch: Array, reject_rate: float | None) -> Sequence[Array]:
+        *verdicts, filter_p_value, caught = self._session.run(OUTPUTS, {INPUT: batch})
+        if reject_rate is not None:
+            # The file's own threshold is a constant, so another rate is applied to its p-values.
+            rate = np.float32(max(reject_rate, self._lowest_rate))
+            stage = np.where(filter_p_value <= rate, STAGES.index("filter"), STAGES.index("head"))
+            stage = np.where(caught, STAGES.index("catch-all"), stage)
+            verdicts[-1] = stage * (verdicts[OUTPUTS.index("p_value")] <= rate)
+        return list(verdicts)
