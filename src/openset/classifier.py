@@ -46,6 +46,17 @@ class OpenSetClassifier(nn.Module, Predictor):
         return self.pipeline.config
 
     @property
+    def described(self) -> list[str]:
+        """The classes that are known only from a description."""
+        return [self.classes[index] for index in self.pipeline.task.described]
+
+    @property
+    def real_examples(self) -> Examples:
+        """The stored examples of known classes, without negatives or synthetic ones."""
+        labels, described = self.stored.labels, torch.tensor(self.pipeline.task.described)
+        return self.stored[(labels < len(self.classes)) & ~torch.isin(labels, described)]
+
+    @property
     def device(self) -> torch.device:
         return self.encoder.device
 
@@ -87,7 +98,12 @@ class OpenSetClassifier(nn.Module, Predictor):
             percent(rate),
         )
         self.check_rate(self.config.reject_rate)
-        present = set(calibration.labels.tolist())
+        if self.described:
+            log.warning(
+                "The reject rate cannot be promised for classes that have no real images: %s.",
+                listing(self.described),
+            )
+        present = {*calibration.labels.tolist(), *self.pipeline.task.described}
         if absent := [name for index, name in enumerate(self.classes) if index not in present]:
             log.warning(
                 "The rate is not promised for classes with none held out: %s.", listing(absent)
@@ -121,6 +137,8 @@ class OpenSetClassifier(nn.Module, Predictor):
         config["pcn"]["validation"] = (
             self.pairs and Path(config["pcn"]["validation"]).absolute().name
         )
+        if Path(self.config.describe.encoder).exists():
+            config["describe"]["encoder"] = Path(self.config.describe.encoder).name
         return {
             "format": model_file.FORMAT_VERSION,
             "config": config,

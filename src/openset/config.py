@@ -78,6 +78,17 @@ class PcnOptions(Options):
     reconstruction_weight: NonNegative = 20.0
 
 
+class DescribeOptions(Options):
+    generator: Literal["ridge", "tfvaegan"] = "ridge"
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    rows: Annotated[int, Field(ge=2, le=5000)] = 100
+    penalty: Positive = 0.15
+    hidden: Count = 256
+    steps: Count = 500
+    learning_rate: Positive = 1e-3
+    feedback: NonNegative = 0.5
+
+
 class SmallCnnOptions(Options):
     width: Count = 32
 
@@ -150,6 +161,7 @@ class Config(Options):
     iforest: IsolationForestOptions = IsolationForestOptions()
     cluster: ClusterOptions = ClusterOptions()
     pcn: PcnOptions = PcnOptions()
+    describe: DescribeOptions = DescribeOptions()
     custom: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     def options_for(self, method: str, schema: type[OptionsT]) -> OptionsT:

@@ -51,7 +51,11 @@ def fit_pipeline(
     copies = [(deepcopy(pipeline), folds == fold) for fold in numbers] + [(pipeline, ~fits)]
     with progress("Fitting", len(copies)) as advance:
         for number, (copy, unseen) in enumerate(copies):
-            for stage, fit in ((copy.head, _fit_head), (copy.filter, _fit_filter)):
+            for stage, fit in (
+                (copy.head, _fit_head),
+                (copy.filter, _fit_filter),
+                (copy.described, _fit_described),
+            ):
                 if stage and fitted and (number, type(stage)) in fitted:
                     stage.load_state_dict(fitted[number, type(stage)])
                 elif stage:
@@ -141,6 +145,12 @@ def _fit_filter(pipeline: Pipeline, examples: Examples) -> None:
     rng = np.random.default_rng(pipeline.task.seed)
     rows = known[balanced_sample(examples.labels[known].numpy(), MAX_FILTER_ROWS, rng)]
     pipeline.filter.fit(pipeline.filter_input(examples.embeddings[rows]))
+
+
+def _fit_described(pipeline: Pipeline, examples: Examples) -> None:
+    assert pipeline.described is not None
+    known = examples[examples.labels < pipeline.task.n_classes]
+    pipeline.described.fit(known.embeddings, known.labels)
 
 
 def _apply(measure: Measure, pipeline: Pipeline, examples: Examples, rows: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from openset.calibration import Calibration, Surprise
 from openset.config import Config
+from openset.described import DescribedClasses
 from openset.filters import build_filter
 from openset.geometry import CHUNK, unit
 from openset.heads import HeadOutput, build_head
@@ -50,6 +51,7 @@ class Pipeline(nn.Module):
         self.task = task
         self.filter = build_filter(config, task)
         self.head = build_head(config, task)
+        self.described = DescribedClasses(task) if task.described else None
         shares = {
             "head": 0.5,
             "filter": config.calibration.filter_share,
@@ -87,6 +89,8 @@ class Pipeline(nn.Module):
         if self.task.catch_all:
             caught = raw["catch-all"] > 0
             total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
+        if self.described:
+            head = head._replace(probabilities=self.described(embeddings, head.probabilities))
         sound = (total + (0 * embeddings).sum(1)).isfinite()
         return Scores(head, filtered, caught, torch.where(sound, total, math.inf))
 

@@ -18,6 +18,8 @@ class Task:
     catch_all: bool = False  # if so, negatives come with the label `n_classes`
     published: bool = False  # follow the paper's own procedure and constants
     seed: int = 0
+    described: tuple[int, ...] = ()  # classes whose examples are all synthetic
+    decoder_sizes: tuple[int, int] | None = None  # of TF-VAEGAN's semantic decoder
 
     @property
     def n_outputs(self) -> int:

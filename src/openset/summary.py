@@ -10,6 +10,7 @@ class ClassFigures(TypedDict):
     """A class's size, and how its held-out examples fare."""
 
     examples: int
+    described: bool
     held_out: int
     accuracy: float | None
     rejected: float | None
@@ -27,6 +28,7 @@ def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
     return {
         name: ClassFigures(
             examples=model.history.class_sizes[index],
+            described=index in model.pipeline.task.described,
             held_out=size,
             accuracy=hits[index] / size if size else None,
             rejected=rejections[index] / size if size and calibrated else None,

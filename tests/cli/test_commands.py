@@ -12,12 +12,15 @@ from support import KNOWN, ROOT, write_classes
 import openset
 from openset.prediction import FIELDS
 
+# The config of `learn` is run in openworld/test_zeroshot.py.
+CONFIGS = sorted(path for path in (ROOT / "configs").glob("*.yaml") if "tfvaegan" not in path.stem)
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.stem)
+
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda p: p.stem)
 def test_every_shipped_config(run, config, tmp_path):
     data = write_classes(tmp_path / "photos", dict.fromkeys([*KNOWN, "pink"], 12))
     flags = ["--image-size", 32, "--set", "training.epochs=1", "--known", ",".join(KNOWN)]
-    if config.stem.startswith("photos"):
+    if "small-cnn" not in config.read_text():
         import timm
 
         torch.save(timm.create_model("test_convnext").state_dict(), "weights.pt")

@@ -276,18 +276,29 @@ def discover(
 @app.command()
 def learn(
     model: o.Model,
-    data: o.Data,
     output: o.NewModel,
+    data: o.OptionalData = None,
+    describe: Annotated[
+        Path | None,
+        o.flag(
+            "In place of DATA: descriptions of the model's classes and of new ones.", "CLASSES.csv"
+        ),
+    ] = None,
+    config: o.ConfigFile = None,
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
     device: o.Device = None,
     data_root: o.DataRoot = None,
+    assignments: o.Assignments = None,
     force: o.Force = False,
 ) -> None:
     """Add classes or examples, without the old images or training the network."""
-    check_output_file(output, force=force, inputs=[model, data])
-    flags = o.given(reject_rate=reject_rate, seed=seed, device=device, data_root=data_root)
-    learned = openset.learn(model, data, **flags)
+    settings = o.settings_from(
+        config, assignments, reject_rate=reject_rate, seed=seed, device=device, data_root=data_root
+    )
+    make_config(settings)
+    check_output_file(output, force=force, inputs=[model, data, describe, config])
+    learned = openset.learn(model, data, settings, describe=describe)
     learned.model.save(output)
     tables.show_learned(learned.before, learned.after)
     log.info("Saved %s.", output)

@@ -52,14 +52,13 @@ Source = Annotated[
         "--from", metavar="MODEL", help="Reuse this model's backbone.", callback=_existing_model
     ),
 ]
-Data = Annotated[
-    str,
-    typer.Argument(
-        help="A folder of class folders, one with train/ and test/, a CSV of path and label, "
-        "torchvision:MNIST or builtin:digits.",
-        callback=_existing_data,
-    ),
-]
+_DATA = typer.Argument(
+    help="A folder of class folders, one with train/ and test/, a CSV of path and label, "
+    "torchvision:MNIST or builtin:digits.",
+    callback=_existing_data,
+)
+Data = Annotated[str, _DATA]
+OptionalData = Annotated[str | None, _DATA]
 Inputs = Annotated[
     list[str],
     typer.Argument(help="Images, folders, or CSVs with a path column.", callback=_existing_inputs),

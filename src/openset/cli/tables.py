@@ -116,7 +116,13 @@ def show_info(summary: Mapping[str, Any]) -> None:
     show_table(
         ["Class", "Examples", "Held out", "Rightly named", "Rejected"],
         (
-            [name, c["examples"], c["held_out"], percent(c["accuracy"]), percent(c["rejected"])]
+            [
+                name,
+                "described" if c["described"] else c["examples"],
+                c["held_out"],
+                percent(c["accuracy"]),
+                percent(c["rejected"]),
+            ]
             for name, c in summary["classes"].items()
         ),
     )
@@ -149,7 +155,8 @@ def show_learned(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
     hurt = sorted((n for n in before if n not in grown and loss(n) > _NOTABLE_LOSS), key=loss)
     rows = [row("All old classes", list(before))]
     rows += [row(f"  {name}", [name]) for name in reversed(hurt[-_MOST_HURT:])]
-    rows += [row(name if name in before else f"{name} (new)", [name]) for name in grown]
+    kinds = {name: "described" if after[name]["described"] else "new" for name in grown}
+    rows += [row(name if name in before else f"{name} ({kinds[name]})", [name]) for name in grown]
     show_table(["On held-out examples", "Examples", "Rightly named", "Rejected"], rows)
 
 

@@ -57,9 +57,7 @@ def find_groups(
             "complete",
         )
     else:
-        space, height = learn_granularity(
-            model.stored[model.stored.labels < len(model.classes)], seed
-        )
+        space, height = learn_granularity(model.real_examples, seed)
         rows, distance, linkage = in_chunks(space.project, embeddings), space.distance, "average"
 
     rng = np.random.default_rng(seed)

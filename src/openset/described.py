@@ -1,0 +1,92 @@
+"""Naming, where some classes are known only from a description.
+
+A classifier fitted on real and synthetic embeddings favours the real classes. `bias` is added to
+the described classes' logits to even that out. Where a real class still wins, the head names it.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from openset.config import SoftmaxOptions
+from openset.fitted import Fitted
+from openset.geometry import in_chunks
+from openset.heads.softmax import SoftmaxHead
+from openset.stage import Task
+
+SLOPE = 0.2
+
+
+class SemanticDecoder(Fitted):
+    """TF-VAEGAN's map from an embedding back to its class's description."""
+
+    low: Tensor
+    span: Tensor
+
+    def __init__(self, n_features: int, hidden: int, n_semantic: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(n_features, hidden)
+        self.output = nn.Linear(hidden, n_semantic)
+        self.declare("low", "span")
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.output.in_features, self.output.out_features
+
+    def fit_range(self, embeddings: Tensor) -> None:
+        self.low = embeddings.amin(0)
+        self.span = (embeddings.amax(0) - self.low).clamp_min(1e-6)
+
+    def scaled(self, embeddings: Tensor) -> Tensor:
+        return (embeddings - self.low) / self.span
+
+    def forward(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        """The hidden layer, and the unit-length description."""
+        hidden = functional.leaky_relu(self.hidden(2 * scaled - 1), SLOPE)
+        return hidden, functional.normalize(self.output(hidden))
+
+
+class DescribedClasses(Fitted):
+    is_described: Tensor
+    bias: Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.decoder = (
+            SemanticDecoder(task.n_features, *task.decoder_sizes) if task.decoder_sizes else None
+        )
+        width = task.n_features + sum(task.decoder_sizes or ())
+        self.final = SoftmaxHead(Task(width, task.n_classes), SoftmaxOptions())
+        mask = torch.isin(torch.arange(task.n_classes), torch.tensor(task.described))
+        self.register_buffer("is_described", mask, persistent=False)
+        self.register_buffer("bias", torch.zeros(()))
+
+    def fit(self, embeddings: Tensor, labels: Tensor) -> None:
+        self.final.fit(in_chunks(self._features, embeddings), labels)
+
+    def contest(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the best described class's lead over the best real one, before `bias`."""
+        logits = self.final.known_logits(self._features(embeddings))
+        best = [
+            logits.masked_fill(others, -1e30).amax(1)
+            for others in (~self.is_described, self.is_described)
+        ]
+        return logits, best[0] - best[1]
+
+    def forward(self, embeddings: Tensor, probabilities: Tensor) -> Tensor:
+        """The head's probabilities, revised so that the winning side holds the largest."""
+        logits, lead = self.contest(embeddings)
+        lead = (lead + self.bias)[:, None]
+        described = logits.masked_fill(~self.is_described, -1e30).softmax(1)
+        real = (probabilities + 1e-12) * ~self.is_described
+        return (
+            torch.where(lead > 0, described, real / real.sum(1, keepdim=True))
+            * lead.abs().sigmoid()
+        )
+
+    def _features(self, embeddings: Tensor) -> Tensor:
+        """The feature transformation: the embedding, with what the decoder makes of it."""
+        if self.decoder is None:
+            return embeddings
+        scaled = self.decoder.scaled(embeddings)
+        return torch.cat([scaled, *self.decoder(scaled)], dim=1)

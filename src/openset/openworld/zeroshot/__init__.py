@@ -1,0 +1,1 @@
+"""Classes that have a description and no images."""

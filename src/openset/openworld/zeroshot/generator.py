@@ -1,0 +1,40 @@
+"""What a generator of synthetic embeddings provides."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from openset.config import Config
+from openset.data.splits import Role
+from openset.described import SemanticDecoder
+from openset.examples import Examples
+
+
+class Generator(ABC):
+    """`semantics` has a row for each label, real or described."""
+
+    rehearsals: ClassVar[int]  # how many fits on held-out classes its cost allows
+
+    def __init__(self, config: Config, semantics: Tensor) -> None:
+        self.config = config
+        self.semantics = semantics
+        self.decoder: SemanticDecoder | None = None
+
+    @property
+    def decoder_sizes(self) -> tuple[int, int] | None:
+        return self.decoder.sizes if self.decoder else None
+
+    @abstractmethod
+    def fit(self, real: Examples, held_out: Examples | None = None) -> None:
+        """`held_out` holds other classes, on which settings may be chosen for later fits."""
+
+    @abstractmethod
+    def draw(self, labels: Tensor) -> Tensor:
+        """One embedding per label."""
+
+    @torch.no_grad()
+    def examples(self, classes: Tensor) -> Examples:
+        labels = classes.repeat_interleave(self.config.describe.rows)
+        return Examples.of(self.draw(labels), labels, labels, Role.FIT)
