@@ -1,6 +1,6 @@
 """The model: a plain torch module from an image to a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -9,14 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from openset import checkpoint as model_file
-from openset.backbones import Encoder, as_images, find_architecture
+from openset.backbones import Encoder, TableEncoder, as_images, find_architecture
 from openset.config import Config
+from openset.data.columns import Column
 from openset.data.preprocessing import Preprocessing
-from openset.data.sample import Array
+from openset.data.records import table_inputs, table_samples
+from openset.data.sample import Array, Record, Sample
+from openset.data.sources import Part, read_samples
 from openset.devices import choose_device
-from openset.errors import NotFittedError, OpenSetError
+from openset.errors import NotFittedError, OpenSetError, UnreadableInputError
 from openset.examples import Examples
-from openset.files import StrPath
+from openset.files import PATH_TYPES, StrPath
 from openset.history import History
 from openset.messages import counted, listing, log, percent
 from openset.pairs import PairNetwork
@@ -44,6 +47,11 @@ class OpenSetClassifier(nn.Module, Predictor):
     @property
     def config(self) -> Config:
         return self.pipeline.config
+
+    @property
+    def columns(self) -> list[Column]:
+        """The features of a model of tables; none for one of images."""
+        return self.encoder.columns if isinstance(self.encoder, TableEncoder) else []
 
     @property
     def described(self) -> list[str]:
@@ -114,12 +122,33 @@ class OpenSetClassifier(nn.Module, Predictor):
         verdicts: Verdicts = self.pipeline(self.encoder(images), reject_rate)
         return verdicts
 
+    def read_inputs(self, inputs: Any, data_root: StrPath) -> Iterator[Sample]:
+        return (
+            table_inputs(inputs, self.columns)
+            if self.columns
+            else super().read_inputs(inputs, data_root)
+        )
+
+    def read_data(self, data: Any, part: Part, data_root: StrPath) -> list[Sample]:
+        """The labelled samples of DATA, as images or as rows."""
+        if self.columns:
+            return table_samples(data, self.columns, str(self.config.label))
+        if not isinstance(data, PATH_TYPES):
+            raise OpenSetError("this model takes images, so DATA is a path or a data set's name")
+        return read_samples(data, part, Path(data_root))
+
+    def _read(self, sample: Sample) -> Array:
+        if not isinstance(sample.source, Record):
+            return super()._read(sample)
+        if sample.source.error:
+            raise UnreadableInputError(sample.source.error)
+        return sample.source.vector
+
     @torch.no_grad()
     def _judge_batch(self, batch: Array, reject_rate: float | None) -> Verdicts:
         self.require_fitted()
-        verdicts: Verdicts = self.eval()(
-            as_images(torch.from_numpy(batch).to(self.device)), reject_rate
-        )
+        values = torch.from_numpy(batch).to(self.device)
+        verdicts: Verdicts = self.eval()(values if self.columns else as_images(values), reject_rate)
         return verdicts
 
     def save(self, path: StrPath) -> None:
@@ -144,6 +173,7 @@ class OpenSetClassifier(nn.Module, Predictor):
             "config": config,
             "classes": self.classes,
             "preprocessing": asdict(self.preprocessing),
+            "columns": [asdict(column) for column in self.columns],
             "task": asdict(self.pipeline.task),
             "history": vars(self.history),
             "examples": self.examples and vars(self.examples),
@@ -156,9 +186,15 @@ class OpenSetClassifier(nn.Module, Predictor):
         preprocessing = Preprocessing(**record["preprocessing"])
         # Loading must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
-            if backbone is None:
-                backbone = find_architecture(config).build(preprocessing.size, download=False)
-            encoder = Encoder(backbone, preprocessing)
+            if record["columns"]:
+                encoder: Encoder = TableEncoder([Column(**column) for column in record["columns"]])
+            elif backbone is None:
+                encoder = Encoder(
+                    find_architecture(config).build(preprocessing.size, download=False),
+                    preprocessing,
+                )
+            else:
+                encoder = Encoder(backbone, preprocessing)
             history, task = History(**record["history"]), Task(**record["task"])
             model = cls(config, record["classes"], encoder, history, task)
         model.examples = record["examples"] and Examples(**record["examples"])

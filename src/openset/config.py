@@ -11,6 +11,8 @@ DEFAULT_BACKBONE = "convnext_tiny.fb_in22k"
 DEFAULT_FILTER = "cluster"
 SMALL_CNN = "small-cnn"
 CUSTOM_BACKBONE = "custom"
+NO_BACKBONE = "none"
+_TABLE_DEFAULTS = {"backbone": NO_BACKBONE, "mode": "frozen", "head": "knn", "filter": "lof"}
 PUBLISHED_HEADS = ("softmax", "openmax", "doc")
 
 Count = Annotated[int, Field(ge=1)]
@@ -56,7 +58,19 @@ class BlendOptions(LinearOptions):
 
 
 class KnnOptions(Options):
-    k: Count = 1
+    k: Count | None = None
+    metric: Literal["euclidean", "manhattan", "cosine"] = "euclidean"
+
+
+class TreeOptions(Options):
+    depth: Annotated[int, Field(ge=1, le=200)] | None = None
+    pruning: NonNegative = 0.0
+
+
+class SvmOptions(Options):
+    kernel: Literal["rbf", "linear"] = "rbf"
+    c: Positive | None = None
+    gamma: Positive | None = None
 
 
 class LofOptions(Options):
@@ -137,6 +151,9 @@ class Config(Options):
     pooling: Literal["centre", "average"] | None = None
     head: str = "blend"
     filter: str = DEFAULT_FILTER
+    label: str | None = None
+    features: list[str] | None = None
+    standardise: bool = True
     known: list[str] | None = None
     hold_out: Annotated[int, Field(ge=0)] = 0
     max_per_class: Count | None = None
@@ -157,6 +174,8 @@ class Config(Options):
     openmax: OpenMaxOptions = OpenMaxOptions()
     doc: DocOptions = DocOptions()
     knn: KnnOptions = KnnOptions()
+    tree: TreeOptions = TreeOptions()
+    svm: SvmOptions = SvmOptions()
     lof: LofOptions = LofOptions()
     iforest: IsolationForestOptions = IsolationForestOptions()
     cluster: ClusterOptions = ClusterOptions()
@@ -173,10 +192,13 @@ class Config(Options):
 
     @model_validator(mode="before")
     @classmethod
-    def _fixed_thresholds_default_to_no_filter(cls, values: Any) -> Any:
-        if isinstance(values, dict) and values.get("threshold", "calibrated") != "calibrated":
-            return {"filter": "none", **values}
-        return values
+    def _dependent_defaults(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        defaults = dict(_TABLE_DEFAULTS) if values.get("label") else {}
+        if values.get("threshold", "calibrated") != "calibrated":
+            defaults["filter"] = "none"
+        return defaults | values
 
     @field_validator("head")
     @classmethod
@@ -188,13 +210,13 @@ class Config(Options):
     def _filter_exists(cls, name: Any) -> str:
         return _one_of("none" if name is None else name, FILTERS.names)
 
-    @field_validator("known", mode="before")
+    @field_validator("known", "features", mode="before")
     @classmethod
     def _split_names(cls, names: Any) -> Any:
         if isinstance(names, str):
             names = [name.strip() for name in names.split(",") if name.strip()]
         if names == []:
-            raise ValueError("names no class")
+            raise ValueError("should name at least one")
         return names
 
     @field_validator("threshold", mode="before")
@@ -221,10 +243,16 @@ class Config(Options):
             )
         if self.threshold == "published" and self.filter != "none":
             conflicts.append("filter: the published rules use none")
-        if isinstance(self.threshold, float) and self.head == "knn":
+        if isinstance(self.threshold, float) and self.head in ("knn", "tree"):
             conflicts.append(
-                "threshold: knn's confidence is a vote, which is high far from the data too"
+                f"threshold: the confidence of {self.head} is high far from the data too"
             )
+        if self.features and not self.label:
+            conflicts.append("features: a table of features also needs label")
+        if self.label and (
+            self.backbone != NO_BACKBONE or self.weights or self.mode not in (None, "frozen")
+        ):
+            conflicts.append("label: a table has no backbone, weights or mode")
         if self.mode == "scratch" and self.weights:
             conflicts.append("weights: mode scratch starts without any; use finetune")
         if conflicts:

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.backbones import Encoder, as_images
+from openset.backbones import Encoder, TableEncoder, as_images
 from openset.config import CUSTOM_BACKBONE, Config
 from openset.data.cache import EmbeddingCache
 from openset.data.images import open_image
 from openset.data.prefetch import read_batches
-from openset.data.sample import Array, Sample
+from openset.data.records import record_digest
+from openset.data.sample import Array, Record, Sample
 from openset.distributed import ALONE, Team
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.messages import counted, log, progress
@@ -52,6 +53,8 @@ def embed(
     team: Team = ALONE,
 ) -> Embedded:
     """Embed each sample exactly once, except those whose content hash is in `skip`."""
+    if isinstance(encoder, TableEncoder):
+        return _stack_records(samples, encoder.count_features(), skip)
     encoder.eval()
     cache = _cache_for(encoder, config)
 
@@ -92,6 +95,20 @@ def embed(
     if from_cache:
         log.info("Took %s from the cache.", counted(from_cache, "embedding"))
     return _interleave(team.gather(mine), len(samples))
+
+
+def _stack_records(samples: Sequence[Sample], width: int, skip: Collection[int]) -> Embedded:
+    vectors = np.full((len(samples), width), np.nan, dtype=np.float32)
+    embedded = Embedded(torch.from_numpy(vectors), {}, set())
+    for row, sample in enumerate(samples):
+        assert isinstance(sample.source, Record)
+        if sample.source.error:
+            embedded.errors[row] = sample.source.error
+        elif skip and record_digest(sample) in skip:
+            embedded.skipped.add(row)
+        else:
+            vectors[row] = sample.source.vector
+    return embedded
 
 
 def _interleave(shares: list[Embedded], count: int) -> Embedded:

@@ -11,3 +11,7 @@ class UnreadableInputError(OpenSetError):
 
 class NotFittedError(OpenSetError):
     """A head, filter or model was used before it was fitted."""
+
+
+class MissingColumnError(OpenSetError):
+    """A table lacks a column that is needed."""

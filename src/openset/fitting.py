@@ -46,23 +46,7 @@ def fit_pipeline(
     if not calibrates.any():
         raise OpenSetError(TOO_FEW)
 
-    # Each copy goes with the rows that it never saw. The pipeline itself sees every fold.
-    numbers = [fold for fold in folds.unique().tolist() if fold != NEVER_HELD_OUT]
-    copies = [(deepcopy(pipeline), folds == fold) for fold in numbers] + [(pipeline, ~fits)]
-    with progress("Fitting", len(copies)) as advance:
-        for number, (copy, unseen) in enumerate(copies):
-            for stage, fit in (
-                (copy.head, _fit_head),
-                (copy.filter, _fit_filter),
-                (copy.described, _fit_described),
-            ):
-                if stage and fitted and (number, type(stage)) in fitted:
-                    stage.load_state_dict(fitted[number, type(stage)])
-                elif stage:
-                    fit(copy, examples[fits & ~unseen])
-                    if fitted is not None:
-                        fitted[number, type(stage)] = deepcopy(stage.state_dict())
-            advance(1)
+    copies = _fit_copies(pipeline, examples, folds, fitted)
 
     def gather(rows: Tensor, measure: Measure) -> Tensor:
         """`measure` of each of the rows, by the copy that never saw it, in row order."""
@@ -135,6 +119,40 @@ def _folds(pipeline: Pipeline, examples: Examples) -> Tensor:
     return folds
 
 
+def _fit_copies(
+    pipeline: Pipeline, examples: Examples, folds: Tensor, fitted: FittedStages | None
+) -> list[tuple[Pipeline, Tensor]]:
+    """A copy for each fold, then the pipeline itself; each with the rows that it never saw."""
+    fits = examples.have(Role.FIT)
+    if not (fitted and (0, type(pipeline.head)) in fitted):
+        known = examples[fits & (examples.labels < pipeline.task.n_classes)]
+        pipeline.head.choose(known.embeddings, known.labels, known.groups)
+        del known
+
+    numbers = [fold for fold in folds.unique().tolist() if fold != NEVER_HELD_OUT]
+    copies = [(deepcopy(pipeline), folds == fold) for fold in numbers] + [(pipeline, ~fits)]
+    with progress("Fitting", len(copies)) as advance:
+        for number, (copy, unseen) in enumerate(copies):
+            rows = examples[fits & ~unseen]
+            if copy.filter:
+                whole = min(MAX_FILTER_ROWS, int(fits.sum()))
+                copy.filter.data_share = min(MAX_FILTER_ROWS, len(rows)) / whole
+            steps = (
+                (copy.head, _fit_head),
+                (copy.filter, _fit_filter),
+                (copy.described, _fit_described),
+            )
+            for stage, fit in steps:
+                if stage and fitted and (number, type(stage)) in fitted:
+                    stage.load_state_dict(fitted[number, type(stage)])
+                elif stage:
+                    fit(copy, rows)
+                    if fitted is not None:
+                        fitted[number, type(stage)] = deepcopy(stage.state_dict())
+            advance(1)
+    return copies
+
+
 def _fit_head(pipeline: Pipeline, examples: Examples) -> None:
     pipeline.head.fit(examples.embeddings, examples.labels)
 
@@ -144,7 +162,7 @@ def _fit_filter(pipeline: Pipeline, examples: Examples) -> None:
     known = (examples.labels < pipeline.task.n_classes).nonzero()[:, 0]
     rng = np.random.default_rng(pipeline.task.seed)
     rows = known[balanced_sample(examples.labels[known].numpy(), MAX_FILTER_ROWS, rng)]
-    pipeline.filter.fit(pipeline.filter_input(examples.embeddings[rows]))
+    pipeline.filter.fit(pipeline.task.prepare(examples.embeddings[rows]))
 
 
 def _fit_described(pipeline: Pipeline, examples: Examples) -> None:

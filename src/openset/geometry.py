@@ -11,7 +11,7 @@ CHUNK = 2048
 
 
 def unit(vectors: Tensor) -> Tensor:
-    return functional.normalize(vectors, dim=1)
+    return functional.normalize(vectors, dim=-1)
 
 
 def distances(rows: Tensor, references: Tensor) -> Tensor:

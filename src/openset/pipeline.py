@@ -10,7 +10,7 @@ from openset.calibration import Calibration, Surprise
 from openset.config import Config
 from openset.described import DescribedClasses
 from openset.filters import build_filter
-from openset.geometry import CHUNK, unit
+from openset.geometry import CHUNK
 from openset.heads import HeadOutput, build_head
 from openset.prediction import STAGES
 from openset.stage import Task
@@ -64,15 +64,12 @@ class Pipeline(nn.Module):
         )
         self.calibration = Calibration()
 
-    def filter_input(self, embeddings: Tensor) -> Tensor:
-        return unit(embeddings)
-
     def stage_scores(self, embeddings: Tensor) -> tuple[HeadOutput, dict[str, Tensor]]:
         """The raw score of each stage in `surprise`."""
         head: HeadOutput = self.head(embeddings)
         scores = {"head": head.score}
         if self.filter:
-            scores["filter"] = self.filter(self.filter_input(embeddings))
+            scores["filter"] = self.filter(self.task.prepare(embeddings))
         if self.task.catch_all:
             # A head that ignores negatives never lets the catch-all win.
             lead = head.catch_all_lead

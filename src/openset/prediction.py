@@ -30,7 +30,7 @@ class Prediction:
 FIELDS = tuple(field.name for field in fields(Prediction))
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 
 
 def as_cell(value: Any) -> Any:
@@ -42,7 +42,7 @@ def as_cell(value: Any) -> Any:
 
 def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], out: IO[str]) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(as_cell, columns))
     for row in rows:
         writer.writerow([as_cell(row[column]) for column in columns])
         out.flush()

@@ -48,7 +48,10 @@ class Predictor(ABC):
     ) -> Iterator[Prediction]:
         """The same as `predict`, one at a time and in constant memory."""
         self.check_rate(reject_rate)
-        return self._stream(iterate_inputs(inputs, Path(data_root)), reject_rate)
+        return self._stream(self.read_inputs(inputs, data_root), reject_rate)
+
+    def read_inputs(self, inputs: Any, data_root: StrPath) -> Iterator[Sample]:
+        return iterate_inputs(inputs, Path(data_root))
 
     def check_rate(self, rate: float | None) -> None:
         """Refuse a rate that is no share, and say so if it is too low to keep."""
@@ -72,11 +75,11 @@ class Predictor(ABC):
         rows = zip(names, *(column.tolist() for column in verdicts), strict=True)
         return [self._prediction(*row) for row in rows]
 
-    def _stream(self, samples: Iterable[Sample], rate: float | None) -> Iterator[Prediction]:
-        def read(sample: Sample) -> Array:
-            return read_pixels(sample.source, self.preprocessing)
+    def _read(self, sample: Sample) -> Array:
+        return read_pixels(sample.source, self.preprocessing)
 
-        for batch in read_batches(samples, read, self.batch_size):
+    def _stream(self, samples: Iterable[Sample], rate: float | None) -> Iterator[Prediction]:
+        for batch in read_batches(samples, self._read, self.batch_size):
             readable = {s: values for s, values in batch if isinstance(values, np.ndarray)}
             predictions: Iterator[Prediction] = iter(())
             if readable:

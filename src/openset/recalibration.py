@@ -3,12 +3,12 @@
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from openset.classifier import OpenSetClassifier, load_classifier
 from openset.data.names import in_order
-from openset.data.sources import read_samples
 from openset.data.splits import SPLIT_NAMES, Role
 from openset.errors import OpenSetError
 from openset.examples import Examples
@@ -21,7 +21,7 @@ from openset.unseen import UNKNOWN, as_examples, labels_of, new_pictures
 
 def calibrate(
     model: OpenSetClassifier | StrPath,
-    data: StrPath,
+    data: Any,
     *,
     reject_rate: float | None = None,
     device: str = "auto",
@@ -38,18 +38,20 @@ def calibrate(
     return model
 
 
-def calibrate_in_place(model: OpenSetClassifier, data: StrPath, data_root: Path) -> None:
-    samples = read_samples(data, "train", data_root)
-    labels = dict(zip(samples, labels_of(model, samples).tolist(), strict=True))
-    known = [sample for sample in samples if labels[sample] != UNKNOWN]
+def calibrate_in_place(model: OpenSetClassifier, data: Any, data_root: Path) -> None:
+    samples = model.read_data(data, "train", data_root)
+    labels = dict(
+        zip((sample.label for sample in samples), labels_of(model, samples).tolist(), strict=True)
+    )
+    known = [sample for sample in samples if labels[sample.label] != UNKNOWN]
     if not known:
-        raise OpenSetError(f"{data} has none of the model's classes: {listing(model.classes)}")
-    if others := in_order(sample.label for sample in samples if labels[sample] == UNKNOWN):
+        raise OpenSetError(f"the data has none of the model's classes: {listing(model.classes)}")
+    if others := in_order(name for name, label in labels.items() if label == UNKNOWN):
         log.info("Left out classes that the model does not have: %s.", listing(others))
 
     pictures = new_pictures(model, known)
     field = as_examples(
-        model, pictures, torch.tensor([labels[p.sample] for p in pictures]), Role.CALIBRATE
+        model, pictures, torch.tensor([labels[p.sample.label] for p in pictures]), Role.CALIBRATE
     )
     device = model.device
     recalibrate(model.pipeline.cpu(), field)

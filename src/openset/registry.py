@@ -43,6 +43,8 @@ HEADS = NameTable(
         "openmax": "openset.heads.openmax:OpenMaxHead",
         "doc": "openset.heads.doc:DocHead",
         "knn": "openset.heads.knn:KnnHead",
+        "tree": "openset.heads.tree:TreeHead",
+        "svm": "openset.heads.svm:SvmHead",
     },
 )
 FILTERS = NameTable(

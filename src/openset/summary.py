@@ -1,9 +1,15 @@
 """`info`: what a model is, in plain values."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypedDict
 
 from openset.classifier import OpenSetClassifier, load_classifier
+from openset.data.columns import Column
 from openset.files import StrPath
+from openset.heads.classic import ClassicHead
+from openset.heads.tree import TreeHead
+from openset.predictor import as_decimal
 
 
 class ClassFigures(TypedDict):
@@ -40,11 +46,18 @@ def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
 def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
     """The settings of a model, and the figures of each class."""
     model = load_classifier(model, device="cpu")
-    record = model.record()
+    record, head = model.record(), model.pipeline.head
     return {
         "format": record["format"],
         "config": record["config"],
-        "preprocessing": record["preprocessing"],
+        "preprocessing": None if model.columns else record["preprocessing"],
+        "features": [column.name for column in model.columns],
+        "setting": {head.setting_name: as_decimal(float(head.setting))}
+        if isinstance(head, ClassicHead)
+        else {},
+        "rules": head.rules(model.classes, partial(_word_test, model.columns))
+        if isinstance(head, TreeHead)
+        else [],
         "reject_rate": model.reject_rate,
         "lowest_rate": model.lowest_rate,
         "classes": class_figures(model),
@@ -52,3 +65,13 @@ def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
         "held_out_classes": model.history.held_out,
         "splits": {name: len(hashes) for name, hashes in model.history.splits.items()},
     }
+
+
+def _word_test(columns: Sequence[Column], feature: int, limit: float) -> str:
+    """A split of the tree, in the table's own names and units."""
+    if not columns:
+        return f"feature {feature} <= {limit:.5g}"
+    column, category = [(c, name) for c in columns for name in c.categories or [None]][feature]
+    if category is not None:
+        return f"{column.name} is not {category}"
+    return f"{column.name} <= {limit * column.scale + column.centre:.5g}"

@@ -11,7 +11,7 @@ from openset.data.bursts import group_embeddings, group_thumbnails
 from openset.data.names import is_negative, match_classes
 from openset.data.sample import Array, Sample
 from openset.data.splits import Role
-from openset.data.survey import Picture, survey
+from openset.data.survey import Picture, survey, survey_records
 from openset.embedding import embed
 from openset.errors import OpenSetError
 from openset.examples import Examples
@@ -37,7 +37,7 @@ def labels_of(
 
 def new_pictures(model: OpenSetClassifier, samples: Sequence[Sample]) -> list[Picture]:
     """The readable, distinct pictures that are in none of the model's splits, not even its test."""
-    pictures, _ = survey(samples, model.preprocessing)
+    pictures = survey_records(samples) if model.columns else survey(samples, model.preprocessing)[0]
     seen = model.history.roles().keys()
     new = [picture for picture in pictures if seen.isdisjoint(picture.digests)]
     report_seen(len(pictures) - len(new), len(pictures))

@@ -25,7 +25,7 @@ def test_damage_copies_and_conflicts_are_named(tmp_path, caplog):
         ("red", 1),
     ]
     for expected in (
-        "2 unreadable files",
+        "2 unreadable inputs",
         "empty.jpg: the file is empty",
         "notes.txt: not an image",
         "misfiled.png (blue) = ",

@@ -18,7 +18,7 @@ from openset.openworld.grouping import STRAY, find_groups
 def knowing(blobs, n_classes):
     rows, labels = blobs.draw([30] * n_classes)
     stored = Examples.of(rows, labels, np.arange(len(rows)), Role.CROSS)
-    return SimpleNamespace(real_examples=stored, pairs=None)
+    return SimpleNamespace(real_examples=stored, pairs=None, columns=[])
 
 
 @pytest.mark.parametrize("n_known", [1, 2, 12])

@@ -1,5 +1,7 @@
 """The networks that turn an image into an embedding."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,7 @@ from openset.backbones.base import Architecture
 from openset.backbones.small_cnn import SmallCnnArchitecture
 from openset.backbones.weights import load_weights
 from openset.config import CUSTOM_BACKBONE, SMALL_CNN, Config, Mode
+from openset.data.columns import Column
 from openset.data.preprocessing import Preprocessing
 from openset.errors import OpenSetError
 
@@ -101,6 +104,20 @@ class Encoder(nn.Module):
         if features.ndim != 2:
             raise OpenSetError("the backbone must return one vector or feature map per image")
         return int(features.shape[1])
+
+
+class TableEncoder(Encoder):
+    """Stands where the backbone would. The columns have made each row a vector already."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        super().__init__(nn.Identity(), Preprocessing(size=1))
+        self.columns = list(columns)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images
+
+    def count_features(self) -> int:
+        return sum(len(column.categories) or 1 for column in self.columns)
 
 
 def as_images(pixels: Tensor) -> Tensor:

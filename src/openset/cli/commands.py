@@ -61,9 +61,11 @@ def train(
     output: Annotated[Path, o.output_flag("The model file to write.")] = Path(
         "checkpoints/model.ckpt"
     ),
-    head: Annotated[str | None, o.flag("Default: blend.", "|".join(HEADS.names))] = None,
+    head: Annotated[
+        str | None, o.flag("Default: blend; knn for a table.", "|".join(HEADS.names))
+    ] = None,
     filter: Annotated[
-        str | None, o.flag(f"Default: {DEFAULT_FILTER}.", "|".join(FILTERS.names))
+        str | None, o.flag(f"Default: {DEFAULT_FILTER}; lof for a table.", "|".join(FILTERS.names))
     ] = None,
     backbone: o.Backbone = None,
     weights: Annotated[
@@ -74,6 +76,8 @@ def train(
         str | None, o.flag("Default: frozen where there are weights.", "frozen|finetune|scratch")
     ] = None,
     known: Annotated[str | None, o.flag("Train on these classes only.", "A,B,...")] = None,
+    label: o.Label = None,
+    features: o.Features = None,
     hold_out: Annotated[int | None, o.flag("Leave out this many classes, by seed.")] = None,
     catch_all: Annotated[str | None, o.flag("The class that holds negatives.", "NAME")] = None,
     reject_rate: o.RejectRate = None,
@@ -100,6 +104,8 @@ def train(
         image_size=image_size,
         mode=mode,
         known=known,
+        label=label,
+        features=features,
         hold_out=hold_out,
         catch_all=catch_all,
         reject_rate=reject_rate,
@@ -187,6 +193,8 @@ def compare(
     hold_out: Annotated[
         int | None, o.flag("Classes to leave out of each split. Default: a third.")
     ] = None,
+    label: o.Label = None,
+    features: o.Features = None,
     backbone: o.Backbone = None,
     image_size: o.ImageSize = None,
     reject_rate: o.RejectRate = None,
@@ -201,6 +209,8 @@ def compare(
         config,
         assignments,
         hold_out=hold_out,
+        label=label,
+        features=features,
         backbone=backbone,
         image_size=image_size,
         reject_rate=reject_rate,

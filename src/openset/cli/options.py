@@ -54,14 +54,17 @@ Source = Annotated[
 ]
 _DATA = typer.Argument(
     help="A folder of class folders, one with train/ and test/, a CSV of path and label, "
-    "torchvision:MNIST or builtin:digits.",
+    "torchvision:MNIST, builtin:digits, or a table of features.",
     callback=_existing_data,
 )
 Data = Annotated[str, _DATA]
 OptionalData = Annotated[str | None, _DATA]
 Inputs = Annotated[
     list[str],
-    typer.Argument(help="Images, folders, or CSVs with a path column.", callback=_existing_inputs),
+    typer.Argument(
+        help="Images, folders, CSVs with a path column, or feature tables.",
+        callback=_existing_inputs,
+    ),
 ]
 NewModel = Annotated[Path, output_flag("The new model file.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file of settings.")]
@@ -83,6 +86,12 @@ Backbone = Annotated[
     str | None, flag(f"small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}.")
 ]
 ImageSize = Annotated[int | None, flag("The side of the network's input, in pixels.")]
+Label = Annotated[
+    str | None, flag("DATA is a table of features, with the class in this column.", "COLUMN")
+]
+Features = Annotated[
+    str | None, flag("The table's columns to use. Default: all others.", "A,B,...")
+]
 DataRoot = Annotated[Path | None, flag("Where torchvision data sets are kept. Default: data.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
 

@@ -76,7 +76,8 @@ def show_ranking(ranking: Sequence[Mapping[str, Any]]) -> None:
         return "n/a" if figure["mean"] is None else f"{100 * figure['mean']:.1f}{spread}"
 
     columns = {key: title for key, title in _BRIEF_METRICS.items() if key != "macro_f1"}
-    columns["pixel_flips"] = "One pixel flips"
+    if any(method["pixel_flips"]["mean"] is not None for method in ranking):
+        columns["pixel_flips"] = "One pixel flips"
     rows = ([m["head"], m["filter"], *(cell(m[key]) for key in columns)] for m in ranking)
     show_table(["Head", "Filter", *(f"{title}, %" for title in columns.values())], rows)
 
@@ -102,9 +103,13 @@ def show_info(summary: Mapping[str, Any]) -> None:
     if threshold == "calibrated":
         threshold = f"calibrated to reject {percent(summary['reject_rate'])} of knowns"
     facts = {
-        "Backbone": f"{config['backbone']}, {config['mode']}, {config['image_size']} px",
+        "Backbone": config["image_size"]
+        and f"{config['backbone']}, {config['mode']}, {config['image_size']} px",
+        "Features": listing(summary["features"], 30),
         "Filter": config["filter"],
-        "Head": config["head"],
+        "Head": ", ".join(
+            [config["head"], *(f"{k} = {v:g}" for k, v in summary["setting"].items())]
+        ),
         "Threshold": threshold,
         "Lowest reject rate": percent(summary["lowest_rate"]),
         "Splits": ", ".join(f"{name} {count:,}" for name, count in summary["splits"].items()),
@@ -126,6 +131,8 @@ def show_info(summary: Mapping[str, Any]) -> None:
             for name, c in summary["classes"].items()
         ),
     )
+    for line in summary["rules"]:
+        print(printable(line))
 
 
 def show_groups(groups: Sequence["Group"]) -> None:

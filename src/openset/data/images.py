@@ -13,7 +13,7 @@ from PIL import Image, UnidentifiedImageError
 from openset.data.decoding import MAX_PIXELS, Decoded, decode_array, decode_file, decode_image
 from openset.data.deep_colour import to_eight_bits
 from openset.data.preprocessing import Preprocessing
-from openset.data.sample import Array, Source
+from openset.data.sample import Array, Record, Source
 from openset.errors import UnreadableInputError
 
 BACKGROUND = "white"
@@ -62,6 +62,7 @@ class OpenImage:
 @contextmanager
 def open_image(source: Source) -> Iterator[OpenImage]:
     """Whatever goes wrong with this one input becomes an `UnreadableInputError`."""
+    assert not isinstance(source, Record), "a row of a table is no image"
     try:
         if not isinstance(source, Path):
             yield OpenImage(source)

@@ -8,10 +8,11 @@ from PIL import Image
 
 from openset.data import named_sets
 from openset.data.folders import entries, files_below, subfolders
+from openset.data.frames import FRAME_SUFFIXES
 from openset.data.names import clean
 from openset.data.sample import Sample
 from openset.data.tables import TABLE_SUFFIXES, open_table
-from openset.errors import OpenSetError
+from openset.errors import MissingColumnError, OpenSetError
 from openset.files import StrPath
 from openset.messages import counted, listing, log
 
@@ -25,8 +26,8 @@ def check_data(data: StrPath) -> None:
         named_sets.check_name(str(data))
     elif not Path(data).exists():
         raise OpenSetError(f"there is no file or folder {data}")
-    elif not Path(data).is_dir() and Path(data).suffix.lower() not in TABLE_SUFFIXES:
-        raise OpenSetError(f"{data} is neither a folder of class folders nor a CSV")
+    elif not Path(data).is_dir() and Path(data).suffix.lower() not in FRAME_SUFFIXES:
+        raise OpenSetError(f"{data} is neither a folder of class folders nor a table")
 
 
 def has_test_part(data: StrPath) -> bool:
@@ -45,6 +46,10 @@ def read_samples(data: StrPath, part: Part, data_root: Path) -> list[Sample]:
         parts = _parts(path)
         path = parts.get(part, parts.get("train", path))
         samples = _read_class_folders(path)
+    elif path.suffix.lower() not in TABLE_SUFFIXES:
+        raise OpenSetError(
+            f"{path} is a table of features, which is trained on with --label COLUMN"
+        )
     else:
         samples = list(read_manifest(path, labelled=True))
     if not samples:
@@ -54,7 +59,12 @@ def read_samples(data: StrPath, part: Part, data_root: Path) -> list[Sample]:
 
 def read_manifest(path: Path, *, labelled: bool) -> Iterator[Sample]:
     """The rows of a CSV with `path`, `label` and optionally `group`."""
-    table = open_table(path, ["path", "label"] if labelled else ["path"])
+    try:
+        table = open_table(path, ["path", "label"] if labelled else ["path"])
+    except MissingColumnError as error:
+        raise OpenSetError(
+            f"{error}. A table of features is trained on with --label COLUMN"
+        ) from None
     columns = [table.find(name) for name in ("path", "label", "group")]
     for line, cells in table.rows():
         file, label, group = ("" if column is None else cells[column] for column in columns)

@@ -12,7 +12,8 @@ from openset.data.deep_colour import Extent, choose_range, extent_of
 from openset.data.images import digest_of_array, open_image, to_square
 from openset.data.prefetch import read_batches
 from openset.data.preprocessing import Preprocessing
-from openset.data.sample import Array, Sample
+from openset.data.records import record_digest
+from openset.data.sample import Array, Record, Sample
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.messages import counted, log, progress
 
@@ -22,7 +23,7 @@ _MAX_NAMED = 50
 
 @dataclass
 class Picture:
-    """One distinct, readable picture."""
+    """One distinct, readable picture, or a row of a table."""
 
     sample: Sample
     digests: list[int]  # of its file, and of every copy
@@ -77,9 +78,33 @@ def survey(
     return pictures, preprocessing
 
 
+def survey_records(samples: Sequence[Sample]) -> list[Picture]:
+    """The usable rows of a table. Equal rows all stay, as one group: they are real observations."""
+    errors = {
+        s.name: s.source.error for s in samples if isinstance(s.source, Record) and s.source.error
+    }
+    warn_of_unreadable({f"row {name}": error for name, error in errors.items()})
+    usable = [
+        sample
+        for sample in samples
+        if isinstance(sample.source, Record) and not sample.source.error
+    ]
+    if not usable:
+        raise OpenSetError("none of the rows can be used")
+    pictures = []
+    for sample in usable:
+        digest = record_digest(sample)
+        pictures.append(
+            Picture(
+                replace(sample, group=sample.group or f"#{digest}"), [digest], np.empty(0), None
+            )
+        )
+    return pictures
+
+
 def warn_of_unreadable(errors: Mapping[str | int, str]) -> None:
     if errors:
-        heading = f"Skipped {counted(len(errors), 'unreadable file')}"
+        heading = f"Skipped {counted(len(errors), 'unreadable input')}"
         _warn_with_lines(heading, [f"{name}: {error}" for name, error in errors.items()])
 
 

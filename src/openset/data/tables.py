@@ -1,18 +1,20 @@
 """The one reader of CSV and TSV files, as spreadsheets save them."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from openset.data.names import folded
-from openset.errors import OpenSetError
+from openset.errors import MissingColumnError, OpenSetError
 from openset.messages import listing
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 20
+_ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")  # as our own CSVs write such text
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,10 @@ def open_table(path: Path, required: Sequence[str]) -> Table:
         return len(wanted & {folded(column) for column in table.columns})
 
     best = max(starts, key=lambda table: (found(table), len(table.columns), -table.header_line))
-    missing = [name for name in required if best.find(name) is None]
+    present = {folded(column) for column in best.columns}
+    missing = [name for name in required if folded(name) not in present]
     if missing:
-        raise OpenSetError(
+        raise MissingColumnError(
             f"{path} has no column {listing(map(repr, missing))}; "
             f"line {best.header_line} has {listing(map(repr, best.columns))}"
         )
@@ -80,7 +83,7 @@ def _read(path: Path, delimiter: str, *, strict: bool) -> Iterator[tuple[int, li
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=strict)
         try:
             for row in reader:
-                cells = [cell.strip() for cell in row]
+                cells = [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in row]
                 if any(cells):
                     yield reader.line_num, cells
         except UnicodeDecodeError:

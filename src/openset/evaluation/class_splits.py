@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from openset.config import Config
+from openset.data.frames import read_frame
+from openset.data.records import labelled_rows
 from openset.data.sources import read_samples
 from openset.errors import OpenSetError
 from openset.files import PATH_TYPES, StrPath
@@ -15,9 +18,13 @@ from openset.training.classes import class_names, find_classes
 Splits = int | StrPath | Sequence[Sequence[str]]
 
 
-def class_splits(data: StrPath, config: Config, splits: Splits) -> list[list[str]]:
+def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
     """Seeded splits leave out `hold_out` classes, or a third. `known` is a single split."""
-    names, _ = class_names(read_samples(data, "train", config.data_root), config)
+    if config.label:
+        samples = labelled_rows(read_frame(data, [config.label], config.label), config.label)
+    else:
+        samples = read_samples(data, "train", config.data_root)
+    names, _ = class_names(samples, config)
     if not isinstance(splits, int):
         given = read_yaml(Path(splits)) if isinstance(splits, PATH_TYPES) else splits
         if not (

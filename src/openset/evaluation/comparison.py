@@ -15,7 +15,6 @@ from openset.classifier import OpenSetClassifier
 from openset.config import PUBLISHED_HEADS, Config
 from openset.data.images import read_pixels
 from openset.data.sample import Sample
-from openset.data.sources import read_samples
 from openset.embedding import embed
 from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.evaluation import Evaluation, evaluate_samples
@@ -32,6 +31,7 @@ from openset.settings import ConfigSource, make_config, merge_settings
 from openset.training.module import OpenSetModule
 from openset.training.run import fit_module
 from openset.training.start import settle_config
+from openset.training.tabular import with_array_label
 
 _POKED_IMAGES = 100
 
@@ -50,7 +50,7 @@ Peers = Callable[[Trial], Mapping[str, Tensor]]
 
 
 def compare(
-    data: StrPath,
+    data: Any,
     config: ConfigSource = None,
     *,
     heads: Sequence[str] | None = None,
@@ -67,11 +67,10 @@ def compare(
     """
     if output is not None:
         check_output_folder(Path(output), force=force, own_files=RANKING_FILES)
-    settings = merge_settings(config, options)
+    settings = merge_settings(with_array_label(data, config), options)
     methods = _methods(settings, heads, filters)
     base = settle_config([methods[0]], None, None)
     known_lists = class_splits(data, base, splits)
-    test_samples = read_samples(data, "test", base.data_root)
 
     results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for number, known in enumerate(known_lists, start=1):
@@ -89,6 +88,7 @@ def compare(
                     sharing[0], known=known, hold_out=0, seed=base.seed + number - 1
                 )
                 fit_module(module, data)
+                test_samples = module.model.read_data(data, "test", base.data_root)
                 trial = Trial(
                     module.model, module.examples, evaluate_samples(module.model, test_samples)
                 )
@@ -131,7 +131,7 @@ def _by_network(methods: list[Config], *, frozen: bool) -> list[list[Config]]:
 @torch.no_grad()
 def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, dict[str, Any]]]:
     model, test = trial.model, trial.test
-    rows, poked = _with_one_pixel_changed(model, test.samples)
+    poked = None if model.columns else _with_one_pixel_changed(model, test.samples)
     fitted: FittedStages = {}
     for method in methods:
         pipeline = Pipeline(method, model.pipeline.task)
@@ -139,12 +139,12 @@ def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, 
             share_linear_layer(model.pipeline.head, pipeline.head)
         fit_pipeline(pipeline, trial.examples, fitted)
         verdicts = pipeline.judge(test.embeddings)
-        flipped = verdicts.take(rows).answers != pipeline.judge(poked).answers
-        yield (
-            method,
-            compute_metrics(verdicts, test.truth, model.classes)
-            | {"pixel_flips": float(flipped.float().mean())},
-        )
+        metrics = compute_metrics(verdicts, test.truth, model.classes)
+        if poked:
+            rows, embeddings = poked
+            flipped = verdicts.take(rows).answers != pipeline.judge(embeddings).answers
+            metrics["pixel_flips"] = float(flipped.float().mean())
+        yield method, metrics
 
 
 def _with_one_pixel_changed(

@@ -2,9 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from openset.classifier import OpenSetClassifier, load_classifier
-from openset.data.sources import read_samples
 from openset.evaluation.evaluation import Evaluation, evaluate_samples
 from openset.evaluation.report.results import write_results_report
 from openset.files import StrPath, atomic_write, check_output_file, check_output_folder
@@ -16,7 +16,7 @@ RESULT_FILES = ("metrics.json", "predictions.csv", "report.html")
 
 def evaluate(
     model: OpenSetClassifier | StrPath,
-    data: StrPath,
+    data: Any,
     output: StrPath | None = None,
     *,
     reject_rate: float | None = None,
@@ -31,7 +31,7 @@ def evaluate(
             check_output_file(Path(output) / name, force=True, inputs=[model, data])
     model = load_classifier(model, device=device)
     model.check_rate(reject_rate)
-    evaluation = evaluate_samples(model, read_samples(data, "test", Path(data_root)), reject_rate)
+    evaluation = evaluate_samples(model, model.read_data(data, "test", data_root), reject_rate)
     if output is not None:
         _write(evaluation, Path(output), model, reject_rate)
     return evaluation

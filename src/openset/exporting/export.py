@@ -42,6 +42,10 @@ def export(
     from openset.exporting.int8 import to_int8
 
     model = deepcopy(load_classifier(model, device="cpu")).cpu().eval()
+    if model.columns:
+        raise OpenSetError(
+            "export takes models of images; load a model of tables with openset.load"
+        )
     log.info("Tracing the model.")
     encoder, pixels = graphs.encoder_graph(model), _test_images(model.preprocessing.size)
     with torch.no_grad():

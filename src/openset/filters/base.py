@@ -10,6 +10,8 @@ from openset.stage import Stage
 class Filter(Stage, ABC):
     """Scores how far an embedding is from the training data, without regard to class."""
 
+    data_share = 1.0  # in a copy for one fold, its share of the rows that the whole is fitted on
+
     @abstractmethod
     def fit(self, embeddings: Tensor) -> None:
         """Fit on a class-balanced CPU sample of known rows, forgetting any earlier fit."""

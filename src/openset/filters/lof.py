@@ -31,7 +31,9 @@ class LofFilter(Filter):
 
     @property
     def _k(self) -> int:
-        return max(1, min(self.options.neighbours, len(self.references) - 1))
+        # A fold's copy must see as far as the whole does, or it would set the wrong threshold.
+        neighbours = round(self.options.neighbours * self.data_share)
+        return max(1, min(neighbours, len(self.references) - 1))
 
     def fit(self, embeddings: Tensor) -> None:
         distinct = embeddings.unique(dim=0)

@@ -3,6 +3,7 @@
 from openset.config import Config
 from openset.errors import OpenSetError
 from openset.heads.base import Head, HeadOutput
+from openset.heads.classic import ClassicHead
 from openset.heads.linear import LinearHead
 from openset.registry import HEADS
 from openset.stage import Task
@@ -18,9 +19,9 @@ def register_head(name: str, head: type[Head]) -> None:
 
 
 def build_head(config: Config, task: Task) -> Head:
-    """With one class, logits have nothing to compare, so nearest neighbours stand in."""
+    """With one class, a classifier has nothing to compare, so nearest neighbours stand in."""
     name = config.head
-    if task.n_classes == 1 and issubclass(HEADS.load(name), LinearHead):
+    if task.n_classes == 1 and issubclass(HEADS.load(name), LinearHead | ClassicHead):
         name = "knn"
     head: type[Head] = HEADS.load(name)
     return head(task, config.options_for(name, head.options_schema))

@@ -25,6 +25,9 @@ class Head(Stage, ABC):
     @abstractmethod
     def forward(self, embeddings: Tensor) -> HeadOutput: ...
 
+    def choose(self, embeddings: Tensor, labels: Tensor, groups: Tensor) -> None:
+        """Called once, with the known rows, before any `fit`: pick settings by cross-validation."""
+
     def observe(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """A few numbers per row of a known class, for `tune`."""
         return embeddings.new_empty(len(embeddings), 0)

@@ -8,18 +8,22 @@ Ledoit-Wolf shrinkage; m_c is class c's mean there.
 - distance: from q to the nearest m_c, within the subspace that the means span.
 
 The class is named by the cosine between q and m_c.
+
+Logit and reach grow with a measurement's size, and a cosine ignores it. On a table the score is
+therefore the distance to the nearest m_c, in the whole space and the subspace, which also names it.
 """
 
 import torch
 from torch import Tensor
 
 from openset.config import BlendOptions
-from openset.geometry import class_means, nearest, unit, whitening
+from openset.geometry import class_means, distances, nearest, whitening
 from openset.heads.base import HeadOutput
 from openset.heads.linear import LinearHead
 from openset.stage import Task
 
 _VIEWS = 3
+_USUAL_SHARPNESS = 16
 _SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
 
 
@@ -39,10 +43,10 @@ class BlendHead(LinearHead):
         self.declare("centre", "whiten", "basis", "means", "view_mean", "view_weight", "sharpness")
 
     def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
-        rows = unit(embeddings)
+        rows = self.task.prepare(embeddings)
         means = class_means(rows, labels, self.task.n_classes)
         self.centre = means.mean(0)
-        self.whiten = whitening(rows.sub_(means[labels]))
+        self.whiten = whitening(rows - means[labels])
         means = (means - self.centre) @ self.whiten
         directions = torch.linalg.svd(means, full_matrices=False).Vh
         self.basis = directions[: self.task.n_classes - 1].T.contiguous()
@@ -75,11 +79,17 @@ class BlendHead(LinearHead):
 
     def _measure(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """The views, each higher for more unknown, and the cosine to each class."""
-        whitened = (unit(embeddings) - self.centre) @ self.whiten
+        whitened = (self.task.prepare(embeddings) - self.centre) @ self.whiten
         length = whitened.norm(dim=1, keepdim=True).clamp_min(1e-12)
         projected = whitened @ self.basis
         mean_lengths = self.means.norm(dim=1).clamp_min(1e-12)
         along = projected @ self.means.T / mean_lengths
+        if self.task.tabular:
+            distance = nearest(projected, self.means, 1)[0][:, 0]
+            aside = (whitened - projected @ self.basis.T).norm(dim=1)
+            whole = (distance.square() + aside.square()).sqrt()
+            closeness = -distances(projected, self.means).square() / _USUAL_SHARPNESS
+            return torch.stack([torch.zeros_like(whole), whole, distance], dim=1), closeness
         views = [
             -self.known_logits(embeddings).amax(1),
             -(along / mean_lengths / length.sqrt()).amax(1),

@@ -1,51 +1,57 @@
-"""k nearest neighbours, between unit-length embeddings.
+"""k nearest neighbours vote for the class, by Euclidean, Manhattan or cosine distance."""
 
-The neighbours vote for the class. score = the mean distance to the k nearest known rows. It needs
-no second class to compare with, so it also stands in for the other heads on a single class.
-"""
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from openset.config import KnnOptions
-from openset.data.splits import balanced_sample
-from openset.geometry import nearest, unit
-from openset.heads.base import Head, HeadOutput
+from openset.data.sample import Array
+from openset.geometry import distances, unit
+from openset.heads.classic import ClassicHead
 from openset.stage import Task
 
-MAX_REFERENCES = 20_000
 
-
-class KnnHead(Head):
+class KnnHead(ClassicHead):
     options_schema = KnnOptions
     options: KnnOptions
-    centre: Tensor
-    references: Tensor
-    labels: Tensor
-    negatives: Tensor
+    setting_name = "k"
+    candidates = (25, 15, 9, 5, 3, 1)
+    fallback = 1
+    voters: Tensor  # only its length counts; a shape is a constant to the ONNX exporter
 
     def __init__(self, task: Task, options: KnnOptions) -> None:
         super().__init__(task, options)
-        self.declare("centre", "references", "labels", *["negatives"] * task.catch_all)
+        self.declare("voters")
 
-    def fit(self, embeddings: Tensor, labels: Tensor) -> None:
-        rng = np.random.default_rng(self.task.seed)
-        kept = balanced_sample(labels.numpy(), MAX_REFERENCES, rng)
-        rows, known = unit(embeddings[kept]), labels[kept] < self.task.n_classes
-        self.centre = rows.mean(0)
-        self.references, self.labels = rows[known] - self.centre, labels[kept][known]
-        if self.task.catch_all:
-            self.negatives = rows[~known] - self.centre
+    def fit_classifier(self, rows: Array, labels: Array) -> None:
+        self.voters = torch.zeros(min(int(self.setting), len(rows)))
 
-    def forward(self, embeddings: Tensor) -> HeadOutput:
-        rows = unit(embeddings) - self.centre
-        distance, indices = nearest(
-            rows, self.references, min(self.options.k, len(self.references))
+    def classify(self, rows: Tensor) -> Tensor:
+        neighbours = (
+            self._distances(rows, self.references).topk(len(self.voters), largest=False).indices
         )
-        classes = torch.arange(self.task.n_classes, device=embeddings.device)
-        votes = (self.labels[indices][:, :, None] == classes).float().mean(1)
-        lead = None
-        if self.task.catch_all:
-            lead = distance[:, 0] - nearest(rows, self.negatives, 1)[0][:, 0]
-        return HeadOutput(votes, distance.mean(1), lead)
+        classes = torch.arange(self.task.n_classes, device=rows.device)
+        return (self.labels[neighbours][:, :, None] == classes).float().mean(1)
+
+    def try_settings(
+        self, rows: Array, labels: Array, queries: Array, settings: Sequence[float]
+    ) -> list[Array]:
+        order = (
+            self._distances(torch.from_numpy(queries), torch.from_numpy(rows)).argsort(1).numpy()
+        )
+        votes = labels[order[:, : int(max(settings))], None] == np.arange(self.task.n_classes)
+        return [votes[:, : int(k)].sum(1).argmax(1) for k in settings]
+
+    def _distances(self, rows: Tensor, references: Tensor) -> Tensor:
+        if self.options.metric == "euclidean":
+            return distances(rows, references)
+        if self.options.metric == "cosine":
+            return -unit(rows) @ unit(references).T
+        if torch.compiler.is_compiling():  # cdist does not export
+            return (rows[:, None] - references).abs().sum(2)
+        return torch.cdist(rows, references, p=1)
+
+    def _centred(self, rows: Tensor) -> Tensor:
+        return rows if self.options.metric == "cosine" else super()._centred(rows)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from openset.classifier import OpenSetClassifier, load_classifier
-from openset.data.inputs import iterate_inputs
 from openset.data.survey import warn_of_unreadable
 from openset.embedding import embed
 from openset.errors import OpenSetError
@@ -45,11 +44,13 @@ def discover(
     """Group the rejected inputs, or `everything`. `groups` fixes their number."""
     if any(number is not None and number < 1 for number in (groups, min_size)):
         raise OpenSetError("the number of groups and their least size must be at least 1")
-    samples = list(iterate_inputs(inputs, Path(data_root)))
     if output is not None:
         check_output_folder(Path(output), force=force)
-        check_holds_no_input(Path(output), samples)
     model = load_classifier(model, device=device)
+    samples = list(model.read_inputs(inputs, data_root))
+    if output is not None:
+        paths = inputs if isinstance(inputs, list | tuple) else [inputs]
+        check_holds_no_input(Path(output), [*paths, *(sample.source for sample in samples)])
     check_method(model, method)
     model.check_rate(reject_rate)
 
@@ -79,7 +80,7 @@ def discover(
     names = [None if number == STRAY else found[number].name for number in numbers]
     log.info("Found %s and %s.", counted(count, "group"), counted(names.count(None), "stray"))
     if output is not None:
-        write_groups(Path(output), chosen, names, model.preprocessing)
+        write_groups(Path(output), chosen, names, model)
         path = Path(output) / "report.html"
         write_groups_report(
             path, model, verdicts.take(scored), chosen, embeddings, found, reject_rate

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from openset.clustering import link
 from openset.examples import Examples
-from openset.geometry import class_means, unit, whitening
+from openset.geometry import class_means, distances, unit, whitening
 
 # Half of the whitening carried over best to classes that it was not fitted on.
 _SHRINKAGE = 0.5
@@ -44,12 +44,33 @@ class Space:
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         return 1 - first @ second.T
 
+    def centre_of(self, rows: Tensor) -> Tensor:
+        return unit(rows.mean(-2))
 
-def learn_granularity(known: Examples, seed: int) -> tuple[Space, float]:
+
+class MeasurementSpace(Space):
+    """A table's rows keep their length, so the distance is Euclidean."""
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        return (embeddings - self.centre) @ self.whiten
+
+    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+        return distances(first, second)
+
+    def centre_of(self, rows: Tensor) -> Tensor:
+        return rows.mean(-2)
+
+
+def learn_granularity(known: Examples, seed: int, *, tabular: bool) -> tuple[Space, float]:
     """The space, and the height of average linkage at which known classes are best recovered."""
     classes, rng = known.labels.unique().numpy(), np.random.default_rng(seed)
-    learned, features = len(classes) >= _CLASSES_FOR_SPACE, known.embeddings.shape[1]
+    learned, features = (
+        len(classes) >= _CLASSES_FOR_SPACE and not tabular,
+        known.embeddings.shape[1],
+    )
     space = Space.fit(known) if learned else Space(torch.zeros(features), torch.eye(features))
+    if tabular:
+        space = MeasurementSpace(known.embeddings.mean(0), torch.eye(features))
     heights = []
     for _ in range(_ROUNDS):
         trial_classes, trial_space = classes, space

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from openset.classifier import OpenSetClassifier
-from openset.clustering import Distance, Linkage, link
+from openset.clustering import Distance, link
 from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
-from openset.geometry import class_means, in_chunks, unit
-from openset.openworld.granularity import learn_granularity
+from openset.geometry import class_means, in_chunks
+from openset.openworld.granularity import Space, learn_granularity
 
 Method = Literal["linkage", "pcn"]
 STRAY = -1
@@ -47,22 +47,17 @@ def find_groups(
     if not len(embeddings):
         return np.empty(0, dtype=int)
     distance: Distance
-    linkage: Linkage
+    space = None
     if method == "pcn" and model.pairs:
         pairs = deepcopy(model.pairs).cpu()
-        rows, distance, height, linkage = (
-            embeddings,
-            pairs.distance,
-            float(pairs.height),
-            "complete",
-        )
+        rows, distance, height = embeddings, pairs.distance, float(pairs.height)
     else:
-        space, height = learn_granularity(model.real_examples, seed)
-        rows, distance, linkage = in_chunks(space.project, embeddings), space.distance, "average"
+        space, height = learn_granularity(model.real_examples, seed, tabular=bool(model.columns))
+        rows, distance = in_chunks(space.project, embeddings), space.distance
 
     rng = np.random.default_rng(seed)
     linked = np.sort(rng.permutation(len(rows))[:MAX_LINKED])
-    tree = link(rows[linked], distance, linkage)
+    tree = link(rows[linked], distance, "average" if space else "complete")
     merges = tree.merges_below(height)
     min_size = min_size or _default_min_size(tree.groups_after(merges), count)
     if count:
@@ -71,12 +66,12 @@ def find_groups(
 
     groups = np.full(len(rows), STRAY)
     groups[linked] = _by_size(tree.groups_after(merges), min_size)
-    if linkage == "average" and groups.max() > 0:
+    if space and groups.max() > 0:
         grouped = np.flatnonzero(groups != STRAY)
-        groups[grouped] = _regrouped(rows[grouped], groups[grouped], distance, min_size)
+        groups[grouped] = _regrouped(rows[grouped], groups[grouped], space, min_size)
     # Strays, and rows beyond the sample, join a group that they are near enough to.
     if (loose := np.flatnonzero(groups == STRAY)).size and groups.max() != STRAY:
-        references, labels = _representatives(rows, groups, linkage, rng)
+        references, labels = _representatives(rows, groups, space, rng)
 
         def nearest_group(chunk: Tensor) -> Tensor:
             away, group = class_means(
@@ -88,14 +83,16 @@ def find_groups(
     return _by_size(groups, 1)
 
 
-def _regrouped(rows: Tensor, groups: Array, distance: Distance, min_size: int) -> Array:
+def _regrouped(rows: Tensor, groups: Array, space: Space, min_size: int) -> Array:
     """As many groups again, from each row's mean with its neighbours, which is less noisy."""
     neighbours = 1 + min(_NEIGHBOURS, int(np.median(np.bincount(groups))) // 3)
 
     def smoothed(chunk: Tensor) -> Tensor:
-        return unit(rows[(chunk @ rows.T).topk(neighbours).indices].sum(1))
+        return space.centre_of(
+            rows[space.distance(chunk, rows).topk(neighbours, largest=False).indices]
+        )
 
-    tree = link(in_chunks(smoothed, rows), distance, "average")
+    tree = link(in_chunks(smoothed, rows), space.distance, "average")
     return _by_size(tree.groups_after(tree.merges_for(groups.max() + 1, min_size)), min_size)
 
 
@@ -120,11 +117,11 @@ def _by_size(groups: Array, min_size: int) -> Array:
 
 
 def _representatives(
-    rows: Tensor, groups: Array, linkage: Linkage, rng: np.random.Generator
+    rows: Tensor, groups: Array, space: Space | None, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
     """Rows that stand for the groups, and their numbers: centres or, for a network, members."""
     members = [m for m in members_of(groups) if groups[m[0]] != STRAY]
-    if linkage == "average":
-        return unit(torch.stack([rows[m].mean(0) for m in members])), torch.arange(len(members))
+    if space:
+        return torch.stack([space.centre_of(rows[m]) for m in members]), torch.arange(len(members))
     chosen = np.concatenate([rng.permutation(m)[:_MEMBERS_COMPARED] for m in members])
     return rows[chosen], torch.from_numpy(groups[chosen])

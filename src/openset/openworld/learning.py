@@ -8,7 +8,6 @@ from typing import Any
 from openset.classifier import OpenSetClassifier, load_classifier
 from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes
 from openset.data.sample import Sample
-from openset.data.sources import read_samples
 from openset.data.splits import SPLIT_NAMES, Role
 from openset.errors import OpenSetError
 from openset.examples import Examples
@@ -25,7 +24,7 @@ _SETTINGS = {"describe", "reject_rate", "seed", "device", "data_root"}
 
 def learn(
     model: OpenSetClassifier | StrPath,
-    data: StrPath | None = None,
+    data: Any = None,
     config: ConfigSource = None,
     *,
     describe: StrPath | None = None,
@@ -49,9 +48,9 @@ def learn(
 
 
 def _add_examples(
-    old: OpenSetClassifier, data: StrPath, data_root: Path, settings: ConfigSource
+    old: OpenSetClassifier, data: Any, data_root: Path, settings: ConfigSource
 ) -> Learned:
-    pictures = new_pictures(old, _named_samples(old, read_samples(data, "train", data_root)))
+    pictures = new_pictures(old, _named_samples(old, old.read_data(data, "train", data_root)))
     names = [picture.sample.label for picture in pictures]
     new = widened(old, Counter(names), settings)
     log.info("Learning from %s.", counted(len(names), "new example"))

@@ -16,7 +16,6 @@ from openset.heads.linear import LinearHead, share_linear_layer
 from openset.messages import counted, listing, log
 from openset.stage import Task
 from openset.training.datamodule import OpenSetDataModule
-from openset.training.start import starting_encoder
 
 # How a run uses the machine may change when it is resumed; what it computes may not.
 _MAY_CHANGE = ("workers", "memory_mb", "logger", "devices", "nodes", "cache")
@@ -31,9 +30,8 @@ def assemble(
     source: OpenSetClassifier | None,
     device: torch.device,
 ) -> OpenSetClassifier:
-    samples = data.read(config)
     torch.manual_seed(config.seed)
-    encoder = deepcopy(source.encoder) if source else starting_encoder(config, samples, backbone)
+    samples, encoder = data.read(config, backbone, deepcopy(source.encoder) if source else None)
     n_features = encoder.to(device).count_features()
     plan = data.divide(samples, config, encoder, source.history if source else None)
 
@@ -41,18 +39,25 @@ def assemble(
     if n_classes == 1 and config.threshold != "calibrated":
         raise OpenSetError("with one class every confidence is 1; use the calibrated threshold")
     log.info(
-        "Training %s (%s) on %s of %s%s.",
-        config.backbone,
-        config.mode,
-        counted(int((plan.roles > 0).sum()), "image"),
+        "Training %s on %s of %s%s.",
+        config.head if config.label else f"{config.backbone} ({config.mode})",
+        counted(int((plan.roles > 0).sum()), "row" if config.label else "image"),
         counted(n_classes, "class"),
         " and the catch-all" if plan.catch_all else "",
     )
 
     inherits = source is not None and source.history.backbone_trained
     history = plan.history(data.held_out, backbone_trained=inherits or config.mode != "frozen")
-    task = Task(n_features, n_classes, plan.catch_all, config.threshold == "published", config.seed)
-    config = config.model_copy(update={"image_size": encoder.preprocessing.size})
+    task = Task(
+        n_features,
+        n_classes,
+        plan.catch_all,
+        config.threshold == "published",
+        config.seed,
+        bool(config.label),
+    )
+    if not config.label:
+        config = config.model_copy(update={"image_size": encoder.preprocessing.size})
     model = OpenSetClassifier(config, plan.classes, encoder, history, task)
     if isinstance(model.pipeline.head, LinearHead):
         model.pipeline.head.keep_linear = config.mode != "frozen"

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningDataModule
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from openset.backbones import Encoder
@@ -15,15 +15,17 @@ from openset.data.prefetch import usable_cores
 from openset.data.sample import Sample
 from openset.data.sources import check_data, has_test_part, read_samples
 from openset.data.splits import Role
-from openset.data.survey import survey
+from openset.data.survey import survey, survey_records
 from openset.distributed import Team
 from openset.embedding import embed
 from openset.errors import OpenSetError
-from openset.files import StrPath
+from openset.files import PATH_TYPES
 from openset.history import History
 from openset.training.classes import choose_classes, usable_classes
 from openset.training.loading import BalancedSampler, Batch, Pictures, already_collated
 from openset.training.plan import Plan, make_plan
+from openset.training.start import starting_encoder
+from openset.training.tabular import read_table
 
 _MAX_WORKERS = 8
 
@@ -31,9 +33,10 @@ _MAX_WORKERS = 8
 class OpenSetDataModule(LightningDataModule):
     """Any form of DATA. Classes, splits and batches follow the config of the `OpenSetModule`."""
 
-    def __init__(self, data: StrPath) -> None:
+    def __init__(self, data: Any) -> None:
         super().__init__()
-        check_data(data)
+        if isinstance(data, PATH_TYPES):
+            check_data(data)
         self.data = data
         self.held_out: list[str] = []
         self._prepared: tuple[Plan, Config, Encoder] | None = None
@@ -48,15 +51,22 @@ class OpenSetDataModule(LightningDataModule):
             raise OpenSetError("pass this data module to Trainer.fit, with an OpenSetModule")
         return self._prepared
 
-    def read(self, config: Config) -> list[Sample]:
-        """The samples of the known classes and the catch-all."""
+    def read(
+        self, config: Config, backbone: nn.Module | None, reused: Encoder | None
+    ) -> tuple[list[Sample], Encoder]:
+        """The samples of the known classes and the catch-all, and the encoder to start from."""
+        if config.label:
+            samples, self.held_out, encoder = read_table(self.data, config, reused)
+            return samples, encoder
+        if not isinstance(self.data, PATH_TYPES):
+            raise OpenSetError("a data frame needs label=COLUMN; arrays are given as (X, y)")
         team = Team.current()
         if team.size > 1 and is_named_set(self.data):
             # One process downloads; the others wait for it.
             team.first_does(lambda: len(read_samples(self.data, "train", config.data_root)))
         samples = read_samples(self.data, "train", config.data_root)
         chosen, self.held_out = choose_classes(samples, config)
-        return chosen
+        return chosen, reused or starting_encoder(config, chosen, backbone)
 
     def divide(
         self, samples: list[Sample], config: Config, encoder: Encoder, earlier: History | None
@@ -64,12 +74,15 @@ class OpenSetDataModule(LightningDataModule):
         """Check and split the samples. A reused backbone comes with its `earlier` history."""
         size = encoder.preprocessing.size
         fits_in_memory = len(samples) * size * size * 3 <= config.training.memory_mb * 2**20
-        pictures, encoder.preprocessing = survey(
-            samples,
-            encoder.preprocessing,
-            fix_ranges=not (earlier and earlier.backbone_trained),
-            keep_pixels=config.mode != "frozen" and fits_in_memory,
-        )
+        if config.label:
+            pictures = survey_records(samples)
+        else:
+            pictures, encoder.preprocessing = survey(
+                samples,
+                encoder.preprocessing,
+                fix_ranges=not (earlier and earlier.backbone_trained),
+                keep_pixels=config.mode != "frozen" and fits_in_memory,
+            )
 
         def embed_frozen(batch: Sequence[Sample]) -> Tensor:
             frozen = config.model_copy(update={"mode": "frozen"})
@@ -80,7 +93,8 @@ class OpenSetDataModule(LightningDataModule):
             usable_classes(samples, [picture.sample for picture in pictures]),
             config,
             embed_frozen,
-            set_test_aside=bool(config.known or config.hold_out) and not has_test_part(self.data),
+            set_test_aside=bool(config.known or config.hold_out)
+            and (bool(config.label) or not has_test_part(self.data)),
             earlier_roles=earlier.roles() if earlier and earlier.backbone_trained else {},
         )
         self._prepared = plan, config, encoder

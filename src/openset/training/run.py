@@ -24,12 +24,13 @@ from openset.training.callbacks import Epochs, SafeCheckpointIO
 from openset.training.datamodule import OpenSetDataModule
 from openset.training.module import OpenSetModule
 from openset.training.optimiser import epochs_of
+from openset.training.tabular import with_array_label
 
 _LAST_EPOCH = "last.ckpt"
 
 
 def train(
-    data: StrPath,
+    data: Any,
     config: ConfigSource = None,
     *,
     output: StrPath | None = None,
@@ -41,6 +42,7 @@ def train(
 ) -> OpenSetClassifier:
     """Train, fit and calibrate a model on DATA.
 
+    DATA may also be a data frame, with `label`, or arrays `(X, y)`.
     `config` is a YAML path, a mapping or a `Config`, and `options` override its keys. `source` is
     a model whose backbone is reused. With `output`, the model is saved there, and the logs and the
     last finished epoch go to a `.run` folder beside it; without, nothing but the cache is written.
@@ -54,7 +56,9 @@ def train(
     resume_from = _resume_point(last_epoch, resume=resume, force=force)
     if source is not None and not isinstance(source, OpenSetClassifier):
         source = read_model(source, backbone if isinstance(backbone, nn.Module) else None)
-    module = OpenSetModule(config, backbone=backbone, source=source, **options)
+    module = OpenSetModule(
+        with_array_label(data, config), backbone=backbone, source=source, **options
+    )
 
     fit_module(module, data, run_folder, resume_from)
 
@@ -70,7 +74,7 @@ def train(
 
 def fit_module(
     module: OpenSetModule,
-    data: StrPath,
+    data: Any,
     run_folder: Path | None = None,
     resume_from: Path | None = None,
 ) -> None:

@@ -20,7 +20,7 @@ from openset.settings import ConfigSource, make_config, merge_settings
 _SMALL_SIZES = (16, 64)
 _SIZE_PROBES = 20
 _IMAGENET = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn")
+_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn", "features", "standardise")
 _NOT_INHERITED = {"mode", "weights", "known", "hold_out", "training", "augment", "cache"}
 
 
@@ -35,6 +35,8 @@ def settle_config(
         given = {**given, "backbone": CUSTOM_BACKBONE, "mode": given.get("mode") or "scratch"}
         return make_config(given)
     config = make_config(given)
+    if config.label:
+        return config
     mode = choose_mode(find_architecture(config))
     pooling = config.pooling or ("average" if mode == "scratch" else "centre")
     return config.model_copy(update={"mode": mode, "pooling": pooling})

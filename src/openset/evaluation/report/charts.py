@@ -1,4 +1,4 @@
-"""The reports' charts, as SVG. No class name is drawn here, so none depends on a font."""
+"""The reports' charts, as SVG. Class names stay in the page, where the browser has the fonts."""
 
 import base64
 import io
@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from openset.data.sample import Array
+from openset.heads.classic import ClassicHead
 
 KNOWN_COLOUR, UNKNOWN_COLOUR, _INK = "#0b6fb8", "#d95f02", "#333333"
 _BINS = 45
@@ -27,7 +28,7 @@ def score_histogram(scores: Mapping[str, Array], threshold: float | None) -> str
             min(low, threshold - 1),
             max(min(high, threshold + 3 * abs(threshold - low)), threshold + 1),
         )
-    axes = _axes("Score (higher is more unknown)", "Share of inputs")
+    axes = new_axes("Score (higher is more unknown)", "Share of inputs")
     edges = np.linspace(low, high + 1e-6, _BINS)
     for (name, values), colour in zip(scores.items(), (KNOWN_COLOUR, UNKNOWN_COLOUR), strict=False):
         shares = np.histogram(values.clip(low, high), edges)[0] / len(values)
@@ -42,7 +43,7 @@ def score_histogram(scores: Mapping[str, Array], threshold: float | None) -> str
     if threshold is not None:
         axes.axvline(threshold, color=_INK, linestyle="--", label="Threshold")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _as_uri(axes)
+    return as_uri(axes)
 
 
 def acceptance_curve(
@@ -52,18 +53,18 @@ def acceptance_curve(
     thresholds = np.quantile(scores, np.linspace(0, 1, _CURVE_POINTS))
     x = np.searchsorted(np.sort(scores[unknown]), thresholds, side="right") / unknown.sum()
     y = np.searchsorted(np.sort(scores[counts]), thresholds, side="right") / (~unknown).sum()
-    axes = _axes("Unknowns accepted", title)
+    axes = new_axes("Unknowns accepted", title)
     axes.plot([0, *x], [0, *y], color=KNOWN_COLOUR)
     axes.plot(*marked, "o", color=_INK, label="This model's threshold")
     axes.set(xlim=(-0.02, 1.02), ylim=(0, 1.02))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    return _as_uri(axes)
+    return as_uri(axes)
 
 
 def training_curve(points: Sequence[Mapping[str, float]], measure: str) -> str:
     step = "epoch" if "epoch" in points[0] else "examples"
-    axes = _axes("Epoch" if step == "epoch" else "Training examples", measure.capitalize())
+    axes = new_axes("Epoch" if step == "epoch" else "Training examples", measure.capitalize())
     for part, name, colour in (
         ("train", "Training", KNOWN_COLOUR),
         ("val", "Validation", UNKNOWN_COLOUR),
@@ -74,19 +75,34 @@ def training_curve(points: Sequence[Mapping[str, float]], measure: str) -> str:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if measure == "accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _as_uri(axes)
+    return as_uri(axes)
 
 
-def _axes(x_label: str, y_label: str) -> Axes:
-    axes = Figure(figsize=(4.4, 3.1), layout="constrained").subplots()
-    axes.set(xlabel=x_label, ylabel=y_label)
+def setting_curve(head: ClassicHead) -> str:
+    settings, training, validation = head.curve.cpu().numpy().T
+    axes = new_axes(head.setting_name, "Accuracy")
+    axes.plot(settings, training, ".-", color=KNOWN_COLOUR, label="Training")
+    axes.plot(settings, validation, ".-", color=UNKNOWN_COLOUR, label="Validation")
+    axes.axvline(float(head.setting), color=_INK, linestyle="--", label="In use")
+    axes.set_xscale("log")
+    axes.set_xticks(settings, [f"{setting:g}" for setting in settings])
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return as_uri(axes)
+
+
+def new_axes(x_label: str, y_label: str, size: tuple[float, float] = (4.4, 3.1)) -> Axes:
+    axes = Figure(figsize=size, layout="constrained").subplots()
+    axes.set_xlabel(x_label, parse_math=False)
+    axes.set_ylabel(y_label, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     return axes
 
 
-def _as_uri(axes: Axes) -> str:
-    axes.legend(frameon=False)
+def as_uri(axes: Axes) -> str:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False)
     figure, svg = axes.get_figure(root=True), io.BytesIO()
     assert figure is not None
     with mpl.rc_context({"svg.hashsalt": "openset"}):

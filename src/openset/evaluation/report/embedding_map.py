@@ -1,15 +1,16 @@
 """A 2-D map of embeddings, by t-SNE."""
 
 from collections.abc import Sequence
+from colorsys import hls_to_rgb
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.colors import to_hex
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from torch import Tensor
 
 from openset.data.sample import Array
-from openset.geometry import unit
 
 _MAX_POINTS = 1000
 _MIN_POINTS = 5
@@ -27,8 +28,8 @@ class Point(NamedTuple):
 def map_points(embeddings: Tensor, colours: Array, titles: Sequence[str]) -> list[Point]:
     """A sample of the rows, placed within 0 to 100. A negative colour number is a cross."""
     rows = np.sort(np.random.default_rng(0).permutation(len(embeddings))[:_MAX_POINTS])
-    vectors = unit(embeddings[rows]).numpy()
-    if len(np.unique(vectors, axis=0)) < _MIN_POINTS:
+    vectors = embeddings[rows].numpy()
+    if len(np.unique(vectors, axis=0)) < _MIN_POINTS or vectors.shape[1] < 2:
         return []
     vectors = PCA(min(_COMPONENTS, *vectors.shape), random_state=0).fit_transform(vectors)
     places = TSNE(perplexity=min(30, len(rows) / 4), max_iter=500, random_state=0).fit_transform(
@@ -44,4 +45,5 @@ def map_points(embeddings: Tensor, colours: Array, titles: Sequence[str]) -> lis
 def colour_of(number: int) -> str | None:
     if number < 0:
         return None
-    return f"hsl({(205 + number * _GOLDEN_ANGLE) % 360:.0f} 70% {(42, 58, 50)[number % 3]}%)"
+    hue = (205 + number * _GOLDEN_ANGLE) % 360 / 360
+    return to_hex(hls_to_rgb(hue, (0.42, 0.58, 0.5)[number % 3], 0.7))

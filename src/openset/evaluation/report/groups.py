@@ -12,7 +12,6 @@ from openset.data.sample import Sample
 from openset.evaluation.report.charts import score_histogram
 from openset.evaluation.report.embedding_map import colour_of, map_points
 from openset.evaluation.report.page import threshold_of, write_page
-from openset.geometry import unit
 from openset.pipeline import Verdicts
 from openset.prediction import STAGES
 
@@ -38,6 +37,7 @@ def write_groups_report(
     reject_rate: float | None,
 ) -> None:
     """`verdicts` are those of all inputs; `samples` and `embeddings`, of the grouped ones."""
+    embeddings = model.pipeline.task.prepare(embeddings)
     numbers = np.full(len(samples), -1)
     for number, group in enumerate(groups):
         numbers[group.members] = number
@@ -45,7 +45,7 @@ def write_groups_report(
 
     def sheet(members: Sequence[int], most: int) -> list[Sample]:
         """From the most typical to the least, so that a mixed group shows as one."""
-        rows = unit(embeddings[list(members)])
+        rows = embeddings[list(members)]
         order = (rows - rows.mean(0)).norm(dim=1).argsort()
         steps = np.linspace(0, len(members) - 1, min(most, len(members))).round().astype(int)
         return [samples[members[order[step]]] for step in steps]

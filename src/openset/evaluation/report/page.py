@@ -11,10 +11,12 @@ from PIL import Image
 
 from openset.classifier import OpenSetClassifier
 from openset.data.images import read_pixels
+from openset.data.records import cells_of
 from openset.data.sample import Sample
 from openset.errors import UnreadableInputError
-from openset.evaluation.report.charts import training_curve
+from openset.evaluation.report.charts import setting_curve, training_curve
 from openset.files import atomic_write
+from openset.heads.classic import ClassicHead
 from openset.messages import counted, percent
 
 _THUMBNAIL_SIZE = 128
@@ -33,14 +35,21 @@ def write_page(path: Path, template: str, model: OpenSetClassifier, **content: A
         "percent": percent,
         "counted": counted,
         "thumbnail": lambda sample: _thumbnail(sample, model),
+        "cells": cells_of,
         "file_name": lambda sample: Path(str(sample.name)).name,
     }
     curves = model.history.curves
     charts = {
         measure: training_curve(curves, measure) for measure in ("loss", "accuracy") if curves
     }
+    head = model.pipeline.head
+    setting = setting_curve(head) if isinstance(head, ClassicHead) and len(head.curve) > 1 else None
     with atomic_write(path, text=True) as out:
-        out.write(environment.get_template(template).render(model=model, curves=charts, **content))
+        out.write(
+            environment.get_template(template).render(
+                model=model, curves=charts, setting=setting, **content
+            )
+        )
 
 
 def threshold_of(model: OpenSetClassifier, reject_rate: float | None) -> float | None:

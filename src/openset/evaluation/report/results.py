@@ -12,6 +12,7 @@ from openset.evaluation.evaluation import Evaluation
 from openset.evaluation.report import charts
 from openset.evaluation.report.embedding_map import colour_of, map_points
 from openset.evaluation.report.page import threshold_of, write_page
+from openset.evaluation.report.regions import decision_regions
 from openset.unseen import UNKNOWN
 
 _RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
@@ -32,6 +33,7 @@ def write_results_report(
     ]
     legend = model.classes if len(model.classes) <= _MAX_LEGEND else []
     rate = None if threshold is None else max(reject_rate or model.reject_rate, model.lowest_rate)
+    regions = decision_regions(model, evaluation, reject_rate)
     write_page(
         path,
         "results.html",
@@ -47,7 +49,10 @@ def write_results_report(
         confusion=_confusion(evaluation.metrics["confusion"]),
         impostors=_impostors(model, evaluation),
         mistakes=_mistakes(model, evaluation),
-        points=map_points(evaluation.embeddings, truth, titles),
+        points=[]
+        if regions
+        else map_points(model.pipeline.task.prepare(evaluation.embeddings), truth, titles),
+        regions=regions,
         legend=[(name, colour_of(number)) for number, name in enumerate(legend)],
     )
 

@@ -1,0 +1,119 @@
+"""How a table's row becomes a vector. Training decides it once, and the model file stores it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from openset.data.frames import Frame
+from openset.data.names import folded
+from openset.data.numbers import is_missing, looks_numeric, parse_number
+from openset.data.sample import Array
+from openset.errors import OpenSetError
+from openset.messages import listing, log
+
+MAX_CATEGORIES = 50
+MAX_FEATURES = 5000
+_MIN_COUNTING_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Column:
+    """A number, standardised; or a text, as one feature of 0 or 1 for each category."""
+
+    name: str
+    categories: tuple[str, ...] = ()
+    fill: float = 0.0  # stands in for a missing number
+    centre: float = 0.0
+    scale: float = 1.0
+
+    def read(self, frame: Frame, errors: dict[int, str]) -> Array:
+        """Numbers, or folded texts; NaN or empty where missing. Faults go to `errors` by row."""
+        (name,) = frame.require([self.name])
+        if self.categories:
+            return np.array(
+                ["" if is_missing(text) else folded(text) for text in frame.texts(name)],
+                dtype=object,
+            )
+        values = frame.columns[name]
+        if values.dtype.kind == "f":
+            errors |= {
+                int(row): f"column {name!r}: the value is infinite"
+                for row in np.flatnonzero(np.isinf(values))
+            }
+            return values
+        numbers = np.full(len(values), np.nan)
+        for row, cell in enumerate(values):
+            try:
+                numbers[row] = parse_number(cell, frame.mark)
+            except ValueError as error:
+                errors[row] = f"column {name!r}: {error}"
+        return numbers
+
+    def encode(self, values: Array) -> Array:
+        if not self.categories:
+            return (
+                np.where(np.isnan(values), self.fill, values)[:, None] - self.centre
+            ) / self.scale
+        # A missing text is a little of each category; a new one is none of them.
+        one_hot = values[:, None] == np.array(
+            [folded(name) for name in self.categories], dtype=object
+        )
+        return np.where((values == "")[:, None], 1 / len(self.categories), one_hot)
+
+
+def fit_columns(
+    frame: Frame, names: Sequence[str], rows: Array, *, named: bool, standardise: bool
+) -> list[Column]:
+    """Statistics come from `rows`. Identifiers are left out unless the user `named` the columns."""
+    columns, left_out = [], []
+    for name in names:
+        texts = [] if frame.columns[name].dtype.kind == "f" else frame.texts(name)
+        present = [text for text in texts if not is_missing(text)]
+        column: Column | str
+        if 2 * sum(map(looks_numeric, present)) >= len(present):
+            column = _numeric_column(frame, name, rows, named=named, standardise=standardise)
+        else:
+            column = _text_column(
+                name, [texts[row] for row in rows if not is_missing(texts[row])], named=named
+            )
+        if isinstance(column, Column):
+            columns.append(column)
+        elif named:
+            raise OpenSetError(f"{frame.origin}: the column {name!r} cannot be a feature: {column}")
+        else:
+            left_out.append(f"{name!r} ({column})")
+    if left_out:
+        log.warning("Left out columns: %s. --features chooses others.", listing(left_out))
+    if not columns:
+        raise OpenSetError(f"{frame.origin} has no column to use as a feature")
+    return columns
+
+
+def _numeric_column(
+    frame: Frame, name: str, rows: Array, *, named: bool, standardise: bool
+) -> Column | str:
+    errors: dict[int, str] = {}
+    everything = Column(name).read(frame, errors)
+    for row, error in errors.items():
+        raise OpenSetError(f"{frame.where(row)}, {error}")
+    values = everything[rows][~np.isnan(everything[rows])]
+    if not len(values):
+        return "empty"
+    # In a table sorted by class, a row number would give the answer away.
+    if not named and len(everything) >= _MIN_COUNTING_ROWS and (np.diff(everything) == 1).all():
+        return "a row number"
+    fill = float(np.median(values))
+    if not standardise:
+        return Column(name, fill=fill)
+    spread = float(values.std()) if np.ptp(values) else abs(fill) or 1.0
+    return Column(name, fill=fill, centre=float(values.mean()), scale=spread)
+
+
+def _text_column(name: str, texts: list[str], *, named: bool) -> Column | str:
+    categories = sorted({folded(text): text for text in reversed(texts)}.values(), key=folded)
+    if not categories:
+        return "empty"
+    if len(categories) > MAX_CATEGORIES or (not named and 2 * len(categories) > len(texts)):
+        return f"{len(categories)} different texts"
+    return Column(name, tuple(categories))
