@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from benchmark_data import CONFIGS, known_classes, run_parts, subset_of
+from benchmark_data import CONFIGS, images, known_classes, run_parts, subset_of, write_list
 from pytorch_ood import detector as ood
 
 import openset
@@ -75,10 +75,24 @@ def report(
     print(f"{(time.perf_counter() - start) / len(splits):.0f} s a split", flush=True)
 
 
+def filters(root: Path) -> None:
+    """The choice of the default filter, on the training images of one split's known classes."""
+    known = known_classes("grocery")[0]
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_list(Path(folder) / "list.csv", images(root / "grocery/train", known))
+        show_ranking(openset.compare(data, heads=["blend"], splits=3)["ranking"])
+
+
 def cifar10_pretrained(root: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = subset_of(root / "cifar10", Path(folder), test_per_class=200)
-        report(data, known_classes("cifar10"), "cifar10-pretrained.yaml", filters=["cluster"])
+        report(
+            data,
+            known_classes("cifar10"),
+            "cifar10-pretrained.yaml",
+            heads=["blend"],
+            filters=["cluster"],
+        )
 
 
 def cifar10_scratch(root: Path, config: str, **options: Any) -> None:
@@ -98,6 +112,7 @@ if __name__ == "__main__":
         __doc__,
         {
             "grocery": lambda root: report(root / "grocery", known_classes("grocery")),
+            "filters": filters,
             "mnist": lambda root: report(
                 "torchvision:MNIST",
                 known_classes("mnist"),

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None
 
 
 def known_classes(name: str) -> list[list[str]]:
-    return list(json.loads((CONFIGS / "splits" / f"{name}.json").read_text()))
+    """`SPLITS=2` in the environment runs only the first two."""
+    lists = json.loads((CONFIGS / "splits" / f"{name}.json").read_text())
+    return list(lists[: int(os.environ.get("SPLITS", len(lists)))])
 
 
 def images(folder: Path, classes: Iterable[str] | None = None) -> list[Path]:

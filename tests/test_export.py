@@ -130,7 +130,7 @@ def test_int8_keeps_the_verdicts_and_the_rate(run, model, model_file, photos, tm
 def test_int8_does_not_calibrate_on_part_of_the_training_images(model, photos, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / "red").symlink_to(photos / "train" / "red")
-    with pytest.raises(OpenSetError, match="would flatter it"):
+    with pytest.raises(OpenSetError, match="lacks 100 of those"):
         openset.export(model, tmp_path / "small.onnx", int8=True, data=tmp_path / "data")
 
 

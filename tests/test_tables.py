@@ -143,6 +143,26 @@ def test_refusals(run, tmp_path, change, flags, message):
     assert (outcome.status, message in outcome.err) == (2, True)
 
 
+@pytest.mark.parametrize("values", [("None", "Severe"), ("", "x"), ("-", "+")])
+def test_a_text_column_keeps_its_two_values_apart(values):
+    table = {"sign": np.repeat(values, 30), "noise": np.random.default_rng(0).normal(size=60)}
+    model = openset.train(table | {"kind": np.repeat(["a", "b"], 30)}, label="kind")
+    assert [p.nearest for p in model.predict({"sign": values, "noise": [0, 0]})] == ["a", "b"]
+
+
+def test_training_negatives_are_not_new():
+    model = openset.train(birds(KINDS), label="kind", catch_all="flat")
+    with pytest.raises(OpenSetError, match="would flatter it"):
+        openset.evaluate(model, birds(KINDS))
+
+
+@pytest.mark.parametrize("head", ["knn", "tree", "svm"])
+def test_a_class_of_one_row_can_still_be_named(head):
+    single = birds(["giant"], 1)
+    model = openset.train(pd.concat([birds(KNOWN[:2]), single]), label="kind", head=head)
+    assert model.predict(single)[0].nearest == "giant"
+
+
 def test_an_npz_of_objects_is_not_unpickled(tmp_path):
     np.savez(tmp_path / "objects.npz", X=np.ones((2, 2)), y=np.array([{}, {}]))
     with pytest.raises(OpenSetError, match="Python objects"):

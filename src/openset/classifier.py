@@ -1,7 +1,7 @@
 """The model: a plain torch module from an image to a verdict."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from openset import checkpoint as model_file
 from openset.backbones import Encoder, TableEncoder, as_images, find_architecture
 from openset.config import Config
 from openset.data.columns import Column
+from openset.data.names import CATCH_ALL, is_negative
 from openset.data.preprocessing import Preprocessing
 from openset.data.records import table_inputs, table_samples
 from openset.data.sample import Array, Record, Sample
@@ -132,7 +133,13 @@ class OpenSetClassifier(nn.Module, Predictor):
     def read_data(self, data: Any, part: Part, data_root: StrPath) -> list[Sample]:
         """The labelled samples of DATA, as images or as rows."""
         if self.columns:
-            return table_samples(data, self.columns, str(self.config.label))
+            # A row's hash includes its label, and negatives were hashed under the catch-all's.
+            return [
+                replace(row, label=CATCH_ALL)
+                if is_negative(row.label, self.config.catch_all)
+                else row
+                for row in table_samples(data, self.columns, str(self.config.label))
+            ]
         if not isinstance(data, PATH_TYPES):
             raise OpenSetError("this model takes images, so DATA is a path or a data set's name")
         return read_samples(data, part, Path(data_root))

@@ -31,6 +31,7 @@ def test_the_file_says_which_mark_is_decimal(cells, delimiter, expected):
         (["3.750", "12"], ";", "decimal or a thousands separator"),
         (["1,5", "2.5"], ";", "'2.5' is not a number with a decimal comma"),
         (["2.5", "1,5"], ";", "'1,5' is not a number with a decimal point"),
+        (["1,2", "0.123"], ";", "'0.123' is not a number with a decimal comma"),
         (["12%"], ",", "not a number"),
         (["inf"], ",", "not a number"),
         (["1e999"], ",", "not a number"),

@@ -7,7 +7,13 @@ import numpy as np
 
 from openset.data.frames import Frame
 from openset.data.names import folded
-from openset.data.numbers import is_missing, looks_numeric, parse_number
+from openset.data.numbers import (
+    decimal_mark,
+    is_missing,
+    is_missing_text,
+    looks_numeric,
+    parse_number,
+)
 from openset.data.sample import Array
 from openset.errors import OpenSetError
 from openset.messages import listing, log
@@ -32,7 +38,7 @@ class Column:
         (name,) = frame.require([self.name])
         if self.categories:
             return np.array(
-                ["" if is_missing(text) else folded(text) for text in frame.texts(name)],
+                ["" if is_missing_text(text) else folded(text) for text in frame.texts(name)],
                 dtype=object,
             )
         values = frame.columns[name]
@@ -43,9 +49,10 @@ class Column:
             }
             return values
         numbers = np.full(len(values), np.nan)
+        mark = decimal_mark(values, "") if frame.lines else None
         for row, cell in enumerate(values):
             try:
-                numbers[row] = parse_number(cell, frame.mark)
+                numbers[row] = parse_number(cell, mark or frame.mark)
             except ValueError as error:
                 errors[row] = f"column {name!r}: {error}"
         return numbers
@@ -56,10 +63,11 @@ class Column:
                 np.where(np.isnan(values), self.fill, values)[:, None] - self.centre
             ) / self.scale
         # A missing text is a little of each category; a new one is none of them.
+        shared = 1 / len(self.categories) if self.categories[1:] else 0  # a ticked box, or a blank
         one_hot = values[:, None] == np.array(
             [folded(name) for name in self.categories], dtype=object
         )
-        return np.where((values == "")[:, None], 1 / len(self.categories), one_hot)
+        return np.where((values == "")[:, None], shared, one_hot)
 
 
 def fit_columns(
@@ -75,7 +83,7 @@ def fit_columns(
             column = _numeric_column(frame, name, rows, named=named, standardise=standardise)
         else:
             column = _text_column(
-                name, [texts[row] for row in rows if not is_missing(texts[row])], named=named
+                name, [texts[row] for row in rows if not is_missing_text(texts[row])], named=named
             )
         if isinstance(column, Column):
             columns.append(column)
@@ -101,7 +109,8 @@ def _numeric_column(
     if not len(values):
         return "empty"
     # In a table sorted by class, a row number would give the answer away.
-    if not named and len(everything) >= _MIN_COUNTING_ROWS and (np.diff(everything) == 1).all():
+    counts_up = (np.diff(everything) > 0).all() and not (everything % 1).any()
+    if not named and len(everything) >= _MIN_COUNTING_ROWS and counts_up:
         return "a row number"
     fill = float(np.median(values))
     if not standardise:

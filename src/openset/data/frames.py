@@ -29,7 +29,7 @@ class Frame:
     origin: str
     columns: dict[str, Array]
     lines: Sequence[int] | None = None  # of each row in a text file
-    mark: str | None = "."
+    mark: str | None = "."  # the decimal mark of columns that do not show their own
     positional: bool = False  # a bare array, whose columns have no names of their own
 
     def __len__(self) -> int:
@@ -106,8 +106,10 @@ def _read_file(path: Path, expected: Sequence[str]) -> Frame:
     cells = np.array([row for _, row in rows], dtype=object).reshape(len(rows), len(table.columns))
     # A column without a header is a row number.
     columns = {clean(name): cells[:, index] for index, name in enumerate(table.columns) if name}
+    mark = decimal_mark(cells.flat, table.delimiter)
+    # Where commas part the cells, a decimal comma in one column says nothing about another.
     return Frame(
-        str(path), columns, [line for line, _ in rows], decimal_mark(cells.flat, table.delimiter)
+        str(path), columns, [line for line, _ in rows], None if mark == table.delimiter else mark
     )
 
 

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Iterable
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "."}
+_MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null"}
+_MISSING_NUMBER = _MISSING_TEXT | {"none", "-", "?", "."}
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DIGITS_AND_MARKS = re.compile(r"[+-]?[\d., ']*\d[.,]?([eE][+-]?\d+)?")
@@ -12,7 +13,12 @@ _WITH_UNIT = re.compile(r"\W{0,3}\d[\d., ']*(\W{0,2}|\s[^\W\d]{1,3})")
 
 
 def is_missing(cell: str) -> bool:
-    return cell.casefold() in _MISSING
+    return cell.casefold() in _MISSING_NUMBER
+
+
+def is_missing_text(cell: str) -> bool:
+    """`None` and `-` are categories like any other."""
+    return cell.casefold() in _MISSING_TEXT
 
 
 def looks_numeric(cell: str) -> bool:
@@ -21,8 +27,11 @@ def looks_numeric(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """That of the first cell that can be read only one way. Else a point, unless cells are
-    separated by semicolons, as where the comma is decimal."""
+    """That of the first cell that can be read only one way.
+
+    Without one, None reads `3.750` with a decimal point and refuses `3,750`. Between semicolons
+    either could be decimal, and `?` refuses both.
+    """
     for cell in cells:
         if _DIGITS_AND_MARKS.fullmatch(cell) and not _COULD_BE_THOUSANDS.fullmatch(cell):
             marks = [character for character in cell if character in ".,"]
@@ -41,7 +50,7 @@ def parse_number(cell: str, mark: str | None) -> float:
             f"{cell!r} could have a decimal or a thousands separator; remove thousands separators"
         )
     whole, separator, fraction = text.partition("," if mark == "," else ".")
-    if re.fullmatch(r"[+-]?\d{1,3}([.,'\s]\d{3})+", whole):
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,'\s]\d{3})+", whole):
         whole = re.sub(r"[.,'\s]", "", whole)
     text = whole + "." * len(separator) + fraction
     if not _PLAIN.fullmatch(text) or (mark == "," and "." in whole) or math.isinf(float(text)):

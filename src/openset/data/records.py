@@ -13,6 +13,7 @@ from openset.data.folders import files_below, subfolders
 from openset.data.frames import FRAME_SUFFIXES, Frame, as_text, read_frame
 from openset.data.images import digest_of_array
 from openset.data.names import clean
+from openset.data.numbers import is_missing_text
 from openset.data.sample import Record, Sample
 from openset.errors import OpenSetError
 from openset.files import PATH_TYPES
@@ -24,7 +25,15 @@ GROUP_COLUMN = "group"
 def labelled_rows(frame: Frame, label: str) -> list[Sample]:
     """Samples that have a row number, a label and a group, and no source yet."""
     labels, group = frame.texts(frame.require([label])[0]), group_column(frame, label)
-    groups = frame.texts(group) if group else [""] * len(frame)
+    groups = (
+        ["" if is_missing_text(name) else name for name in frame.texts(group)]
+        if group
+        else [""] * len(frame)
+    )
+    if doubtful := {name for name in set(labels) if name and is_missing_text(name)}:
+        log.warning(
+            "Taking %s as a class; a missing label is an empty cell.", listing(sorted(doubtful))
+        )
     if blank := [
         frame.where(row).rpartition(", ")[2] for row, name in enumerate(labels) if not name
     ]:

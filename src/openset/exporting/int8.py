@@ -30,7 +30,6 @@ from openset.unseen import UNKNOWN, groups_of, labels_of, report_seen
 
 _RANGE_IMAGES = 64
 _COMPARED_IMAGES = 400
-_WHOLE = 0.9  # of the model's images, for DATA to count as its training data
 
 
 def to_int8(
@@ -61,7 +60,8 @@ def to_int8(
     if refit:
         if isinstance(head := model.pipeline.head, LinearHead):
             head.keep_linear = not (examples.roles == Role.CROSS).any()
-        fit_pipeline(model.pipeline, examples)
+        synthetic = torch.isin(model.stored.labels, torch.tensor(model.pipeline.task.described))
+        fit_pipeline(model.pipeline, Examples.join([examples, model.stored[synthetic]]))
     else:
         recalibrate(model.pipeline, examples)
     model.report_calibration()
@@ -88,7 +88,7 @@ def _roles(
 ) -> tuple[Tensor, bool]:
     """Each picture's role, and whether the pictures allow the whole fit to be made again.
 
-    The model's own training data does, with each picture in its old role. Of other data, only
+    All that the model was made from does, each picture in its old role. Of other data, only
     the new pictures of known classes serve, to calibrate.
     """
     earlier = model.history.roles()
@@ -99,15 +99,19 @@ def _roles(
     roles = torch.tensor([Role.CALIBRATE if role is None else role for role in old]) * (
         labels != UNKNOWN
     )
-    present = sum(d in earlier for picture in pictures for d in picture.digests)
-    fitted_classes = labels[(roles & Role.FIT) > 0].unique()
-    if present >= _WHOLE * len(earlier) and len(fitted_classes) == model.pipeline.task.n_outputs:
+    absent = model.history.seen() - {digest for picture in pictures for digest in picture.digests}
+    if not absent:
         log.info("This is the training data, so the fit is made again with the same splits.")
         return roles, True
 
     known = (labels != UNKNOWN) & (labels < len(model.classes))
     if not known.any():
         raise OpenSetError("the data has none of the model's classes")
+    if not (known & is_new).any():
+        raise OpenSetError(
+            f"the data has no new image to calibrate on, and lacks {len(absent):,} of those "
+            "that the model was trained, calibrated or taught on; give all of them, or new ones"
+        )
     report_seen(int((known & ~is_new).sum()), int(known.sum()))
     return roles * (known & is_new), False
 

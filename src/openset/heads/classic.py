@@ -86,8 +86,10 @@ class ClassicHead(Head):
                 == labels
             )
             training.append(correct[:, fits].float() @ balancing_weights(labels[fits]))
-            held_out[:, ~fits] = correct[:, ~fits].float()
-        validation = held_out[:, tested] @ balancing_weights(labels[tested])
+            # A class that cannot be held out must at least be named on its own rows.
+            scored = ~fits | ~tested
+            held_out[:, scored] = correct[:, scored].float()
+        validation = held_out @ balancing_weights(labels)
         self.curve = torch.stack(
             [torch.tensor(settings), torch.stack(training).mean(0), validation], dim=1
         )

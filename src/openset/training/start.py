@@ -15,6 +15,7 @@ from openset.data.images import open_image
 from openset.data.preprocessing import Preprocessing
 from openset.data.sample import Sample
 from openset.errors import OpenSetError, UnreadableInputError
+from openset.messages import log
 from openset.settings import ConfigSource, make_config, merge_settings
 
 _SMALL_SIZES = (16, 64)
@@ -71,13 +72,18 @@ def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:
     if changed or config.weights or config.mode == "scratch":
         setting = changed[0] if changed else "weights" if config.weights else "mode scratch"
         raise OpenSetError(f"--from reuses that model's backbone as it is; leave out {setting}")
+    if source.described:
+        log.warning(
+            "The described classes do not come along; add them again with `learn --describe`."
+        )
     if source.history.backbone_trained:
-        if config.hold_out or set(config.known or source.classes) != set(source.classes):
+        real = [name for name in source.classes if name not in source.described]
+        if config.hold_out or set(config.known or real) != set(real):
             raise OpenSetError(
                 "that backbone was trained, so its known classes come with it; "
                 "leave out known and hold_out"
             )
-        config = config.model_copy(update={"known": source.classes})
+        config = config.model_copy(update={"known": real})
     return config
 
 

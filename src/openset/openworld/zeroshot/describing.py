@@ -23,7 +23,7 @@ _MIN_REAL_CLASSES = 4
 
 def add_described(old: OpenSetClassifier, descriptions: Path, settings: ConfigSource) -> Learned:
     """Add the new classes of a CSV that also describes the model's own."""
-    found = read_descriptions(descriptions, old.classes, old.history.held_out)
+    found = read_descriptions(descriptions, old.classes, old.history.held_out, old.config.catch_all)
     real_names = [name for name in old.classes if name not in old.described]
     new_names = [name for name in found.names if name not in real_names]
     if not new_names:

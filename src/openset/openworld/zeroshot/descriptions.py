@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from openset.data.names import clean, folded, is_negative, match_classes
-from openset.data.numbers import decimal_mark, is_missing, parse_number
+from openset.data.numbers import decimal_mark, is_missing_text, parse_number
 from openset.data.tables import Table, open_table
 from openset.errors import OpenSetError
 from openset.geometry import unit
@@ -46,7 +46,9 @@ class Descriptions:
         return vectors @ basis.T
 
 
-def read_descriptions(path: Path, classes: Sequence[str], distinct: Sequence[str]) -> Descriptions:
+def read_descriptions(
+    path: Path, classes: Sequence[str], distinct: Sequence[str], catch_all: str | None = None
+) -> Descriptions:
     """Every one of `classes` must be there, once."""
     if not path.is_file():
         raise OpenSetError(f"there is no file {path}")
@@ -61,9 +63,9 @@ def read_descriptions(path: Path, classes: Sequence[str], distinct: Sequence[str
 
     lines: dict[str, list[int]] = {}
     for name, (line, cells) in zip(names, rows, strict=True):
-        if not name or is_negative(name, None):
+        if not name or is_negative(name, catch_all):
             raise OpenSetError(f"{path}, line {line}: {name!r} cannot be the name of a class")
-        if text_column is not None and is_missing(cells[text_column]):
+        if text_column is not None and is_missing_text(cells[text_column]):
             raise OpenSetError(f"{path}, line {line}: {name!r} has no description")
         lines.setdefault(name if name in classes else folded(name), []).append(line)
     if twice := [
