@@ -2,6 +2,8 @@
 
 A classifier fitted on real and synthetic embeddings favours the real classes. `bias` is added to
 the described classes' logits to even that out. Where a real class still wins, the head names it.
+Among described classes TF-VAEGAN's classifier decides. Without its decoder the nearest mean does,
+which named held-out classes better.
 """
 
 import torch
@@ -10,11 +12,12 @@ from torch.nn import functional
 
 from openset.config import SoftmaxOptions
 from openset.fitted import Fitted
-from openset.geometry import in_chunks
+from openset.geometry import class_means, in_chunks, whitening
 from openset.heads.softmax import SoftmaxHead
 from openset.stage import Task
 
 SLOPE = 0.2
+_SHRINKAGE = 0.5
 
 
 class SemanticDecoder(Fitted):
@@ -49,6 +52,8 @@ class SemanticDecoder(Fitted):
 class DescribedClasses(Fitted):
     is_described: Tensor
     bias: Tensor
+    toward_means: Tensor
+    offsets: Tensor
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -60,17 +65,29 @@ class DescribedClasses(Fitted):
         mask = torch.isin(torch.arange(task.n_classes), torch.tensor(task.described))
         self.register_buffer("is_described", mask, persistent=False)
         self.register_buffer("bias", torch.zeros(()))
+        if self.decoder is None:
+            self.declare("toward_means", "offsets")
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
         self.final.fit(in_chunks(self._features, embeddings), labels)
+        if self.decoder is None:
+            # Minus half the whitened squared distance to each mean, up to a constant for the row.
+            means = class_means(embeddings, labels, len(self.is_described))
+            whiten = whitening(embeddings - means[labels], _SHRINKAGE) / embeddings.shape[1] ** 0.25
+            whitened = (means - means.mean(0)) @ whiten
+            self.toward_means = whiten @ whitened.T
+            self.offsets = -means.mean(0) @ self.toward_means - whitened.square().sum(1) / 2
 
     def contest(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the best described class's lead over the best real one, before `bias`."""
+        """Logits to compare within a side, and the described side's lead, before `bias`."""
         logits = self.final.known_logits(self._features(embeddings))
         best = [
             logits.masked_fill(others, -1e30).amax(1)
             for others in (~self.is_described, self.is_described)
         ]
+        if self.decoder is None:
+            closeness = embeddings @ self.toward_means + self.offsets
+            logits = torch.where(self.is_described, closeness, logits)
         return logits, best[0] - best[1]
 
     def forward(self, embeddings: Tensor, probabilities: Tensor) -> Tensor:
