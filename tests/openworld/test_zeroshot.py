@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, write_classes
+from support import ROOT, rejected_share, write_classes
 
 import openset
 from openset import OpenSetError
@@ -67,11 +67,9 @@ def test_described_classes_are_named_and_unknowns_still_rejected(seen, by_gan, d
         )
         < 0.12
     )
-    noise = 255 * np.random.default_rng(0).integers(0, 2, (20, 16, 16, 3), dtype=np.uint8)
-    before, after = (
-        np.mean([p.status == "unknown" for p in m.predict(noise)]) for m in (seen, model)
-    )
-    assert after > max(0.5, before - 0.2)
+    # These colours fill all that the tiny network can see, so the unknowns are embeddings.
+    foreign = torch.rand(100, 32, generator=torch.Generator().manual_seed(0)) ** 4
+    assert rejected_share(model.pipeline, foreign) > 0.95
 
 
 def test_it_is_an_ordinary_model(run, by_gan, data, tmp_path):

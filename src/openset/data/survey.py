@@ -83,7 +83,7 @@ def survey_records(samples: Sequence[Sample]) -> list[Picture]:
     errors = {
         s.name: s.source.error for s in samples if isinstance(s.source, Record) and s.source.error
     }
-    warn_of_unreadable({f"row {name}": error for name, error in errors.items()})
+    warn_of_unreadable(errors)
     usable = [
         sample
         for sample in samples
@@ -105,7 +105,10 @@ def survey_records(samples: Sequence[Sample]) -> list[Picture]:
 def warn_of_unreadable(errors: Mapping[str | int, str]) -> None:
     if errors:
         heading = f"Skipped {counted(len(errors), 'unreadable input')}"
-        _warn_with_lines(heading, [f"{name}: {error}" for name, error in errors.items()])
+        _warn_with_lines(
+            heading,
+            [f"{'row ' * isinstance(name, int)}{name}: {error}" for name, error in errors.items()],
+        )
 
 
 def _read(
