@@ -3,7 +3,7 @@ backbone: small-cnn
 small_cnn:
   width: 48
 training:
-  epochs: 20
+  epochs: 15
   batch_size: 128
   # Twice as fast on a CPU with native bfloat16. On any other, set 32-true.
   precision: bf16-mixed
