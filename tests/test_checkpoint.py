@@ -35,6 +35,14 @@ def test_the_shipped_model_of_format_1_opens():
     assert openset.OpenSetModule.load_from_checkpoint(DIGITS_MODEL).model.classes == list("012345")
 
 
+def test_a_model_of_format_1_keeps_its_scores_also_when_saved_again(tmp_path):
+    as_format_1_scored = [1.655, 0.425, 1.525, 0.096, 0.345, 5.702, 7.197, 11.597, 6.182, 5.468]
+    openset.load(DIGITS_MODEL).save(tmp_path / "copy.ckpt")
+    for path in (DIGITS_MODEL, tmp_path / "copy.ckpt"):
+        predictions = openset.load(path, device="cpu").predict(load_digits().images[:10] / 16)
+        assert [p.score for p in predictions] == pytest.approx(as_format_1_scored, abs=5e-3)
+
+
 def test_loading_needs_no_lightning(model_file, photos):
     program = (
         "import sys, openset; openset.load(sys.argv[1]).predict(sys.argv[2]);"

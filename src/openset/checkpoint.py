@@ -12,8 +12,9 @@ from torch import Tensor
 
 from openset.errors import OpenSetError
 from openset.files import StrPath, atomic_write
+from openset.migrations import MIGRATIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_KEY = "openset"
 # Where `OpenSetModule` keeps the classifier, and so where Lightning looks for its weights.
 STATE_PREFIX = "classifier."
@@ -35,6 +36,14 @@ def classifier_state(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
         for name, tensor in checkpoint["state_dict"].items()
         if name.startswith(STATE_PREFIX)
     }
+
+
+def migrate(checkpoint: Mapping[str, Any]) -> None:
+    """Bring it to the current format, in place."""
+    record = checkpoint[RECORD_KEY]
+    while record["format"] < FORMAT_VERSION:
+        MIGRATIONS[record["format"]](record, checkpoint["state_dict"])
+        record["format"] += 1
 
 
 def write_checkpoint(checkpoint: Mapping[str, Any], path: StrPath) -> None:

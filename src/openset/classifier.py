@@ -188,6 +188,7 @@ class OpenSetClassifier(nn.Module, Predictor):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Mapping[str, Any], backbone: nn.Module | None) -> Self:
+        model_file.migrate(checkpoint)
         record = checkpoint[model_file.RECORD_KEY]
         config = make_config(record["config"])
         preprocessing = Preprocessing(**record["preprocessing"])

@@ -55,6 +55,7 @@ class BlendOptions(LinearOptions):
     logit_weight: NonNegative = 1.0
     reach_weight: NonNegative = 1.0
     distance_weight: NonNegative = 0.5
+    angle_weight: NonNegative = 3.0
 
 
 class KnnOptions(Options):

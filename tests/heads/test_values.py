@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import brentq
-from scipy.spatial.distance import cosine
+from scipy.spatial.distance import cdist, cosine
 from scipy.special import expit, logsumexp, softmax
 from scipy.stats import weibull_min
 from sklearn.covariance import ledoit_wolf
 from sklearn.linear_model import LogisticRegression
-from support import Blobs, fitted_pipeline, new_pipeline
+from support import Blobs, fitted_pipeline, new_pipeline, rejected_share
 
 from openset.geometry import whitening
 
@@ -145,3 +145,36 @@ def test_blend_names_the_class_by_whitened_cosine():
     queries, means = ((x - means.mean(0)) @ whiten for x in (queries, means))
     expected = [np.argmin([cosine(query, mean) for mean in means]) for query in queries]
     assert head(QUERIES).probabilities.argmax(1).tolist() == expected
+
+
+ANGLE_ALONE = {"logit_weight": 0, "reach_weight": 0, "distance_weight": 0, "angle_weight": 1}
+
+
+def test_blend_measures_each_angle_against_its_class_s_held_out_angles():
+    head, _, _ = fitted("blend", blend=ANGLE_ALONE)
+    held_out, labels = BLOBS.draw([30, 10, 2, 0])
+    head.tune(head.observe(held_out, labels), labels)
+
+    def angles(embeddings):
+        whitened = (torch.nn.functional.normalize(embeddings) - head.centre) @ head.whiten
+        return np.arccos(1 - cdist(whitened, head.means @ head.basis.T, "cosine"))
+
+    labels = labels.numpy()
+    own = angles(held_out)[np.arange(len(labels)), labels]
+    radius = np.array([np.mean([*own[labels == c], *[own.mean()] * 4]) for c in range(4)])
+    usual = own / radius[labels]
+    expected = ((angles(QUERIES) / radius).min(1) - usual.mean()) / usual.std()
+    np.testing.assert_allclose(head(QUERIES).score, expected, atol=1e-3)
+
+
+def test_blend_catches_a_look_alike_of_a_tight_class_beside_loose_ones():
+    blobs = Blobs(classes=4, features=32, spread=[0.15, 0.8, 0.8, 0.15])
+    blobs.centres[3] = blobs.centres[0] + 0.4 * blobs.noise(1)[0]
+    rows, labels = blobs.draw([100] * 3)
+    look_alikes, _ = blobs.draw([0, 0, 0, 200])
+    default, without = (
+        rejected_share(fitted_pipeline(rows, labels, filter="none", blend=weights), look_alikes)
+        for weights in ({}, {"angle_weight": 0})
+    )
+    assert default > 0.9
+    assert without < 0.2

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from support import TINY, same_weights
 
 import openset
@@ -46,18 +47,36 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(photos, tmp_path, loading)
     assert "\n0," not in (last.parent / "version_1" / "metrics.csv").read_text()
 
 
-def test_a_run_stopped_while_fitting_repeats_no_epoch(photos, tmp_path, monkeypatch):
-    def interrupt(*args):
-        raise KeyboardInterrupt
+def interrupt(*args):
+    raise KeyboardInterrupt
 
+
+@pytest.fixture
+def stopped_while_fitting(photos, tmp_path, monkeypatch):
     output = tmp_path / "model.ckpt"
     with monkeypatch.context() as patch:
         patch.setattr("openset.training.finish.fit_pipeline", interrupt)
         with pytest.raises(KeyboardInterrupt):
             openset.train(photos, TINY, output=output)
+    return output
+
+
+def test_a_run_stopped_while_fitting_repeats_no_epoch(photos, stopped_while_fitting, monkeypatch):
     unbroken = openset.train(photos, TINY)
     monkeypatch.setattr(openset.OpenSetModule, "training_step", interrupt)
-    assert same_weights(openset.train(photos, TINY, output=output, resume=True), unbroken)
+    resumed = openset.train(photos, TINY, output=stopped_while_fitting, resume=True)
+    assert same_weights(resumed, unbroken)
+
+
+def test_a_run_begun_in_format_1_resumes(photos, stopped_while_fitting):
+    last = stopped_while_fitting.with_suffix(".ckpt.run") / "last.ckpt"
+    checkpoint = torch.load(last, weights_only=True)
+    checkpoint["openset"]["format"] = 1
+    del checkpoint["openset"]["config"]["blend"]["angle_weight"]
+    del checkpoint["state_dict"]["classifier.pipeline.head.radius"]
+    torch.save(checkpoint, last)
+    resumed = openset.train(photos, TINY, output=stopped_while_fitting, resume=True)
+    assert same_weights(resumed, openset.train(photos, TINY))
 
 
 def test_resuming_before_any_epoch_finished_starts_afresh(photos, frozen, tmp_path):

@@ -1,4 +1,4 @@
-"""The default head: three views of "unknown", each standardised on held-out rows, added up.
+"""The default head: four views of "unknown", each standardised on held-out rows, added up.
 
 q is the unit-length embedding, centred, and whitened by the pooled within-class covariance with
 Ledoit-Wolf shrinkage; m_c is class c's mean there.
@@ -6,10 +6,12 @@ Ledoit-Wolf shrinkage; m_c is class c's mean there.
 - logit: the largest logit.
 - reach: max_c q.m_c / (|m_c|^2 sqrt|q|), the share of the way that q gets towards a class mean.
 - distance: from q to the nearest m_c, within the subspace that the means span.
+- angle: min_c angle(q, m_c) / r_c, where r_c is the mean angle of class c's held-out rows. A carton
+  looks the same on every shelf and an apple does not, so each class gets its own tolerance.
 
 The class is named by the cosine between q and m_c.
 
-Logit and reach grow with a measurement's size, and a cosine ignores it. On a table the score is
+Logit and reach grow with a measurement's size, and an angle ignores it. On a table the score is
 therefore the distance to the nearest m_c, in the whole space and the subspace, which also names it.
 """
 
@@ -17,12 +19,16 @@ import torch
 from torch import Tensor
 
 from openset.config import BlendOptions
-from openset.geometry import class_means, distances, nearest, whitening
+from openset.geometry import class_means, distances, nearest, shrunk_class_means, whitening
 from openset.heads.base import HeadOutput
 from openset.heads.linear import LinearHead
 from openset.stage import Task
 
-_VIEWS = 3
+_VIEWS = 4
+# A few rows say little about a class's radius, so each borrows this many average rows.
+_PRIOR_ROWS = 4
+# Below this, in radians, an angle is rounding error.
+_MIN_ANGLE = 0.01
 _USUAL_SHARPNESS = 16
 _SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
 
@@ -34,13 +40,15 @@ class BlendHead(LinearHead):
     whiten: Tensor
     basis: Tensor
     means: Tensor  # in `basis`
+    radius: Tensor
     view_mean: Tensor
     view_weight: Tensor
     sharpness: Tensor
 
     def __init__(self, task: Task, options: BlendOptions) -> None:
         super().__init__(task, options)
-        self.declare("centre", "whiten", "basis", "means", "view_mean", "view_weight", "sharpness")
+        self.declare("centre", "whiten", "basis", "means")
+        self.declare("radius", "view_mean", "view_weight", "sharpness")
 
     def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
         rows = self.task.prepare(embeddings)
@@ -53,16 +61,21 @@ class BlendHead(LinearHead):
         self.means = means @ self.basis
 
     def observe(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        """The three views, then the row's log-loss at each choice of sharpness."""
+        """Three views, the angle to the row's own class, and its log-loss at each sharpness."""
         views, cosines = self._measure(embeddings)
+        angle = self._angles(cosines.gather(1, labels[:, None]))
         losses = [self.loss(cosines * sharpness, labels) for sharpness in _SHARPNESS_CHOICES]
-        return torch.cat([views, torch.stack(losses, dim=1)], dim=1)
+        return torch.cat([views, angle, torch.stack(losses, dim=1)], dim=1)
 
     def tune(self, observations: Tensor, labels: Tensor) -> None:
-        views, losses = observations[:, :_VIEWS], observations[:, _VIEWS:]
-        options = self.options
+        views, losses = observations[:, :_VIEWS].clone(), observations[:, _VIEWS:]
+        radius = shrunk_class_means(views[:, -1], labels, self.task.n_classes, _PRIOR_ROWS)
+        self.radius = radius.clamp_min(_MIN_ANGLE)
+        views[:, -1] /= self.radius[labels]
+
+        given = self.options
         weights = torch.tensor(
-            [options.logit_weight, options.reach_weight, options.distance_weight]
+            [given.logit_weight, given.reach_weight, given.distance_weight, given.angle_weight]
         )
         self.view_mean = views.mean(0)
         spread = views.std(0, correction=0).maximum(1e-3 * self.view_mean.abs() + 1e-6)
@@ -71,14 +84,20 @@ class BlendHead(LinearHead):
 
     def forward(self, embeddings: Tensor) -> HeadOutput:
         views, cosines = self._measure(embeddings)
+        angle = (self._angles(cosines) / self.radius).amin(1, keepdim=True)
         return HeadOutput(
             (cosines * self.sharpness).softmax(1),
-            ((views - self.view_mean) * self.view_weight).sum(1),
+            ((torch.cat([views, angle], dim=1) - self.view_mean) * self.view_weight).sum(1),
             self.catch_all_lead(embeddings),
         )
 
+    def _angles(self, cosines: Tensor) -> Tensor:
+        if self.task.tabular:
+            return torch.zeros_like(cosines)
+        return cosines.clamp(-1, 1).acos().clamp_min(_MIN_ANGLE)
+
     def _measure(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
-        """The views, each higher for more unknown, and the cosine to each class."""
+        """The first three views, each higher for more unknown, and the cosine to each class."""
         whitened = (self.task.prepare(embeddings) - self.centre) @ self.whiten
         length = whitened.norm(dim=1, keepdim=True).clamp_min(1e-12)
         projected = whitened @ self.basis

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
 from openset.backbones import as_images
-from openset.checkpoint import RECORD_KEY
+from openset.checkpoint import RECORD_KEY, migrate
 from openset.classifier import OpenSetClassifier, read_model
 from openset.config import SoftmaxOptions
 from openset.data.augment import augment
@@ -202,6 +202,7 @@ class OpenSetModule(LightningModule):
         checkpoint[_BEST_KEY] = self._best
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrate(checkpoint)
         if self.trainer.state.fn == "fit":
             check_resumable(self.model, checkpoint[RECORD_KEY])
             self.model.history.curves = checkpoint[RECORD_KEY]["history"]["curves"]
