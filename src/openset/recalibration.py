@@ -34,12 +34,8 @@ def calibrate(
     model.pipeline.config = make_config(
         model.config.model_dump(), {"threshold": "calibrated"}, rate
     )
-    calibrate_in_place(model, data, Path(data_root))
-    return model
 
-
-def calibrate_in_place(model: OpenSetClassifier, data: Any, data_root: Path) -> None:
-    samples = model.read_data(data, "train", data_root)
+    samples = model.read_data(data, "train", Path(data_root))
     labels = dict(
         zip((sample.label for sample in samples), labels_of(model, samples).tolist(), strict=True)
     )
@@ -64,3 +60,4 @@ def calibrate_in_place(model: OpenSetClassifier, data: Any, data_root: Path) -> 
     )
     model.history.record(SPLIT_NAMES[Role.CALIBRATE], (d for p in pictures for d in p.digests))
     model.report_calibration()
+    return model
