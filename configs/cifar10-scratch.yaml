@@ -3,8 +3,9 @@ backbone: small-cnn
 small_cnn:
   width: 48
 training:
-  epochs: 15
+  epochs: 30
   batch_size: 128
+  weight_decay: 0.2
   # Twice as fast on a CPU with native bfloat16. On any other, set 32-true.
   precision: bf16-mixed
 calibration:

@@ -136,7 +136,7 @@ class CalibrationOptions(Options):
     folds: Annotated[int, Field(ge=2, le=50)] = 5
     held_out: Annotated[float, Field(gt=0, le=0.3)] = 0.1
     filter_share: Share = 0.1
-    burst_cut: Fraction = 0.45
+    burst_cut: Fraction = 0.5
 
 
 OptionsT = TypeVar("OptionsT", bound=BaseModel)
