@@ -2,5 +2,5 @@
 backbone: convnext_tiny.fb_in22k
 mode: frozen
 head: blend
-filter: cluster
+filter: lof
 reject_rate: 0.05

@@ -91,7 +91,7 @@ def cifar10_pretrained(root: Path) -> None:
             known_classes("cifar10"),
             "cifar10-pretrained.yaml",
             heads=["blend"],
-            filters=["cluster"],
+            filters=["lof"],
         )
 
 
@@ -102,7 +102,7 @@ def cifar10_scratch(root: Path, config: str, **options: Any) -> None:
         known_classes("cifar10"),
         config,
         heads=heads,
-        filters=["cluster"],
+        filters=["lof"],
         **options,
     )
 
@@ -119,7 +119,7 @@ if __name__ == "__main__":
                 "mnist-softmax.yaml",
                 data_root=root,
                 heads=["blend", "softmax", "openmax"],
-                filters=["none", "cluster"],
+                filters=["none", "lof"],
             ),
             "cifar10-pretrained": cifar10_pretrained,
             "cifar10-scratch": lambda root: cifar10_scratch(root, "cifar10-scratch.yaml"),

@@ -8,7 +8,7 @@ import openset
 
 def dim_photos(root, seed):
     for file in write_classes(root, dict.fromkeys(KNOWN, 70), seed).glob("*/*"):
-        Image.fromarray((np.array(Image.open(file)) * 0.5).astype(np.uint8)).save(file)
+        Image.fromarray((np.array(Image.open(file)) * 0.35).astype(np.uint8)).save(file)
     return root
 
 

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from openset.registry import FILTERS, HEADS
 
 DEFAULT_BACKBONE = "convnext_tiny.fb_in22k"
-DEFAULT_FILTER = "cluster"
+DEFAULT_FILTER = "lof"
 SMALL_CNN = "small-cnn"
 CUSTOM_BACKBONE = "custom"
 NO_BACKBONE = "none"
-_TABLE_DEFAULTS = {"backbone": NO_BACKBONE, "mode": "frozen", "head": "knn", "filter": "lof"}
+_TABLE_DEFAULTS = {"backbone": NO_BACKBONE, "mode": "frozen", "head": "knn"}
 PUBLISHED_HEADS = ("softmax", "openmax", "doc")
 
 Count = Annotated[int, Field(ge=1)]

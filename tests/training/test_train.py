@@ -102,7 +102,8 @@ def test_holding_classes_out_sets_a_test_part_aside(photos, frozen):
 @pytest.mark.parametrize("mode", ["frozen", "scratch"])
 def test_the_catch_all(tmp_path, frozen, folder, settings, mode):
     write_classes(tmp_path, {"red": 60, "green": 60, folder: 12}, colours={folder: "blue"})
-    model = openset.train(tmp_path, frozen if mode == "frozen" else TINY, **settings)
+    config = frozen if mode == "frozen" else TINY
+    model = openset.train(tmp_path, config, calibration={"burst_cut": 0}, **settings)
     rng = np.random.default_rng(9)
     assert model.classes == ["green", "red"]
     stages = [p.rejected_by for p in model.predict([picture("blue", rng) for _ in range(30)])]

@@ -65,7 +65,7 @@ def train(
         str | None, o.flag("Default: blend; knn for a table.", "|".join(HEADS.names))
     ] = None,
     filter: Annotated[
-        str | None, o.flag(f"Default: {DEFAULT_FILTER}; lof for a table.", "|".join(FILTERS.names))
+        str | None, o.flag(f"Default: {DEFAULT_FILTER}.", "|".join(FILTERS.names))
     ] = None,
     backbone: o.Backbone = None,
     weights: Annotated[

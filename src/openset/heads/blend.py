@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from openset.config import BlendOptions
-from openset.geometry import class_means, distances, nearest, shrunk_class_means, whitening
+from openset.geometry import class_means, distances, nearest, shrunk_class_means, unit, whitening
 from openset.heads.base import HeadOutput
 from openset.heads.linear import LinearHead
 from openset.stage import Task
@@ -27,7 +27,7 @@ from openset.stage import Task
 _VIEWS = 4
 # A few rows say little about a class's radius, so each borrows this many average rows.
 _PRIOR_ROWS = 4
-# Below this, in radians, an angle is rounding error.
+# In radians. Copies of one picture would otherwise give a radius of 0.
 _MIN_ANGLE = 0.01
 _USUAL_SHARPNESS = 16
 _SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
@@ -62,8 +62,9 @@ class BlendHead(LinearHead):
 
     def observe(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """Three views, the angle to the row's own class, and its log-loss at each sharpness."""
-        views, cosines = self._measure(embeddings)
-        angle = self._angles(cosines.gather(1, labels[:, None]))
+        whitened = self._whitened(embeddings)
+        views, cosines = self._measure(embeddings, whitened)
+        angle = self._angle_to(labels, whitened)[:, None]
         losses = [self.loss(cosines * sharpness, labels) for sharpness in _SHARPNESS_CHOICES]
         return torch.cat([views, angle, torch.stack(losses, dim=1)], dim=1)
 
@@ -83,22 +84,28 @@ class BlendHead(LinearHead):
         self.sharpness = _SHARPNESS_CHOICES[losses.mean(0).argmin()].clone()
 
     def forward(self, embeddings: Tensor) -> HeadOutput:
-        views, cosines = self._measure(embeddings)
-        angle = (self._angles(cosines) / self.radius).amin(1, keepdim=True)
+        whitened = self._whitened(embeddings)
+        views, cosines = self._measure(embeddings, whitened)
+        closest = (cosines.clamp(-1, 1).acos() / self.radius).argmin(1)
+        angle = (self._angle_to(closest, whitened) / self.radius[closest])[:, None]
         return HeadOutput(
             (cosines * self.sharpness).softmax(1),
             ((torch.cat([views, angle], dim=1) - self.view_mean) * self.view_weight).sum(1),
             self.catch_all_lead(embeddings),
         )
 
-    def _angles(self, cosines: Tensor) -> Tensor:
-        if self.task.tabular:
-            return torch.zeros_like(cosines)
-        return cosines.clamp(-1, 1).acos().clamp_min(_MIN_ANGLE)
+    def _whitened(self, embeddings: Tensor) -> Tensor:
+        return (self.task.prepare(embeddings) - self.centre) @ self.whiten
 
-    def _measure(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    def _angle_to(self, classes: Tensor, whitened: Tensor) -> Tensor:
+        """From the chord, because a small angle's cosine rounds towards 1."""
+        if self.task.tabular:
+            return torch.zeros_like(whitened[:, 0])
+        chord = (unit(whitened) - unit(self.means[classes] @ self.basis.T)).norm(dim=1)
+        return (2 * (chord / 2).clamp_max(1).asin()).clamp_min(_MIN_ANGLE)
+
+    def _measure(self, embeddings: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
         """The first three views, each higher for more unknown, and the cosine to each class."""
-        whitened = (self.task.prepare(embeddings) - self.centre) @ self.whiten
         length = whitened.norm(dim=1, keepdim=True).clamp_min(1e-12)
         projected = whitened @ self.basis
         mean_lengths = self.means.norm(dim=1).clamp_min(1e-12)
