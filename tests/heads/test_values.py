@@ -153,6 +153,7 @@ ANGLE_ALONE = {"logit_weight": 0, "reach_weight": 0, "distance_weight": 0, "angl
 def test_blend_measures_each_angle_against_its_class_s_held_out_angles():
     head, _, _ = fitted("blend", blend=ANGLE_ALONE)
     held_out, labels = BLOBS.draw([30, 10, 2, 0])
+    labels[:3] = 1
     head.tune(head.observe(held_out, labels), labels)
 
     def angles(embeddings):
@@ -161,7 +162,10 @@ def test_blend_measures_each_angle_against_its_class_s_held_out_angles():
 
     labels = labels.numpy()
     own = angles(held_out)[np.arange(len(labels)), labels]
-    radius = np.array([np.mean([*own[labels == c], *[own.mean()] * 4]) for c in range(4)])
+    right = angles(held_out).argmin(1) == labels
+    borrowed = [own[right].mean()] * 4
+    radius = np.array([np.mean([*own[right & (labels == c)], *borrowed]) for c in range(4)])
+    radius = radius.clip(max=np.quantile(radius, 0.85))
     usual = own / radius[labels]
     expected = ((angles(QUERIES) / radius).min(1) - usual.mean()) / usual.std()
     np.testing.assert_allclose(head(QUERIES).score, expected, atol=1e-3)

@@ -27,6 +27,7 @@ from openset.stage import Task
 _VIEWS = 4
 # A few rows say little about a class's radius, so each borrows this many average rows.
 _PRIOR_ROWS = 4
+_WIDEST_QUANTILE = 0.85
 # In radians. Copies of one picture would otherwise give a radius of 0.
 _MIN_ANGLE = 0.01
 _USUAL_SHARPNESS = 16
@@ -61,17 +62,17 @@ class BlendHead(LinearHead):
         self.means = means @ self.basis
 
     def observe(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        """Three views, the angle to the row's own class, and its log-loss at each sharpness."""
+        """Three views, the angle to the own class, if that is named, and log-loss by sharpness."""
         whitened = self._whitened(embeddings)
         views, cosines = self._measure(embeddings, whitened)
         angle = self._angle_to(labels, whitened)[:, None]
+        is_right = (cosines.argmax(1) == labels).float()[:, None]
         losses = [self.loss(cosines * sharpness, labels) for sharpness in _SHARPNESS_CHOICES]
-        return torch.cat([views, angle, torch.stack(losses, dim=1)], dim=1)
+        return torch.cat([views, angle, is_right, torch.stack(losses, dim=1)], dim=1)
 
     def tune(self, observations: Tensor, labels: Tensor) -> None:
-        views, losses = observations[:, :_VIEWS].clone(), observations[:, _VIEWS:]
-        radius = shrunk_class_means(views[:, -1], labels, self.task.n_classes, _PRIOR_ROWS)
-        self.radius = radius.clamp_min(_MIN_ANGLE)
+        views, losses = observations[:, :_VIEWS].clone(), observations[:, _VIEWS + 1 :]
+        self.radius = self._radii(views[:, -1], labels, observations[:, _VIEWS] > 0)
         views[:, -1] /= self.radius[labels]
 
         given = self.options
@@ -93,6 +94,12 @@ class BlendHead(LinearHead):
             ((torch.cat([views, angle], dim=1) - self.view_mean) * self.view_weight).sum(1),
             self.catch_all_lead(embeddings),
         )
+
+    def _radii(self, angles: Tensor, labels: Tensor, is_right: Tensor) -> Tensor:
+        """Neither wrong labels nor a grab-bag class may make a radius that lets everything in."""
+        rows = is_right | ~is_right.any()
+        radii = shrunk_class_means(angles[rows], labels[rows], self.task.n_classes, _PRIOR_ROWS)
+        return radii.clamp_max(radii.quantile(_WIDEST_QUANTILE))
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         return (self.task.prepare(embeddings) - self.centre) @ self.whiten
