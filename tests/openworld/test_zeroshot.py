@@ -160,6 +160,7 @@ def test_text_goes_through_a_real_encoder_that_the_model_then_does_without(
         ("class,legs\ncat,four\ndog,4", r"line 2 \('cat'\), column 'legs': 'four' is not a number"),
         ("class,legs\ncat,\ndog,4", "the value is missing"),
         ("class,description\ncat,\ndog,b", "'cat' has no description"),
+        ("class,legs\ncat,4\ndog,4\nowl,2\nSum,10", r"line 5 \('Sum'\) is the total"),
         ("class\ncat\ndog", "needs a description column"),
     ],
 )

@@ -103,7 +103,15 @@ def _attributes(
             ) from None
         return value
 
-    return [[number(line, cells, column) for column in columns] for line, cells in rows]
+    values = [[number(line, cells, column) for column in columns] for line, cells in rows]
+    # Yes-or-no attributes can add up by chance.
+    if len(values) > 3 and max(values[-1]) > 1 and np.allclose(np.sum(values[:-1], 0), values[-1]):
+        line, cells = rows[-1]
+        raise OpenSetError(
+            f"{table.path}, line {line} ({cells[name_column]!r}) is the total of the rows "
+            "above it, not a class; delete it"
+        )
+    return values
 
 
 def _encode(texts: list[str], encoder: str) -> Tensor:
