@@ -49,9 +49,9 @@ def calibrate(
     field = as_examples(
         model, pictures, torch.tensor([labels[p.sample.label] for p in pictures]), Role.CALIBRATE
     )
-    device = model.device
+    home = model.device
     recalibrate(model.pipeline.cpu(), field)
-    model.pipeline.to(device)
+    model.pipeline.to(home)
 
     # From here on, only the field rows set the threshold.
     stored = replace(model.stored, roles=model.stored.roles & ~int(Role.CALIBRATE))

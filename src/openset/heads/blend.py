@@ -109,7 +109,8 @@ class BlendHead(LinearHead):
         if self.task.tabular:
             return torch.zeros_like(whitened[:, 0])
         chord = (unit(whitened) - unit(self.means[classes] @ self.basis.T)).norm(dim=1)
-        return (2 * (chord / 2).clamp_max(1).asin()).clamp_min(_MIN_ANGLE)
+        angle: Tensor = 2 * (chord / 2).clamp_max(1).asin()
+        return angle.clamp_min(_MIN_ANGLE)
 
     def _measure(self, embeddings: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
         """The first three views, each higher for more unknown, and the cosine to each class."""
