@@ -28,7 +28,7 @@ _VIEWS = 4
 # A few rows say little about a class's radius, so each borrows this many average rows.
 _PRIOR_ROWS = 4
 _WIDEST_QUANTILE = 0.85
-# In radians. Copies of one picture would otherwise give a radius of 0.
+# In radians. Copies of one picture, or a table, would otherwise give a radius of 0.
 _MIN_ANGLE = 0.01
 _USUAL_SHARPNESS = 16
 _SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
@@ -99,7 +99,7 @@ class BlendHead(LinearHead):
         """Neither wrong labels nor a grab-bag class may make a radius that lets everything in."""
         rows = is_right | ~is_right.any()
         radii = shrunk_class_means(angles[rows], labels[rows], self.task.n_classes, _PRIOR_ROWS)
-        return radii.clamp_max(radii.quantile(_WIDEST_QUANTILE))
+        return radii.clamp_max(radii.quantile(_WIDEST_QUANTILE)).clamp_min(_MIN_ANGLE)
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         return (self.task.prepare(embeddings) - self.centre) @ self.whiten
