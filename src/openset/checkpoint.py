@@ -16,6 +16,7 @@ from openset.migrations import MIGRATIONS
 
 FORMAT_VERSION = 2
 RECORD_KEY = "openset"
+BEST_KEY = "openset_best"
 # Where `OpenSetModule` keeps the classifier, and so where Lightning looks for its weights.
 STATE_PREFIX = "classifier."
 
@@ -41,8 +42,12 @@ def classifier_state(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
 def migrate(checkpoint: Mapping[str, Any]) -> None:
     """Bring it to the current format, in place."""
     record = checkpoint[RECORD_KEY]
+    states = [checkpoint["state_dict"]]
+    if best := checkpoint.get(BEST_KEY):
+        states.append(best["state"])
     while record["format"] < FORMAT_VERSION:
-        MIGRATIONS[record["format"]](record, checkpoint["state_dict"])
+        for state in states:
+            MIGRATIONS[record["format"]](record, state)
         record["format"] += 1
 
 

@@ -74,6 +74,7 @@ def test_a_run_begun_in_format_1_resumes(photos, stopped_while_fitting):
     checkpoint["openset"]["format"] = 1
     del checkpoint["openset"]["config"]["blend"]["angle_weight"]
     del checkpoint["state_dict"]["classifier.pipeline.head.radius"]
+    checkpoint["openset_best"] = {"loss": 0.0, "state": dict(checkpoint["state_dict"])}
     torch.save(checkpoint, last)
     resumed = openset.train(photos, TINY, output=stopped_while_fitting, resume=True)
     assert same_weights(resumed, openset.train(photos, TINY))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchmetrics import MeanMetric
 
 from openset.backbones import as_images
-from openset.checkpoint import RECORD_KEY, migrate
+from openset.checkpoint import BEST_KEY, RECORD_KEY, migrate
 from openset.classifier import OpenSetClassifier, read_model
 from openset.config import SoftmaxOptions
 from openset.data.augment import augment
@@ -34,7 +34,6 @@ from openset.training.pairwise import Decoder, learn_height, validation_samples
 from openset.training.start import settle_config
 
 _TURNS = 4
-_BEST_KEY = "openset_best"
 
 
 class OpenSetModule(LightningModule):
@@ -199,14 +198,14 @@ class OpenSetModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[RECORD_KEY] = self.model.record()
-        checkpoint[_BEST_KEY] = self._best
+        checkpoint[BEST_KEY] = self._best
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint)
         if self.trainer.state.fn == "fit":
             check_resumable(self.model, checkpoint[RECORD_KEY])
             self.model.history.curves = checkpoint[RECORD_KEY]["history"]["curves"]
-            self._best = checkpoint.get(_BEST_KEY, {})
+            self._best = checkpoint.get(BEST_KEY, {})
 
     @property
     def _frozen(self) -> bool:
