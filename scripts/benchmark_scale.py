@@ -50,7 +50,7 @@ def fit_embeddings(count: int) -> None:
     import torch
 
     from openset.config import Config
-    from openset.data.bursts import group_embeddings
+    from openset.data.bursts import find_bursts
     from openset.data.splits import Role
     from openset.examples import Examples
     from openset.fitting import fit_pipeline
@@ -62,9 +62,7 @@ def fit_embeddings(count: int) -> None:
     labels = torch.arange(count) % CLASSES
     rows = torch.randn(count, FEATURES).mul_(3).add_(centres[labels])
     config = Config()
-    groups = group_embeddings(
-        rows.numpy(), labels.numpy(), [""] * count, config.calibration.burst_cut
-    )
+    groups = find_bursts(labels.numpy(), config.calibration.burst_cut, embeddings=rows.numpy())
     pipeline = Pipeline(config, Task(FEATURES, CLASSES))
     fit_pipeline(pipeline, Examples.of(rows, labels, groups, Role.CROSS))
     verdicts = pipeline(centres.repeat(4, 1) + 3 * torch.randn(4 * CLASSES, FEATURES))

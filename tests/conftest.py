@@ -34,7 +34,8 @@ def photos(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model_file(photos, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.ckpt"
-    openset.train(photos, TINY, output=path, training={"epochs": 12})
+    # A narrower network takes pink for red or blue with about one seed in five.
+    openset.train(photos, TINY, output=path, training={"epochs": 12}, small_cnn={"width": 32})
     return path
 
 

@@ -6,10 +6,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+import openset
+from openset.data.sample import Sample
 from openset.data.splits import Role
+from openset.data.survey import survey
 from openset.examples import Examples
 from openset.fitting import fit_pipeline
 from openset.pipeline import Pipeline
+from openset.recognising import NEW, Recogniser
 from openset.settings import make_config
 from openset.stage import Task
 
@@ -42,14 +46,37 @@ def picture(colour, rng, size=24):
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-def write_classes(root, counts, seed=0, colours=None):
+def write_classes(root, counts, seed=0, colours=None, light=1.0, suffix=".png"):
     """A folder of class folders. `colours` gives the colour of classes not named after one."""
     rng = np.random.default_rng(seed)
     for name, count in counts.items():
         (root / name).mkdir(parents=True, exist_ok=True)
         for index in range(count):
-            picture((colours or {}).get(name, name), rng).save(root / name / f"{seed}-{index}.png")
+            pixels = np.array(picture((colours or {}).get(name, name), rng)) * light
+            Image.fromarray(pixels.astype(np.uint8)).save(root / name / f"{seed}-{index}{suffix}")
     return root
+
+
+def write_list(path, files, groups):
+    """A CSV of images that are labelled by their folders."""
+    rows = (
+        f"{file},{file.parent.name},p{group}" for file, group in zip(files, groups, strict=True)
+    )
+    path.write_text("\n".join(["path,label,group", *rows]))
+    return path
+
+
+def rows_in_record(model, files):
+    """Each file's row in the model's record of examples."""
+    samples = [Sample(str(file), file) for file in files]
+    pictures = [survey([sample], model.preprocessing)[0][0] for sample in samples]
+    rows = Recogniser(model.examples).exact_rows(pictures)
+    assert (rows != NEW).all()
+    return rows
+
+
+def known_rejected(model, data):
+    return openset.evaluate(model, data).metrics["known_rejected"]
 
 
 class Blobs:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,8 +8,9 @@ from hypothesis import strategies as st
 from support import Blobs, fitted_pipeline, rejected_share
 
 from openset.calibration import Calibration, Surprise
-from openset.data.bursts import group_embeddings
+from openset.data.bursts import find_bursts
 from openset.data.splits import Role
+from openset.summary import rate_range
 
 SCORES = st.lists(st.integers(-50, 50).map(float), min_size=1, max_size=200).map(torch.tensor)
 
@@ -60,7 +63,13 @@ def test_a_burst_counts_as_one_observation():
 
 @pytest.mark.parametrize(
     ("head", "outlier_filter"),
-    [("blend", "cluster"), ("softmax", "lof"), ("openmax", "none"), ("doc", "lof")],
+    [
+        ("blend", "lof"),
+        ("blend", "cluster"),
+        ("softmax", "lof"),
+        ("openmax", "none"),
+        ("doc", "lof"),
+    ],
 )
 @pytest.mark.parametrize("cross_validated", [True, False])
 def test_the_rate_holds_over_many_draws(head, outlier_filter, cross_validated):
@@ -82,19 +91,76 @@ def test_the_rate_holds_over_many_draws(head, outlier_filter, cross_validated):
     assert 0.15 < high < 0.22
 
 
-def test_the_rate_holds_when_training_rows_come_in_bursts():
-    grouped, naive = [], []
-    for seed in range(5):
-        blobs = Blobs(seed, features=48, spread=0.8)
-        scenes, labels = blobs.draw([15] * 4)
-        rows = scenes.repeat_interleave(6, 0) + 0.1 * blobs.noise(360)
-        labels = labels.repeat_interleave(6)
-        groups = group_embeddings(rows.numpy(), labels.numpy(), [""] * 360, 0.45)
-        new, _ = blobs.draw([300] * 4)
-        grouped.append(rejected_share(fitted_pipeline(rows, labels, groups), new))
-        naive.append(rejected_share(fitted_pipeline(rows, labels), new))
-    assert np.mean(grouped) < 0.06
-    assert np.mean(naive) > 0.2
+def in_bursts(blobs, lengths):
+    scenes, labels = blobs.draw([len(lengths)] * 4)
+    lengths = torch.tensor(lengths * 4)
+    rows = scenes.repeat_interleave(lengths, 0)
+    return rows + 0.15 * blobs.noise(len(rows)), labels.repeat_interleave(lengths)
+
+
+def with_wrong_labels(blobs):
+    rows, labels = blobs.draw([80] * 4)
+    labels[::20] = (labels[::20] + 1 + torch.arange(16) % 3) % 4
+    return rows, labels
+
+
+def with_two_looks(blobs):
+    rows, labels = blobs.draw([60] * 4)
+    return rows, labels // 2
+
+
+# The spread of each kind of data, and how to draw it.
+KINDS = {
+    "independent": (0.8, lambda blobs: blobs.draw([60] * 4)),
+    "short bursts": (0.8, lambda blobs: in_bursts(blobs, [4] * 30)),
+    "long bursts": (0.8, lambda blobs: in_bursts(blobs, [100, 40, 20] + [10] * 6 + [3] * 12)),
+    "two looks": (0.3, with_two_looks),
+    "wrong labels": (0.3, with_wrong_labels),
+    "a dwarfing class": (0.8, lambda blobs: blobs.draw([600, 30, 30, 30])),
+}
+
+
+def rejected_by_default(kind, seed, cut=0.5):
+    """The shares of new known rows and of unknown ones, with the default head and filter."""
+    spread, draw = KINDS[kind]
+    blobs = Blobs(seed, features=48, spread=spread)
+    rows, labels = draw(blobs)
+    groups = find_bursts(labels.numpy(), cut, embeddings=rows.numpy())
+    pipeline = fitted_pipeline(rows, labels, groups)
+    known, unknown = blobs.draw([300] * 8)[0].chunk(2)
+    return rejected_share(pipeline, known), rejected_share(pipeline, unknown)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_default_keeps_the_rate_both_ways(kind):
+    known, unknown = np.mean([rejected_by_default(kind, seed) for seed in range(6)], axis=0)
+    assert 0.02 < known < 0.07
+    assert unknown > 0.85
+
+
+@pytest.mark.parametrize("kind", ["short bursts", "long bursts"])
+def test_bursts_taken_for_independent_rows_break_the_rate(kind):
+    assert rejected_by_default(kind, 0, cut=0)[0] > 0.2
+
+
+def test_the_stated_range_holds_the_true_rate_and_is_no_wider_than_it_needs():
+    # With uniform scores, the true rate is what lies above the threshold.
+    generator = torch.Generator().manual_seed(0)
+    tables = [calibrated(torch.rand(120, generator=generator)) for _ in range(600)]
+    rates = np.array([1 - table.threshold(0.05) for table in tables])
+    model = SimpleNamespace(reject_rate=0.05, pipeline=SimpleNamespace(calibration=tables[0]))
+    low, high = rate_range(model)
+    assert 0.01 < np.mean(rates < low) < 0.045
+    assert 0.01 < np.mean(rates > high) < 0.045
+
+
+def test_two_tables_together_give_the_larger_p_value():
+    first, second = calibrated(torch.arange(50.0)), calibrated(torch.arange(30.5, 40))
+    queries = torch.arange(-2, 52, 0.25)
+    expected = first(queries).maximum(second(queries))
+    first.also_hold_for(second)
+    assert torch.equal(first(queries), expected)
+    assert first.independent_examples == 10
 
 
 @pytest.mark.parametrize("large_class_spread", [0.1, 1.2])
@@ -106,8 +172,8 @@ def test_the_rate_holds_when_one_class_dwarfs_the_rest(large_class_spread):
         rows, _ = blobs.draw([500] * 4)
         by_class.append([rejected_share(pipeline, part) for part in rows.split(500)])
     rates = np.mean(by_class, axis=0)
-    assert rates.mean() < 0.06
-    assert np.average(rates, weights=[900, 35, 35, 35]) < 0.06
+    # The rate is spent on whichever mix of classes is the harder one.
+    assert 0.025 < max(rates.mean(), np.average(rates, weights=[900, 35, 35, 35])) < 0.06
 
 
 def test_catch_all_mistakes_count_towards_the_rate():

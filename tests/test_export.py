@@ -44,6 +44,7 @@ def test_the_export_predicts_as_the_model_does(model, exported, photos, rate):
             {"head": head, "filter": ("lof", "iforest", "none")[n % 3]}
             for n, head in enumerate(HEADS.names)
         ),
+        {"head": "blend", "filter": "cluster"},
         {"head": "openmax", "threshold": "published"},
     ],
     ids=str,
@@ -118,6 +119,9 @@ def test_int8_keeps_the_verdicts_and_the_rate(run, model, model_file, photos, tm
     assert ("AUROC in int8" in outcome.out) == (data == "field")
     small = openset.load("small.onnx")
     predictions = small.predict(photos / "test")
+    exact = model.predict(photos / "test")
+    assert np.mean([a.nearest == b.nearest for a, b in zip(predictions, exact, strict=True)]) > 0.97
+    assert np.mean([a.label == b.label for a, b in zip(predictions, exact, strict=True)]) > 0.9
     known = [p for p in predictions if "/pink/" not in p.input]
     assert np.mean([p.label is not None and f"/{p.label}/" in p.input for p in known]) > 0.85
     assert np.mean([p.label is None for p in predictions if p not in known]) > 0.7

@@ -64,13 +64,22 @@ class Calibration(Fitted):
         super().__init__()
         self.declare("scores", "labels", "nearest", "steps", "p_values")
 
-    def fit(self, scores: Tensor, labels: Tensor, nearest: Tensor, n_groups: int) -> None:
+    def fit(
+        self,
+        scores: Tensor,
+        labels: Tensor,
+        nearest: Tensor,
+        n_groups: int,
+        weights: Tensor | None = None,
+    ) -> None:
+        """`weights` say how many examples each row stands for."""
         self.scores, order = scores.sort(stable=True)
         self.labels, self.nearest = labels[order], nearest[order]
         count = len(scores)
-        weights = 1 / labels.bincount().clamp_min(_MIN_CLASS_ROWS).double()[self.labels]
-        balanced = torch.cat([weights.flip(0).cumsum(0).flip(0), torch.zeros(1)]) / weights.sum()
-        pooled = torch.arange(count, -1, -1).double() / count
+        weights = torch.ones(count).double() if weights is None else weights[order]
+        class_weights = (labels.bincount().double() / _MIN_CLASS_ROWS).clamp_max(1)
+        evened = weights * (class_weights / self.labels.bincount(weights))[self.labels]
+        balanced, pooled = _share_from_each(evened), _share_from_each(weights)
 
         # Exact among the most unknown scores, where thresholds lie; elsewhere p is rounded up.
         from_top = torch.arange(1, count + 1)
@@ -81,6 +90,12 @@ class Calibration(Fitted):
         share = balanced.maximum(pooled)[torch.cat([passed.new_zeros(1), passed])]
         self.p_values = ((1 + n_groups * share) / (n_groups + 1)).clamp_max(1).float()
 
+    def also_hold_for(self, other: "Calibration") -> None:
+        """Take the larger p-value of the two, so that the rate holds for the other's rows too."""
+        steps = torch.cat([self.steps, other.steps]).unique()
+        probes = torch.cat([steps, torch.tensor([torch.inf])])
+        self.steps, self.p_values = steps, self(probes).maximum(other(probes))
+
     def forward(self, scores: Tensor) -> Tensor:
         # Compare and sum, because searchsorted does not export to ONNX.
         return self.p_values[(scores[:, None] > self.steps).sum(1)]
@@ -90,6 +105,15 @@ class Calibration(Fitted):
         """Below this reject rate nothing would ever be rejected."""
         return float(self.p_values[-1])
 
+    @property
+    def independent_examples(self) -> int:
+        return round(1 / self.lowest_rate - 1)
+
     def threshold(self, rate: float) -> float:
         """Scores above this are rejected at the rate."""
         return float(self.steps[int((self.p_values[1:-1] > rate).sum())])
+
+
+def _share_from_each(weights: Tensor) -> Tensor:
+    """The share of the weight in each row and those after it, and then 0."""
+    return torch.cat([weights.flip(0).cumsum(0).flip(0), torch.zeros(1)]) / weights.sum()

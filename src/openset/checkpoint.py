@@ -14,7 +14,7 @@ from openset.errors import OpenSetError
 from openset.files import StrPath, atomic_write
 from openset.migrations import MIGRATIONS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD_KEY = "openset"
 BEST_KEY = "openset_best"
 # Where `OpenSetModule` keeps the classifier, and so where Lightning looks for its weights.
@@ -46,8 +46,7 @@ def migrate(checkpoint: Mapping[str, Any]) -> None:
     if best := checkpoint.get(BEST_KEY):
         states.append(best["state"])
     while record["format"] < FORMAT_VERSION:
-        for state in states:
-            MIGRATIONS[record["format"]](record, state)
+        MIGRATIONS[record["format"]](record, states)
         record["format"] += 1
 
 

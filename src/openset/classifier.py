@@ -17,12 +17,13 @@ from openset.data.preprocessing import Preprocessing
 from openset.data.records import table_inputs, table_samples
 from openset.data.sample import Array, Record, Sample
 from openset.data.sources import Part, read_samples
+from openset.data.splits import Origin
 from openset.devices import choose_device
 from openset.errors import NotFittedError, OpenSetError, UnreadableInputError
+from openset.example_record import ExampleRecord
 from openset.examples import Examples
 from openset.files import PATH_TYPES, StrPath
 from openset.history import History
-from openset.messages import counted, listing, log, percent
 from openset.pairs import PairNetwork
 from openset.pipeline import Pipeline, Verdicts
 from openset.predictor import Predictor, as_decimal
@@ -34,13 +35,19 @@ class OpenSetClassifier(nn.Module, Predictor):
     """Get one from `openset.train` or `openset.load`."""
 
     def __init__(
-        self, config: Config, classes: Sequence[str], encoder: Encoder, history: History, task: Task
+        self,
+        config: Config,
+        classes: Sequence[str],
+        encoder: Encoder,
+        history: History,
+        task: Task,
+        examples: ExampleRecord,
     ) -> None:
         super().__init__()
         self.classes = list(classes)
         self.preprocessing = encoder.preprocessing
         self.history = history
-        self.examples: Examples | None = None
+        self.examples = examples
         self.encoder = encoder
         self.pipeline = Pipeline(config, task)
         self.pairs = PairNetwork(task.n_features) if config.pcn.validation else None
@@ -62,8 +69,8 @@ class OpenSetClassifier(nn.Module, Predictor):
     @property
     def real_examples(self) -> Examples:
         """The stored examples of known classes, without negatives or synthetic ones."""
-        labels, described = self.stored.labels, torch.tensor(self.pipeline.task.described)
-        return self.stored[(labels < len(self.classes)) & ~torch.isin(labels, described)]
+        stored = self.stored
+        return stored[(stored.labels < len(self.classes)) & (stored.origins != Origin.SYNTHETIC)]
 
     @property
     def device(self) -> torch.device:
@@ -87,35 +94,13 @@ class OpenSetClassifier(nn.Module, Predictor):
     def stored(self) -> Examples:
         """The sample of labelled embeddings that stands in for the training images."""
         self.require_fitted()
-        assert self.examples is not None
-        return self.examples
+        return self.examples.embedded
 
     def require_fitted(self) -> None:
         if not self.pipeline.calibration.is_fitted:
             raise NotFittedError(
                 "this model is from the middle of training and has no threshold yet; "
                 "finish it with `openset train DATA --from THIS_FILE`"
-            )
-
-    def report_calibration(self) -> None:
-        if self.config.threshold != "calibrated":
-            return
-        calibration, rate = self.pipeline.calibration, self.reject_rate
-        log.info(
-            "Calibrated on %s to reject at most about %s of known inputs.",
-            counted(len(calibration.scores), "held-out example"),
-            percent(rate),
-        )
-        self.check_rate(self.config.reject_rate)
-        if self.described:
-            log.warning(
-                "The reject rate cannot be promised for classes that have no real images: %s.",
-                listing(self.described),
-            )
-        present = {*calibration.labels.tolist(), *self.pipeline.task.described}
-        if absent := [name for index, name in enumerate(self.classes) if index not in present]:
-            log.warning(
-                "The rate is not promised for classes with none held out: %s.", listing(absent)
             )
 
     def forward(self, images: Tensor, reject_rate: float | None = None) -> Verdicts:
@@ -183,7 +168,7 @@ class OpenSetClassifier(nn.Module, Predictor):
             "columns": [asdict(column) for column in self.columns],
             "task": asdict(self.pipeline.task),
             "history": vars(self.history),
-            "examples": self.examples and vars(self.examples),
+            "examples": vars(self.examples),
         }
 
     @classmethod
@@ -204,8 +189,8 @@ class OpenSetClassifier(nn.Module, Predictor):
             else:
                 encoder = Encoder(backbone, preprocessing)
             history, task = History(**record["history"]), Task(**record["task"])
-            model = cls(config, record["classes"], encoder, history, task)
-        model.examples = record["examples"] and Examples(**record["examples"])
+            examples = ExampleRecord(**record["examples"])
+            model = cls(config, record["classes"], encoder, history, task, examples)
         model.load_state_dict(model_file.classifier_state(checkpoint))
         return model.eval()
 

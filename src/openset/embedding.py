@@ -1,9 +1,10 @@
 """Runs the backbone once over many samples, through the cache and across processes."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,14 @@ from openset.config import CUSTOM_BACKBONE, Config
 from openset.data.cache import EmbeddingCache
 from openset.data.images import open_image
 from openset.data.prefetch import read_batches
-from openset.data.records import record_digest
 from openset.data.sample import Array, Record, Sample
+from openset.data.survey import Picture, picture_of, picture_of_row
 from openset.distributed import ALONE, Team
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.messages import counted, log, progress
+
+# Given some samples' row numbers and pictures, says for each whether to leave it out.
+Skip = Callable[[list[int], list[Picture]], Sequence[bool]]
 
 
 @dataclass
@@ -41,6 +45,7 @@ class _Read(NamedTuple):
     digest: int
     cached: Array | None = None
     pixels: Array | None = None
+    picture: Picture | None = None
 
 
 @torch.no_grad()
@@ -49,10 +54,10 @@ def embed(
     samples: Sequence[Sample],
     config: Config,
     *,
-    skip: Collection[int] = (),
+    skip: Skip | None = None,
     team: Team = ALONE,
 ) -> Embedded:
-    """Embed each sample exactly once, except those whose content hash is in `skip`."""
+    """Embed each sample exactly once, except those to `skip`."""
     if isinstance(encoder, TableEncoder):
         return _stack_records(samples, encoder.count_features(), skip)
     encoder.eval()
@@ -61,11 +66,11 @@ def embed(
     def read(sample: Sample) -> _Read:
         with open_image(sample.source) as image:
             digest = image.digest() if cache or skip else 0
-            if digest in skip:
-                return _Read(digest)
-            if cache and (cached := cache.get(digest)) is not None:
+            cached = cache.get(digest) if cache else None
+            if cached is not None and not skip:
                 return _Read(digest, cached)
-            return _Read(digest, pixels=image.pixels(encoder.preprocessing))
+            pixels = image.pixels(encoder.preprocessing)
+            return _Read(digest, cached, pixels, skip and picture_of(sample, digest, pixels))
 
     rows = range(team.rank, len(samples), team.size)
     mine = Embedded(torch.full((len(rows), encoder.count_features()), torch.nan), {}, set())
@@ -73,16 +78,22 @@ def embed(
     with progress("Embedding", len(rows)) as advance:
         for batch in read_batches((samples[row] for row in rows), read, encoder.batch_size):
             fresh: dict[int, tuple[int, Array]] = {}
+            pictures = {
+                rows[place]: outcome.picture
+                for place, (_, outcome) in enumerate(batch, start=done)
+                if isinstance(outcome, _Read) and outcome.picture
+            }
+            mine.skipped |= _to_skip(pictures, skip)
             for place, (_, outcome) in enumerate(batch, start=done):
                 if isinstance(outcome, UnreadableInputError):
                     mine.errors[rows[place]] = str(outcome)
-                elif outcome.pixels is not None:
-                    fresh[place] = outcome.digest, outcome.pixels
+                elif rows[place] in mine.skipped:
+                    continue
                 elif outcome.cached is not None:
                     mine.embeddings[place] = torch.tensor(outcome.cached)
                     from_cache += 1
-                else:
-                    mine.skipped.add(rows[place])
+                elif outcome.pixels is not None:
+                    fresh[place] = outcome.digest, outcome.pixels
             if fresh:
                 pixels = torch.from_numpy(np.stack([pixels for _, pixels in fresh.values()]))
                 embeddings = encoder(as_images(pixels.to(encoder.device))).float().cpu()
@@ -97,18 +108,26 @@ def embed(
     return _interleave(team.gather(mine), len(samples))
 
 
-def _stack_records(samples: Sequence[Sample], width: int, skip: Collection[int]) -> Embedded:
+def _stack_records(samples: Sequence[Sample], width: int, skip: Skip | None) -> Embedded:
     vectors = np.full((len(samples), width), np.nan, dtype=np.float32)
     embedded = Embedded(torch.from_numpy(vectors), {}, set())
     for row, sample in enumerate(samples):
         assert isinstance(sample.source, Record)
         if sample.source.error:
             embedded.errors[row] = sample.source.error
-        elif skip and record_digest(sample) in skip:
-            embedded.skipped.add(row)
         else:
             vectors[row] = sample.source.vector
+    if skip:
+        pictures = {r: picture_of_row(s) for r, s in enumerate(samples) if r not in embedded.errors}
+        embedded.skipped = _to_skip(pictures, skip)
+        vectors[list(embedded.skipped)] = np.nan
     return embedded
+
+
+def _to_skip(pictures: dict[int, Picture], skip: Skip | None) -> set[int]:
+    if not skip:
+        return set()
+    return set(compress(pictures, skip(list(pictures), list(pictures.values()))))
 
 
 def _interleave(shares: list[Embedded], count: int) -> Embedded:

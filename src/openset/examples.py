@@ -1,4 +1,4 @@
-"""Labelled embeddings: what a pipeline is fitted on, and what a model file keeps a sample of."""
+"""Labelled embeddings: what a pipeline is fitted on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -8,10 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.data.splits import Role, balanced_sample
-
-MAX_STORED = 20_000
-_MAX_STORED_PER_CLASS = 600
+from openset.data.splits import Origin, Role
 
 
 @dataclass(frozen=True)
@@ -22,24 +19,21 @@ class Examples:
     labels: Tensor
     groups: Tensor
     roles: Tensor
+    origins: Tensor
+    weights: Tensor  # how many examples the row stands for, where the rows are a sample
 
     @classmethod
-    def of(cls, embeddings: Any, labels: Any, groups: Any, roles: Any) -> Self:
-        """From arrays or tensors. `roles` may be one role for all."""
-        columns = (np.broadcast_to(column, len(embeddings)) for column in (labels, groups, roles))
-        integers = (torch.tensor(column, dtype=torch.long) for column in columns)
-        return cls(torch.as_tensor(embeddings, dtype=torch.float32), *integers)
+    def of(
+        cls, embeddings: Any, labels: Any, groups: Any, roles: Any, origins: Any = Origin.TRAINING
+    ) -> Self:
+        """From arrays or tensors. One role or origin may stand for all."""
+        labels, groups, roles, origins = as_columns(len(embeddings), labels, groups, roles, origins)
+        embeddings = torch.as_tensor(embeddings, dtype=torch.float32)
+        return cls(embeddings, labels, groups, roles, origins, torch.ones(len(labels)).double())
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        """The parts in a row, with their groups kept apart."""
-        starts = np.cumsum([0] + [int(part.groups.max()) + 1 if len(part) else 0 for part in parts])
-        return cls(
-            torch.cat([part.embeddings for part in parts]),
-            torch.cat([part.labels for part in parts]),
-            torch.cat([part.groups + start for part, start in zip(parts, starts, strict=False)]),
-            torch.cat([part.roles for part in parts]),
-        )
+        return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -51,8 +45,13 @@ class Examples:
         """A mask of the rows with any part of this role."""
         return (self.roles & role) > 0
 
-    def sample_to_store(self, seed: int) -> Self:
-        """A capped sample, balanced over classes and, within them, over roles."""
-        most = min(MAX_STORED, _MAX_STORED_PER_CLASS * len(self.labels.unique()))
-        kinds = self.labels * (Role.CROSS + 1) + self.roles
-        return self[balanced_sample(kinds.numpy(), most, np.random.default_rng(seed))]
+    def set_threshold(self) -> Tensor:
+        """A mask of the calibration rows. A class's field examples replace its others."""
+        calibrates = self.have(Role.CALIBRATE)
+        field = calibrates & (self.origins == Origin.FIELD)
+        return field | (calibrates & ~torch.isin(self.labels, self.labels[field]))
+
+
+def as_columns(count: int, *values: Any) -> list[Tensor]:
+    """Each as `count` whole numbers."""
+    return [torch.tensor(np.broadcast_to(value, count), dtype=torch.long) for value in values]

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from openset.calibration import Surprise
-from openset.data.splits import NEVER_HELD_OUT, Role, assign_folds, balanced_sample
+from openset.calibration import Calibration, Surprise
+from openset.data.splits import NEVER_HELD_OUT, Origin, Role, assign_folds, balanced_sample
 from openset.errors import OpenSetError
 from openset.examples import Examples
 from openset.geometry import balancing_weights, in_chunks
@@ -39,10 +40,11 @@ def fit_pipeline(
     """
     if not examples.embeddings.isfinite().all():
         raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
-    fits = examples.have(Role.FIT)
     folds = _folds(pipeline, examples)
-    held_out = (~fits | (folds != NEVER_HELD_OUT)) & (examples.labels < pipeline.task.n_classes)
-    tunes, calibrates = (held_out & examples.have(role) for role in (Role.TUNE, Role.CALIBRATE))
+    held_out = _apart_from_fit(examples) | (folds != NEVER_HELD_OUT)
+    held_out &= examples.labels < pipeline.task.n_classes
+    tunes = held_out & examples.have(Role.TUNE)
+    calibrates = replace(examples, roles=examples.roles * held_out).set_threshold()
     if not calibrates.any():
         raise OpenSetError(TOO_FEW)
 
@@ -57,7 +59,7 @@ def fit_pipeline(
     if tunes.any() and not pipeline.task.published:
         observations, labels = gather(tunes, _observe), examples.labels[tunes]
         for copy, unseen in copies:
-            others = ~(unseen & fits)[tunes]
+            others = ~(unseen & (folds != NEVER_HELD_OUT))[tunes]
             if others.any():
                 copy.head.tune(observations[others], labels[others])
 
@@ -87,7 +89,7 @@ def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, flo
     if not len(validation) or len(pool.labels.unique()) < pipeline.task.n_outputs:
         return []
 
-    head = deepcopy(pipeline.head)
+    head = deepcopy(pipeline.head).cpu()
     curve: dict[int, dict[str, float]] = {}
     for share in (*_CURVE_SHARES, 1):
         training = pool[balanced_sample(pool.labels.numpy(), int(share * len(pool)), rng)]
@@ -103,20 +105,29 @@ def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, flo
     return list(curve.values())
 
 
+def _apart_from_fit(examples: Examples) -> Tensor:
+    """A mask of the rows of whose group nothing is fitted on."""
+    return ~torch.isin(examples.groups, examples.groups[examples.have(Role.FIT)])
+
+
 def _folds(pipeline: Pipeline, examples: Examples) -> Tensor:
+    """A row that is not fitted on shares the fold of its group's rows that are."""
     fits = examples.have(Role.FIT)
-    fitted = examples[fits] if not fits.all() else examples
-    folds = torch.full((len(examples),), NEVER_HELD_OUT)
-    folds[fits] = torch.from_numpy(
+    # Field examples are spread by themselves, so that each is scored by a fit on most others.
+    kinds = 2 * examples.labels + (examples.origins == Origin.FIELD)
+    groups = examples.groups.unique(return_inverse=True)[1]
+    fold_of_group = torch.full((len(examples),), NEVER_HELD_OUT)
+    fold_of_group[groups[fits]] = torch.from_numpy(
         assign_folds(
-            fitted.labels.numpy(),
-            fitted.groups.numpy(),
-            fitted.have(Role.TUNE | Role.CALIBRATE).numpy(),
+            examples.labels[fits].numpy(),
+            groups[fits].numpy(),
+            examples.have(Role.TUNE | Role.CALIBRATE)[fits].numpy(),
             pipeline.config.calibration.folds,
             np.random.default_rng(pipeline.task.seed),
+            kinds=kinds[fits].numpy(),
         )
     )
-    return folds
+    return fold_of_group[groups]
 
 
 def _fit_copies(
@@ -130,7 +141,8 @@ def _fit_copies(
         del known
 
     numbers = [fold for fold in folds.unique().tolist() if fold != NEVER_HELD_OUT]
-    copies = [(deepcopy(pipeline), folds == fold) for fold in numbers] + [(pipeline, ~fits)]
+    copies = [(deepcopy(pipeline), folds == fold) for fold in numbers]
+    copies.append((pipeline, _apart_from_fit(examples)))
     with progress("Fitting", len(copies)) as advance:
         for number, (copy, unseen) in enumerate(copies):
             rows = examples[fits & ~unseen]
@@ -191,5 +203,14 @@ def _outcomes(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
 
 
 def _calibrate(pipeline: Pipeline, outcomes: Tensor, examples: Examples) -> None:
-    scores, nearest = outcomes.T
-    pipeline.calibration.fit(scores, examples.labels, nearest.long(), len(examples.groups.unique()))
+    def fit(calibration: Calibration, rows: Tensor) -> Calibration:
+        scores, nearest = outcomes[rows].T
+        labels, n_groups = examples.labels[rows], len(examples.groups[rows].unique())
+        calibration.fit(scores, labels, nearest.long(), n_groups, examples.weights[rows])
+        return calibration
+
+    field = examples.origins == Origin.FIELD
+    fit(pipeline.calibration, torch.ones_like(field))
+    # Classes without field examples must not outvote those with them.
+    if field.any() and not field.all():
+        pipeline.calibration.also_hold_for(fit(Calibration(), field))

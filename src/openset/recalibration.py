@@ -1,4 +1,4 @@
-"""`calibrate`: sets the threshold again, on known images from the field."""
+"""`calibrate`: adapts a model to known images from the field, and sets its threshold on them."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -9,14 +9,14 @@ import torch
 
 from openset.classifier import OpenSetClassifier, load_classifier
 from openset.data.names import in_order
-from openset.data.splits import SPLIT_NAMES, Role
+from openset.data.sample import Sample
+from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
-from openset.examples import Examples
 from openset.files import StrPath
-from openset.fitting import recalibrate
 from openset.messages import listing, log
+from openset.refitting import calibrate_again, fit_again, keep_trained_layer, unfitted_copy
 from openset.settings import make_config
-from openset.unseen import UNKNOWN, as_examples, labels_of, new_pictures
+from openset.unseen import UNKNOWN, labels_of, new_examples, new_pictures
 
 
 def calibrate(
@@ -24,40 +24,54 @@ def calibrate(
     data: Any,
     *,
     reject_rate: float | None = None,
+    threshold_only: bool = False,
     device: str = "auto",
     data_root: StrPath = "data",
 ) -> OpenSetClassifier:
-    """A copy of the model with a calibrated threshold from DATA's new images of known classes."""
-    model = deepcopy(model) if isinstance(model, OpenSetClassifier) else model
-    model = load_classifier(model, device=device)
-    rate = {} if reject_rate is None else {"reject_rate": reject_rate}
-    model.pipeline.config = make_config(
-        model.config.model_dump(), {"threshold": "calibrated"}, rate
-    )
+    """A copy of the model that keeps its reject rate on images like DATA's.
 
-    samples = model.read_data(data, "train", Path(data_root))
-    labels = dict(
-        zip((sample.label for sample in samples), labels_of(model, samples).tolist(), strict=True)
-    )
-    known = [sample for sample in samples if labels[sample.label] != UNKNOWN]
+    DATA's new images of known classes join the fit, unless `threshold_only`.
+    """
+    old = load_classifier(model, device=device)
+    rate = {} if reject_rate is None else {"reject_rate": reject_rate}
+    config = make_config(old.config.model_dump(), {"threshold": "calibrated"}, rate)
+
+    role = Role.CALIBRATE if threshold_only else Role.CROSS
+    pictures = new_pictures(old, _known_samples(old, data, Path(data_root)), role)
+    field = new_examples(old, pictures, Origin.FIELD, role)
+    if not (field.roles & Role.CALIBRATE).any():
+        raise OpenSetError(
+            "every example is of a group that the backbone was trained on, so none can set the "
+            "threshold; give examples of other groups"
+        )
+    # A described class is fitted on its synthetic examples until `learn` replaces them.
+    described = torch.isin(field.labels, torch.tensor(old.pipeline.task.described))
+    field.roles[described & field.cross_validated] = Role.CALIBRATE
+    present = set(field.labels.tolist())
+    if absent := [name for label, name in enumerate(old.classes) if label not in present]:
+        log.warning("The rate in the field is not known for: %s.", listing(absent))
+    examples = old.examples.with_new_field(field)
+
+    # A head that followed its paper's procedure is not the one that a calibrated threshold uses.
+    if threshold_only and not old.pipeline.task.published:
+        new = deepcopy(old)
+        new.pipeline.config = config
+        calibrate_again(new, examples)
+    else:
+        new = unfitted_copy(old, config)
+        if threshold_only:
+            keep_trained_layer(old, new)
+        fit_again(new, examples)
+    return new
+
+
+def _known_samples(model: OpenSetClassifier, data: Any, data_root: Path) -> list[Sample]:
+    """DATA's samples of the model's classes, in the model's spelling."""
+    samples = model.read_data(data, "train", data_root)
+    pairs = list(zip(samples, labels_of(model, samples).tolist(), strict=True))
+    known = [replace(s, label=model.classes[label]) for s, label in pairs if label != UNKNOWN]
     if not known:
         raise OpenSetError(f"the data has none of the model's classes: {listing(model.classes)}")
-    if others := in_order(name for name, label in labels.items() if label == UNKNOWN):
+    if others := in_order(sample.label for sample, label in pairs if label == UNKNOWN):
         log.info("Left out classes that the model does not have: %s.", listing(others))
-
-    pictures = new_pictures(model, known)
-    field = as_examples(
-        model, pictures, torch.tensor([labels[p.sample.label] for p in pictures]), Role.CALIBRATE
-    )
-    home = model.device
-    recalibrate(model.pipeline.cpu(), field)
-    model.pipeline.to(home)
-
-    # From here on, only the field rows set the threshold.
-    stored = replace(model.stored, roles=model.stored.roles & ~int(Role.CALIBRATE))
-    model.examples = Examples.join([stored[stored.roles > 0], field]).sample_to_store(
-        model.config.seed
-    )
-    model.history.record(SPLIT_NAMES[Role.CALIBRATE], (d for p in pictures for d in p.digests))
-    model.report_calibration()
-    return model
+    return known

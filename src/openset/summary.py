@@ -1,14 +1,18 @@
 """`info`: what a model is, in plain values."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypedDict
+
+from scipy.special import betaincinv
 
 from openset.classifier import OpenSetClassifier, load_classifier
 from openset.data.columns import Column
 from openset.files import StrPath
 from openset.heads.classic import ClassicHead
 from openset.heads.tree import TreeHead
+from openset.messages import counted, listing, log, percent
 from openset.predictor import as_decimal
 
 
@@ -31,9 +35,10 @@ def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
         rows.bincount(minlength=len(model.classes)).tolist()
         for rows in (labels, labels[labels == calibration.nearest], labels[rejected])
     )
+    examples = model.examples.class_sizes(len(model.classes))
     return {
         name: ClassFigures(
-            examples=model.history.class_sizes[index],
+            examples=examples[index],
             described=index in model.pipeline.task.described,
             held_out=size,
             accuracy=hits[index] / size if size else None,
@@ -41,6 +46,39 @@ def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
         )
         for index, (name, size) in enumerate(zip(model.classes, sizes, strict=True))
     }
+
+
+def rate_range(model: OpenSetClassifier) -> tuple[float, float]:
+    """Where the true reject rate lies, 19 times in 20, given how few examples set the threshold.
+
+    With the threshold at the k-th highest of n scores, the true rate follows Beta(k, n + 1 - k).
+    """
+    count = model.pipeline.calibration.independent_examples
+    rank = max(1, min(count, math.floor(model.reject_rate * (count + 1) + 1e-4)))
+    low, high = betaincinv(rank, count + 1 - rank, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def report_calibration(model: OpenSetClassifier) -> None:
+    if model.config.threshold != "calibrated":
+        return
+    calibration = model.pipeline.calibration
+    log.info(
+        "Calibrated to reject about %s of known inputs. The threshold rests on %s, "
+        "so the true rate may lie between %s and %s.",
+        percent(model.reject_rate),
+        counted(calibration.independent_examples, "independent example"),
+        *map(percent, rate_range(model)),
+    )
+    model.check_rate(model.config.reject_rate)
+    if model.described:
+        log.warning(
+            "The reject rate cannot be promised for classes that have no real images: %s.",
+            listing(model.described),
+        )
+    present = {*calibration.labels.tolist(), *model.pipeline.task.described}
+    if absent := [name for index, name in enumerate(model.classes) if index not in present]:
+        log.warning("The rate is not promised for classes with none held out: %s.", listing(absent))
 
 
 def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
@@ -60,10 +98,13 @@ def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
         else [],
         "reject_rate": model.reject_rate,
         "lowest_rate": model.lowest_rate,
+        "independent_examples": model.pipeline.calibration.independent_examples,
+        "rate_range": list(rate_range(model)) if model.config.threshold == "calibrated" else None,
         "classes": class_figures(model),
-        "catch_all_examples": model.history.class_sizes[-1] if model.pipeline.task.catch_all else 0,
+        "catch_all_examples": model.examples.class_sizes(len(model.classes) + 1)[-1],
         "held_out_classes": model.history.held_out,
-        "splits": {name: len(hashes) for name, hashes in model.history.splits.items()},
+        "splits": model.examples.split_sizes(),
+        "field_examples": round(float(model.examples.weights[model.examples.from_field].sum())),
     }
 
 

@@ -7,6 +7,7 @@ from support import KNOWN, same_weights, write_classes
 import openset
 from openset import OpenSetError
 from openset.backbones import find_architecture, starting_network
+from openset.backbones.pooling import CentrePool
 from openset.settings import make_config
 
 
@@ -77,3 +78,22 @@ def test_a_failed_download_names_the_ways_out(monkeypatch):
 def test_refusals(photos, settings, message):
     with pytest.raises(OpenSetError, match=message):
         openset.train(photos, settings)
+
+
+def test_centre_pooling_is_a_mean_that_weighs_an_edge_at_0_38_of_the_centre():
+    one_position_each = torch.eye(49).reshape(1, 49, 7, 7)
+    weights = CentrePool()(one_position_each).reshape(7, 7)
+    assert float(weights.sum()) == pytest.approx(1)
+    assert float(weights[3, 0] / weights[3, 3]) == pytest.approx(0.38, abs=0.005)
+    torch.testing.assert_close(weights, weights.T.flip(0))
+    wide = CentrePool()(torch.eye(15).reshape(1, 15, 3, 5)).reshape(3, 5)
+    assert wide.argmax() == 7
+
+
+@pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "torchvision:resnet18"])
+def test_the_pooling_setting_reaches_the_network(name):
+    def pools(pooling):
+        network = architecture(backbone=name, pooling=pooling).build(64, download=False)
+        return sum(isinstance(layer, CentrePool) for layer in network.modules())
+
+    assert (pools("centre"), pools("average")) == (1, 0)

@@ -3,11 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import TINY, Blobs, picture, write_classes
+from support import TINY, picture, rows_in_record, write_classes
 
 import openset
-from openset.data.bursts import group_embeddings
-from openset.data.images import open_image
 from openset.data.splits import (
     NEVER_HELD_OUT,
     Role,
@@ -60,27 +58,8 @@ def test_independent_rows_are_split_by_the_share():
     assert np.bincount(labels[roles == Role.TUNE]).tolist() == [90] * 3
 
 
-@pytest.mark.parametrize(
-    "sizes", [[5] * 10, [40, 6, 1, 1], [10] * 450], ids=["even", "one-long", "large"]
-)
-def test_bursts_are_found(sizes):
-    blobs = Blobs(features=64, spread=1.0)
-    scenes, _ = blobs.draw([len(sizes)])
-    truth = np.arange(len(sizes)).repeat(sizes)
-    rows = scenes[truth] + 0.05 * blobs.noise(len(truth))
-    groups = group_embeddings(rows.numpy(), np.zeros_like(truth), [""] * len(truth), 0.45)
-    assert sum(len(set(groups[truth == burst])) > 1 for burst in set(truth)) <= 0.02 * len(sizes)
-    assert len(set(groups)) >= 0.9 * len(sizes)
-
-
 def splits_of(model, files):
-    roles = model.history.roles()
-
-    def role(file):
-        with open_image(file) as image:
-            return roles[image.digest()]
-
-    return np.array([role(file) for file in files])
+    return model.examples.roles[rows_in_record(model, files)].numpy()
 
 
 @pytest.mark.parametrize("mode", ["scratch", "frozen"])

@@ -53,7 +53,7 @@ def pile(tmp_path):
 
 
 def test_from_a_pile_to_a_model_that_knows_it(run, photos, frozen, pile, tmp_path):
-    openset.train(photos, frozen, output="old.ckpt", calibration={"burst_cut": 0}, head="knn")
+    openset.train(photos, frozen, output="old.ckpt", head="knn")
     (pile / "broken.png").touch()
     outcome = run("discover", "old.ckpt", pile, "-o", "found", "--groups", 2)
     assert (outcome.status, "group-01" in outcome.out, "broken.png" in outcome.err) == (

@@ -27,7 +27,7 @@ def test_every_head_and_filter_learns_a_class(model, photos, pink, method):
     assert new.classes == ["blue", "green", "pink", "red"]
     assert same_weights(new.encoder, old.encoder)
     assert (metrics["n_known"], metrics["closed_accuracy"] > 0.9) == (80, True)
-    assert metrics["known_rejected"] < (0.5 if "threshold" in method else 0.2)
+    assert metrics["known_rejected"] < (0.5 if "threshold" in method else 0.12)
 
 
 def test_what_the_backbone_trained_on_never_calibrates(model, model_file, pink):

@@ -37,7 +37,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def seen(data, frozen):
-    return openset.train(data, frozen, known=SEEN, calibration={"burst_cut": 0, "folds": 2})
+    return openset.train(data, frozen, known=SEEN, calibration={"folds": 2})
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,24 @@ def test_described_classes_are_named_and_unknowns_still_rejected(seen, by_gan, d
     # These colours fill all that the tiny network can see, so the unknowns are embeddings.
     foreign = torch.rand(100, 32, generator=torch.Generator().manual_seed(0)) ** 4
     assert rejected_share(model.pipeline, foreign) > 0.95
+
+
+@pytest.mark.parametrize("config", [None, GAN], ids=["ridge", "tfvaegan"])
+def test_images_of_noise_are_rejected_as_before(data, frozen, tmp_path, config):
+    # Without biases the network cannot tell strong noise from the faint noise of the grey class.
+    weights, generator = torch.load(frozen["weights"]), torch.Generator().manual_seed(0)
+    for name in weights:
+        if name.endswith(".bias"):
+            weights[name].normal_(0, 0.3, generator=generator)
+    torch.save(weights, tmp_path / "biased.pt")
+    settings = {"weights": tmp_path / "biased.pt", "known": SEEN, "calibration": {"folds": 2}}
+    seen = openset.train(data, frozen, **settings)
+    model = openset.learn(seen, config=config, describe=data / "classes.csv").model
+    noise = 255 * np.random.default_rng(0).integers(0, 2, (20, 16, 16, 3), dtype=np.uint8)
+    before, after = (
+        np.mean([p.status == "unknown" for p in m.predict(noise)]) for m in (seen, model)
+    )
+    assert after > max(0.5, before - 0.2)
 
 
 def test_it_is_an_ordinary_model(run, by_gan, data, tmp_path):

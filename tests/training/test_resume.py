@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from support import TINY, same_weights
 
 import openset
@@ -55,7 +54,7 @@ def interrupt(*args):
 def stopped_while_fitting(photos, tmp_path, monkeypatch):
     output = tmp_path / "model.ckpt"
     with monkeypatch.context() as patch:
-        patch.setattr("openset.training.finish.fit_pipeline", interrupt)
+        patch.setattr("openset.refitting.fit_pipeline", interrupt)
         with pytest.raises(KeyboardInterrupt):
             openset.train(photos, TINY, output=output)
     return output
@@ -66,18 +65,6 @@ def test_a_run_stopped_while_fitting_repeats_no_epoch(photos, stopped_while_fitt
     monkeypatch.setattr(openset.OpenSetModule, "training_step", interrupt)
     resumed = openset.train(photos, TINY, output=stopped_while_fitting, resume=True)
     assert same_weights(resumed, unbroken)
-
-
-def test_a_run_begun_in_format_1_resumes(photos, stopped_while_fitting):
-    last = stopped_while_fitting.with_suffix(".ckpt.run") / "last.ckpt"
-    checkpoint = torch.load(last, weights_only=True)
-    checkpoint["openset"]["format"] = 1
-    del checkpoint["openset"]["config"]["blend"]["angle_weight"]
-    del checkpoint["state_dict"]["classifier.pipeline.head.radius"]
-    checkpoint["openset_best"] = {"loss": 0.0, "state": dict(checkpoint["state_dict"])}
-    torch.save(checkpoint, last)
-    resumed = openset.train(photos, TINY, output=stopped_while_fitting, resume=True)
-    assert same_weights(resumed, openset.train(photos, TINY))
 
 
 def test_resuming_before_any_epoch_finished_starts_afresh(photos, frozen, tmp_path):

@@ -20,10 +20,10 @@ def test_a_seed_reproduces_a_run(photos):
 
 
 def test_the_splits_are_disjoint_and_complete(model):
-    splits = [set(hashes.tolist()) for hashes in model.history.splits.values()]
-    assert model.history.splits.keys() == {"train", "validation", "calibration"}
-    assert sum(map(len, splits)) == len(set.union(*splits)) == 150
-    assert len(model.pipeline.calibration.scores) == len(model.history.splits["calibration"])
+    splits = openset.info(model)["splits"]
+    assert splits.keys() == {"train", "validation", "calibration"}
+    assert sum(splits.values()) == len(model.examples.hashes[:, 0].unique()) == 150
+    assert len(model.pipeline.calibration.scores) == splits["calibration"]
 
 
 def test_the_csv_logger_and_the_model_hold_the_curves(model, model_file):
@@ -58,7 +58,7 @@ def test_keep_best_restores_the_epoch_of_the_lowest_validation_loss(tmp_path):
     still = {"shift": 0, "zoom": 0, "rotate": 0, "light": 0}
     model = openset.train(tmp_path, TINY, training={"epochs": 10, "keep": "best"}, augment=still)
     losses = [point["val_loss"] for point in model.history.curves]
-    rows = model.examples[model.examples.roles == Role.TUNE]
+    rows = model.stored[model.stored.roles == Role.TUNE]
     head = model.pipeline.head
     loss = head.loss(head.linear(rows.embeddings), rows.labels).detach()
     assert min(losses) < losses[-1]
@@ -73,9 +73,8 @@ def test_swapping_the_head_keeps_backbone_split_and_classes(model, photos, tmp_p
     swapped = openset.train(data, source=model, head="doc", filter="lof", seed=5)
     assert swapped.classes == model.classes
     assert same_weights(swapped.encoder, model.encoder)
-    assert {n: h.tolist() for n, h in swapped.history.splits.items()} == {
-        n: h.tolist() for n, h in model.history.splits.items()
-    }
+    assert torch.equal(swapped.examples.hashes, model.examples.hashes)
+    assert torch.equal(swapped.examples.roles, model.examples.roles)
     assert openset.evaluate(swapped, photos).metrics["closed_accuracy"] > 0.9
     same_loss = openset.train(photos, source=model, head="openmax", threshold="published")
     assert same_weights(same_loss.pipeline.head.linear, model.pipeline.head.linear)
@@ -95,15 +94,14 @@ def test_holding_classes_out_sets_a_test_part_aside(photos, frozen):
     metrics = openset.evaluate(model, photos / "train").metrics
     assert sorted(model.classes + model.history.held_out) == KNOWN
     assert metrics["n_unknown"] == 50
-    assert 10 < metrics["n_known"] == len(model.history.splits["test"]) < 35
+    assert 10 < metrics["n_known"] == openset.info(model)["splits"]["test"] < 35
 
 
 @pytest.mark.parametrize(("folder", "settings"), [("UNKNOWN", {}), ("junk", {"catch_all": "junk"})])
 @pytest.mark.parametrize("mode", ["frozen", "scratch"])
 def test_the_catch_all(tmp_path, frozen, folder, settings, mode):
     write_classes(tmp_path, {"red": 60, "green": 60, folder: 12}, colours={folder: "blue"})
-    config = frozen if mode == "frozen" else TINY
-    model = openset.train(tmp_path, config, calibration={"burst_cut": 0}, **settings)
+    model = openset.train(tmp_path, frozen if mode == "frozen" else TINY, **settings)
     rng = np.random.default_rng(9)
     assert model.classes == ["green", "red"]
     stages = [p.rejected_by for p in model.predict([picture("blue", rng) for _ in range(30)])]

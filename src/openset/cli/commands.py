@@ -164,14 +164,17 @@ def calibrate(
     data: o.Data,
     output: o.NewModel,
     reject_rate: o.RejectRate = None,
+    threshold_only: Annotated[
+        bool, typer.Option("--threshold-only", help="Move the threshold, and fit nothing.")
+    ] = False,
     device: o.Device = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
-    """Set the threshold again, on known images from the field."""
+    """Adapt to known images from the field, and set the threshold on them."""
     check_output_file(output, force=force, inputs=[model, data])
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
-    openset.calibrate(model, data, **flags).save(output)
+    openset.calibrate(model, data, threshold_only=threshold_only, **flags).save(output)
     log.info("Saved %s.", output)
 
 

@@ -111,8 +111,13 @@ def show_info(summary: Mapping[str, Any]) -> None:
             [config["head"], *(f"{k} = {v:g}" for k, v in summary["setting"].items())]
         ),
         "Threshold": threshold,
+        "True rate": summary["rate_range"]
+        and "{} to {}, from {:,} independent examples".format(
+            *map(percent, summary["rate_range"]), summary["independent_examples"]
+        ),
         "Lowest reject rate": percent(summary["lowest_rate"]),
         "Splits": ", ".join(f"{name} {count:,}" for name, count in summary["splits"].items()),
+        "Field examples": summary["field_examples"],
         "Catch-all examples": summary["catch_all_examples"],
         "Classes left out": listing(summary["held_out_classes"]),
         "Format": summary["format"],

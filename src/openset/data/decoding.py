@@ -42,7 +42,7 @@ def decode_file(file: IO[bytes], size: int) -> Decoded:
     if header.startswith(_PNG_MAGIC) and header[_PNG_DEPTH_BYTE] == 16:
         import imagecodecs
 
-        orientation = _orientation(image)
+        orientation = orientation_of(image)
         file.seek(0)
         return decode_array(imagecodecs.png_decode(file.read()), orientation)
     image.draft(None, (size * 3 // 2, size * 3 // 2))
@@ -57,8 +57,8 @@ def decode_image(image: Image.Image) -> Decoded:
         # Pillow widens some 16-bit files to 32 bits.
         if image.mode == "I" and image.format == "PPM":
             values = values.astype(np.uint16)
-        return decode_array(values, _orientation(image))
-    return Decoded(image, _orientation(image))
+        return decode_array(values, orientation_of(image))
+    return Decoded(image, orientation_of(image))
 
 
 def decode_array(values: Array, orientation: int = 1) -> Decoded:
@@ -102,7 +102,7 @@ def _deep_tiff(file: IO[bytes]) -> Decoded | None:
         return decode_array(values, int(page.tags.valueof("Orientation", 1)))
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     return orientation if isinstance(orientation, int) else 1
 

@@ -10,7 +10,14 @@ from typing import IO
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from openset.data.decoding import MAX_PIXELS, Decoded, decode_array, decode_file, decode_image
+from openset.data.decoding import (
+    MAX_PIXELS,
+    Decoded,
+    decode_array,
+    decode_file,
+    decode_image,
+    orientation_of,
+)
 from openset.data.deep_colour import to_eight_bits
 from openset.data.preprocessing import Preprocessing
 from openset.data.sample import Array, Record, Source
@@ -22,6 +29,7 @@ RESIZING_RULE = (
     "picture to image_size x image_size with Pillow's bicubic filter. Decode a JPEG with Pillow's "
     "draft mode at 1.5 times that size. The input is uint8, batch x height x width x 3."
 )
+_PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -44,7 +52,9 @@ class OpenImage:
         if isinstance(self._content, io.BufferedReader):
             self._content.seek(0)
             return _as_integer(hashlib.file_digest(self._content, "sha256").digest())
-        return digest_of_array(np.asarray(self._content))
+        image = self._content
+        details = _meaning_of_values(image) if isinstance(image, Image.Image) else ""
+        return digest_of_array(np.asarray(image), details)
 
     def decode(self, size: int) -> Decoded:
         if isinstance(self._content, Image.Image):
@@ -98,9 +108,18 @@ def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
     return np.asarray(picture.resize((preprocessing.size,) * 2, Image.Resampling.BICUBIC))
 
 
-def digest_of_array(values: Array) -> int:
-    layout = f"{values.shape}{values.dtype.str}".encode()
+def digest_of_array(values: Array, details: str = "") -> int:
+    layout = f"{values.shape}{values.dtype.str}{details}".encode()
     return _as_integer(hashlib.sha256(layout + values.tobytes()).digest())
+
+
+def _meaning_of_values(image: Image.Image) -> str:
+    """All else that decides how the image looks. Empty if it looks as its bare array does."""
+    orientation, transparency = orientation_of(image), image.info.get("transparency")
+    if image.mode in _PLAIN_MODES and orientation not in _UPRIGHT and transparency is None:
+        return ""
+    profile = image.info.get("icc_profile")
+    return repr((image.mode, image.getpalette(None), orientation, transparency, profile))
 
 
 def _as_integer(digest: bytes) -> int:

@@ -31,3 +31,12 @@ class Sample:
     source: Source
     label: str = ""
     group: str = ""
+
+
+@dataclass
+class Signature:
+    """What an example is recognised by when it comes again."""
+
+    digests: list[int]  # of its content, and of every exact copy's
+    pixel_digest: int  # of the pixels as the network sees them; 0 for a row of a table
+    fingerprint: Array  # empty for a row of a table

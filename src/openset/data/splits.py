@@ -1,6 +1,6 @@
 """Divides rows by whole groups, class by class."""
 
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 
 import numpy as np
 
@@ -21,7 +21,16 @@ class Role(IntFlag):
     CROSS = FIT | TUNE | CALIBRATE
 
 
-# The names under which the model file lists the content hashes of each role.
+class Origin(IntEnum):
+    """Where an example came from."""
+
+    TRAINING = 0
+    FIELD = 1  # given to the latest `calibrate`
+    LEARNED = 2
+    SYNTHETIC = 3
+
+
+# The name of each role. Where a group's rows differ in role, the first one here wins.
 SPLIT_NAMES = {
     Role.FIT: "train",
     Role.TUNE: "validation",
@@ -43,9 +52,7 @@ def take_groups(labels: Array, groups: Array, share: float, rng: np.random.Gener
     taken = np.zeros_like(sizes)
     full = np.zeros(len(sizes), dtype=bool)
     mask = np.zeros(len(labels), dtype=bool)
-    members = members_of(groups)
-    for index in rng.permutation(len(members)):
-        rows = members[index]
+    for rows in _shuffled(groups, rng):
         classes, counts = np.unique(labels[rows], return_counts=True)
         main = classes[counts.argmax()]
         # A class stops at its first overshoot; skipping on would favour small groups.
@@ -71,19 +78,27 @@ def split_for_training(
 
 
 def assign_folds(
-    labels: Array, groups: Array, eligible: Array, folds: int, rng: np.random.Generator
+    labels: Array,
+    groups: Array,
+    eligible: Array,
+    folds: int,
+    rng: np.random.Generator,
+    *,
+    kinds: Array | None = None,
 ) -> Array:
-    """A fold for each wholly eligible group, such that no fold holds all of a class."""
-    load = np.zeros((labels.max() + 1, folds))
+    """A fold for each wholly eligible group, such that no fold holds all of a class.
+
+    Each class is spread evenly over the folds, or each of the finer `kinds`.
+    """
+    kinds = labels if kinds is None else kinds
+    load = np.zeros((kinds.max() + 1, folds))
     assigned = np.full(len(labels), NEVER_HELD_OUT)
-    members = members_of(groups)
-    shuffled = [members[index] for index in rng.permutation(len(members))]
-    for rows in sorted(shuffled, key=len, reverse=True):
+    for rows in sorted(_shuffled(groups, rng), key=len, reverse=True):
         if eligible[rows].all():
-            main = np.bincount(labels[rows]).argmax()
+            main = np.bincount(kinds[rows]).argmax()
             fold = np.lexsort((load.sum(axis=0), load[main]))[0]
             assigned[rows] = fold
-            np.add.at(load[:, fold], labels[rows], 1)
+            np.add.at(load[:, fold], kinds[rows], 1)
     for rows in members_of(labels):
         if len(np.unique(assigned[rows])) == 1:
             assigned[np.isin(groups, groups[rows])] = NEVER_HELD_OUT
@@ -98,3 +113,9 @@ def balanced_sample(labels: Array, most: int, rng: np.random.Generator) -> Array
         chosen.append(rng.permutation(rows)[: max(1, most // (len(classes) - done))])
         most -= len(chosen[-1])
     return np.sort(np.concatenate(chosen))
+
+
+def _shuffled(groups: Array, rng: np.random.Generator) -> list[Array]:
+    """The rows of each group. Its number is a hash that a decoder may change, so that is unused."""
+    members = sorted(members_of(groups), key=lambda rows: rows[0])
+    return [members[index] for index in rng.permutation(len(members))]

@@ -3,37 +3,43 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from openset.data.deep_colour import Extent, choose_range, extent_of
 from openset.data.images import digest_of_array, open_image, to_square
 from openset.data.prefetch import read_batches
 from openset.data.preprocessing import Preprocessing
 from openset.data.records import record_digest
-from openset.data.sample import Array, Record, Sample
+from openset.data.sample import Array, Record, Sample, Signature
+from openset.data.thumbnails import fingerprint, make_thumbnail
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.messages import counted, log, progress
 
-_THUMBNAIL = (12, 12)
 _MAX_NAMED = 50
+_NOTHING = np.empty(0)
 
 
 @dataclass
-class Picture:
+class Picture(Signature):
     """One distinct, readable picture, or a row of a table."""
 
     sample: Sample
-    digests: list[int]  # of its file, and of every copy
     thumbnail: Array
     pixels: Array | None
 
 
-class _Reading(NamedTuple):
-    picture: Picture
-    pixel_digest: int
+def picture_of(sample: Sample, digest: int, pixels: Array, *, keep_pixels: bool = False) -> Picture:
+    thumbnail = make_thumbnail(pixels)
+    signature = [digest], digest_of_array(pixels), fingerprint(thumbnail)
+    return Picture(*signature, sample, thumbnail, pixels if keep_pixels else None)
+
+
+def picture_of_row(sample: Sample) -> Picture:
+    """Equal rows are one group, unless they name their own."""
+    digest = record_digest(sample)
+    grouped = replace(sample, group=sample.group or f"#{digest}")
+    return Picture([digest], 0, _NOTHING, grouped, _NOTHING, None)
 
 
 def survey(
@@ -46,8 +52,8 @@ def survey(
     """The usable pictures, and the preprocessing, with value ranges chosen if `fix_ranges`."""
     errors: dict[Sample, UnreadableInputError] = {}
 
-    def read_all(batch: Sequence[Sample], defer_deep: bool) -> dict[Sample, _Reading | Extent]:
-        def read(sample: Sample) -> _Reading | Extent:
+    def read_all(batch: Sequence[Sample], defer_deep: bool) -> dict[Sample, Picture | Extent]:
+        def read(sample: Sample) -> Picture | Extent:
             return _read(sample, preprocessing, defer_deep=defer_deep, keep_pixels=keep_pixels)
 
         results = {}
@@ -72,7 +78,7 @@ def survey(
         results |= read_all(list(deep), False)
 
     warn_of_unreadable({sample.name: str(error) for sample, error in errors.items()})
-    pictures = _without_copies([found for found in results.values() if isinstance(found, _Reading)])
+    pictures = _without_copies([found for found in results.values() if isinstance(found, Picture)])
     if not pictures:
         raise OpenSetError("none of the images can be used")
     return pictures, preprocessing
@@ -91,15 +97,7 @@ def survey_records(samples: Sequence[Sample]) -> list[Picture]:
     ]
     if not usable:
         raise OpenSetError("none of the rows can be used")
-    pictures = []
-    for sample in usable:
-        digest = record_digest(sample)
-        pictures.append(
-            Picture(
-                replace(sample, group=sample.group or f"#{digest}"), [digest], np.empty(0), None
-            )
-        )
-    return pictures
+    return [picture_of_row(sample) for sample in usable]
 
 
 def warn_of_unreadable(errors: Mapping[str | int, str]) -> None:
@@ -113,23 +111,21 @@ def warn_of_unreadable(errors: Mapping[str | int, str]) -> None:
 
 def _read(
     sample: Sample, preprocessing: Preprocessing, *, defer_deep: bool, keep_pixels: bool
-) -> _Reading | Extent:
+) -> Picture | Extent:
     with open_image(sample.source) as image:
         decoded = image.decode(preprocessing.size)
         values = decoded.picture
         if defer_deep and isinstance(values, np.ndarray) and (extent := extent_of(values)):
             return extent
         pixels = to_square(decoded, preprocessing)
-        thumbnail = np.asarray(Image.fromarray(pixels).resize(_THUMBNAIL, Image.Resampling.BOX))
-        picture = Picture(sample, [image.digest()], thumbnail, pixels if keep_pixels else None)
-        return _Reading(picture, digest_of_array(pixels))
+        return picture_of(sample, image.digest(), pixels, keep_pixels=keep_pixels)
 
 
-def _without_copies(readings: Sequence[_Reading]) -> list[Picture]:
+def _without_copies(readings: Sequence[Picture]) -> list[Picture]:
     """One of each picture; none of a picture that has two labels."""
     same_pixels = defaultdict(list)
     for reading in readings:
-        same_pixels[reading.pixel_digest].append(reading.picture)
+        same_pixels[reading.pixel_digest].append(reading)
 
     pictures, conflicts, repeats = [], [], 0
     for copies in same_pixels.values():

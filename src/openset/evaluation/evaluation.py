@@ -1,21 +1,24 @@
 """A model's verdicts and metrics on labelled data that it has not seen."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from openset.classifier import OpenSetClassifier
+from openset.data.groups import named_groups
 from openset.data.names import in_order
 from openset.data.sample import Sample
-from openset.data.survey import warn_of_unreadable
+from openset.data.survey import Picture, warn_of_unreadable
 from openset.embedding import embed
 from openset.errors import OpenSetError
 from openset.evaluation.metrics import compute_metrics
 from openset.messages import listing, log
 from openset.pipeline import Verdicts
 from openset.prediction import Prediction
+from openset.recognising import NEW, Recogniser
 from openset.unseen import UNKNOWN, labels_of, report_seen
 
 
@@ -35,12 +38,18 @@ class Evaluation:
 def evaluate_samples(
     model: OpenSetClassifier, samples: list[Sample], reject_rate: float | None = None
 ) -> Evaluation:
-    truth = labels_of(model, samples)
+    labels = labels_of(model, samples, negatives=True)
+    truth = labels.masked_fill(labels == len(model.classes), UNKNOWN)
     if unknowns := in_order(
         s.label for s, t in zip(samples, truth.tolist(), strict=True) if t == UNKNOWN
     ):
         log.info("Unknown to the model: %s.", listing(unknowns))
-    embedded = embed(model.encoder, samples, model.config, skip=model.history.seen())
+    recogniser = Recogniser(model.examples[model.examples.used])
+
+    def are_seen(rows: list[int], pictures: list[Picture]) -> list[bool]:
+        return (recogniser.rows_of(pictures, labels[rows]) != NEW).tolist()
+
+    embedded = embed(model.encoder, samples, model.config, skip=are_seen)
     report_seen(len(embedded.skipped), len(samples))
 
     verdicts = model.pipeline.judge(embedded.embeddings, reject_rate)
@@ -48,6 +57,7 @@ def evaluate_samples(
     for row, error in embedded.errors.items():
         predictions[row] = Prediction(samples[row].name, "error", error=error)
     new = [row for row in range(len(samples)) if row not in embedded.skipped]
+    _warn_of_seen_groups(model, [samples[row] for row in new])
     warn_of_unreadable({p.input: p.error for row in new if (p := predictions[row]).error})
 
     scored = torch.nonzero(verdicts.score.isfinite())[:, 0]
@@ -63,3 +73,13 @@ def evaluate_samples(
         verdicts,
         truth,
     )
+
+
+def _warn_of_seen_groups(model: OpenSetClassifier, samples: list[Sample]) -> None:
+    names = in_order(sample.group for sample in samples if sample.group)
+    used = model.examples.groups[model.examples.used]
+    if seen := list(compress(names, torch.isin(torch.from_numpy(named_groups(names)), used))):
+        log.warning(
+            "The model was made from other examples of these groups, which may flatter it: %s.",
+            listing(seen),
+        )

@@ -52,7 +52,7 @@ def export(
         embeddings = model.encoder(as_images(torch.from_numpy(pixels)))
     changes: dict[str, float | None] = {}
     if data is not None:
-        encoder, changes = to_int8(model, encoder, data, Path(data_root))
+        model, encoder, changes = to_int8(model, encoder, data, Path(data_root))
         embeddings = torch.from_numpy(
             open_session(encoder.SerializeToString()).run(None, {INPUT: pixels})[0]
         )

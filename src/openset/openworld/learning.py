@@ -1,23 +1,23 @@
 """`learn`: adds classes and examples to a model, without its old images or training its network."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from openset.classifier import OpenSetClassifier, load_classifier
-from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes
+from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes, warn_of_case_twins
 from openset.data.sample import Sample
-from openset.data.splits import SPLIT_NAMES, Role
+from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
-from openset.examples import Examples
+from openset.example_record import ExampleRecord
 from openset.files import StrPath
 from openset.messages import counted, listing, log
 from openset.openworld.group_folders import is_generated
-from openset.openworld.widening import Learned, labels_in, refit, stored_for, widened
+from openset.openworld.learned import Learned
 from openset.openworld.zeroshot.describing import add_described
+from openset.refitting import fit_again, unfitted_copy
 from openset.settings import ConfigSource, make_config, merge_settings
-from openset.unseen import as_examples, new_pictures
+from openset.unseen import new_examples, new_pictures
 
 _SETTINGS = {"describe", "reject_rate", "seed", "device", "data_root"}
 
@@ -50,19 +50,17 @@ def learn(
 def _add_examples(
     old: OpenSetClassifier, data: Any, data_root: Path, settings: ConfigSource
 ) -> Learned:
-    pictures = new_pictures(old, _named_samples(old, old.read_data(data, "train", data_root)))
-    names = [picture.sample.label for picture in pictures]
-    new = widened(old, Counter(names), settings)
-    log.info("Learning from %s.", counted(len(names), "new example"))
+    samples = _named_samples(old, old.read_data(data, "train", data_root))
+    pictures = new_pictures(old, samples, Role.CROSS)
+    names = {picture.sample.label for picture in pictures}
+    config = make_config(old.config.model_dump(), settings)
+    new = unfitted_copy(old, config, added=names, described=set(old.described) - names)
+    warn_of_case_twins(new.classes)
+    log.info("Learning from %s.", counted(len(pictures), "new example"))
 
-    labels = labels_in(new, names)
-    added = as_examples(old, pictures, labels, Role.CROSS)
-    new.history.record(
-        SPLIT_NAMES[Role.CROSS], (d for picture in pictures for d in picture.digests)
-    )
-    # Real images replace a described class's synthetic ones.
-    stored = stored_for(new, old, without=set(old.described) & set(names))
-    return refit(old, new, Examples.join([stored, added]))
+    added = new_examples(new, pictures, Origin.LEARNED, Role.CROSS)
+    fit_again(new, ExampleRecord.join([new.examples, added]))
+    return Learned.comparing(old, new)
 
 
 def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Sample]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from openset.backbones import Encoder
+from openset.classifier import OpenSetClassifier
 from openset.config import Config
 from openset.data.named_sets import is_named_set
 from openset.data.prefetch import usable_cores
@@ -20,7 +21,6 @@ from openset.distributed import Team
 from openset.embedding import embed
 from openset.errors import OpenSetError
 from openset.files import PATH_TYPES
-from openset.history import History
 from openset.training.classes import choose_classes, usable_classes
 from openset.training.loading import BalancedSampler, Batch, Pictures, already_collated
 from openset.training.plan import Plan, make_plan
@@ -69,9 +69,13 @@ class OpenSetDataModule(LightningDataModule):
         return chosen, reused or starting_encoder(config, chosen, backbone)
 
     def divide(
-        self, samples: list[Sample], config: Config, encoder: Encoder, earlier: History | None
+        self,
+        samples: list[Sample],
+        config: Config,
+        encoder: Encoder,
+        source: OpenSetClassifier | None,
     ) -> Plan:
-        """Check and split the samples. A reused backbone comes with its `earlier` history."""
+        """Check and split the samples. `source` is the model whose backbone is reused."""
         size = encoder.preprocessing.size
         fits_in_memory = len(samples) * size * size * 3 <= config.training.memory_mb * 2**20
         if config.label:
@@ -80,7 +84,7 @@ class OpenSetDataModule(LightningDataModule):
             pictures, encoder.preprocessing = survey(
                 samples,
                 encoder.preprocessing,
-                fix_ranges=not (earlier and earlier.backbone_trained),
+                fix_ranges=not (source and source.history.backbone_trained),
                 keep_pixels=config.mode != "frozen" and fits_in_memory,
             )
 
@@ -95,7 +99,7 @@ class OpenSetDataModule(LightningDataModule):
             embed_frozen,
             set_test_aside=bool(config.known or config.hold_out)
             and (bool(config.label) or not has_test_part(self.data)),
-            earlier_roles=earlier.roles() if earlier and earlier.backbone_trained else {},
+            source=source,
         )
         self._prepared = plan, config, encoder
         return plan

@@ -25,12 +25,13 @@ from openset.heads import LinearHead
 from openset.heads.softmax import SoftmaxHead
 from openset.pipeline import Verdicts
 from openset.settings import ConfigSource
-from openset.training.assemble import assemble, check_resumable
+from openset.training.assemble import assemble
 from openset.training.datamodule import OpenSetDataModule
 from openset.training.finish import finish
 from openset.training.loading import Batch
 from openset.training.optimiser import make_optimiser
 from openset.training.pairwise import Decoder, learn_height, validation_samples
+from openset.training.resuming import resume
 from openset.training.start import settle_config
 
 _TURNS = 4
@@ -203,8 +204,7 @@ class OpenSetModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint)
         if self.trainer.state.fn == "fit":
-            check_resumable(self.model, checkpoint[RECORD_KEY])
-            self.model.history.curves = checkpoint[RECORD_KEY]["history"]["curves"]
+            resume(self.model, self._data.plan, checkpoint[RECORD_KEY])
             self._best = checkpoint.get(BEST_KEY, {})
 
     @property

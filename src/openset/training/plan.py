@@ -1,24 +1,25 @@
 """Decides, before any training, what each picture is used for."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
+from openset.classifier import OpenSetClassifier
 from openset.config import Config
-from openset.data.bursts import group_embeddings, group_thumbnails
+from openset.data.groups import find_groups
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Sample
-from openset.data.splits import SPLIT_NAMES, Role, members_of, split_for_training, take_groups
+from openset.data.splits import Origin, Role, split_for_training, take_groups
 from openset.data.survey import Picture
 from openset.errors import OpenSetError
+from openset.example_record import ExampleRecord
 from openset.fitting import TOO_FEW
-from openset.history import History
 from openset.messages import counted, log
+from openset.training.inheritance import UNDECIDED, Inheritance
 
 _TEST_SHARE = 0.2
-_UNDECIDED = -1
 
 
 @dataclass
@@ -30,7 +31,9 @@ class Plan:
     labels: Array
     groups: Array
     roles: Array
+    origins: Array
     embeddings: Tensor | None  # where the backbone is frozen
+    carried: list[ExampleRecord]  # from a reused model, without pictures
 
     @property
     def catch_all(self) -> bool:
@@ -40,13 +43,11 @@ class Plan:
         """The rows with any part of this role."""
         return np.flatnonzero(self.roles & role)
 
-    def history(self, held_out: list[str], *, backbone_trained: bool) -> History:
-        sizes = np.bincount(self.labels[self.rows(Role.CROSS)]).tolist()
-        history = History(sizes, held_out, backbone_trained)
-        for role, name in SPLIT_NAMES.items():
-            rows = np.flatnonzero(self.roles == role)
-            history.record(name, (digest for row in rows for digest in self.pictures[row].digests))
-        return history
+    def record(self, embeddings: Tensor | None = None) -> ExampleRecord:
+        """`embeddings` are those of the rows that are not set aside."""
+        own = ExampleRecord.of(self.pictures, self.labels, self.groups, self.roles, self.origins)
+        own = own if embeddings is None else own.with_embeddings(embeddings)
+        return ExampleRecord.join([own, *self.carried])
 
 
 def make_plan(
@@ -56,39 +57,30 @@ def make_plan(
     embed: Callable[[Sequence[Sample]], Tensor],
     *,
     set_test_aside: bool,
-    earlier_roles: dict[int, Role],
+    source: OpenSetClassifier | None,
 ) -> Plan:
-    """`earlier_roles` are those of the run that trained the backbone, by content hash."""
+    """`source` is the model whose backbone is reused."""
     number = {name: index for index, name in enumerate([*classes, CATCH_ALL])}
     samples = [picture.sample for picture in pictures]
     labels = np.array([number[sample.label] for sample in samples])
+    frozen, trained = config.mode == "frozen", bool(source and source.history.backbone_trained)
 
-    given, cut = [sample.group for sample in samples], config.calibration.burst_cut
-    embeddings = None if config.mode == "scratch" else embed(samples)
-    if embeddings is None or earlier_roles:
-        groups = group_thumbnails(np.stack([p.thumbnail for p in pictures]), labels, given, cut)
-    else:
-        groups = group_embeddings(embeddings.numpy(), labels, given, cut)
+    embeddings = embed(samples) if frozen or (config.mode != "scratch" and not trained) else None
+    # Training squeezes each class together, so that unrelated pictures would look like bursts.
+    pretrained = None if embeddings is None or trained else embeddings.numpy()
+    groups = find_groups(pictures, labels, config.calibration.burst_cut, pretrained)
 
-    roles = _inherited_roles(pictures, groups, earlier_roles)
-    frozen = config.mode == "frozen"
-    if not frozen:
-        roles[roles == Role.CROSS] = _UNDECIDED
-    rng = np.random.default_rng(config.seed)
-    if set_test_aside and not earlier_roles:
-        roles[take_groups(labels, groups, _TEST_SHARE, rng)] = Role.SET_ASIDE
-        log.info(
-            "Set %s aside for `evaluate`.", counted((roles == Role.SET_ASIDE).sum(), "example")
-        )
-    if (rest := np.flatnonzero(roles == _UNDECIDED)).size:
-        share, rate = config.calibration.held_out, config.reject_rate
-        roles[rest] = (
-            Role.CROSS
-            if frozen
-            else split_for_training(labels[rest], groups[rest], share, rate, rng)
-        )
+    roles, origins = np.full(len(labels), UNDECIDED), np.full(len(labels), Origin.TRAINING)
+    carried = []
+    if source:
+        inheritance = Inheritance(source, classes, pictures, labels)
+        roles, origins = inheritance.roles(groups), inheritance.origins()
+        carried.append(inheritance.carried(frozen=frozen))
+    plan = Plan(
+        classes, pictures, labels, groups, roles, origins, embeddings if frozen else None, carried
+    )
+    _decide_roles(plan, config, set_test_aside=set_test_aside and not trained)
 
-    plan = Plan(classes, pictures, labels, groups, roles, embeddings if frozen else None)
     if not (labels[plan.rows(Role.CALIBRATE)] < len(classes)).any():
         raise OpenSetError(TOO_FEW)
     if absent := set(labels.tolist()) - set(labels[plan.rows(Role.FIT)].tolist()):
@@ -97,14 +89,22 @@ def make_plan(
     return plan
 
 
-def _inherited_roles(pictures: list[Picture], groups: Array, earlier: dict[int, Role]) -> Array:
-    """A picture keeps its role, and a new one takes its group's. Having been trained on wins."""
+def _decide_roles(plan: Plan, config: Config, *, set_test_aside: bool) -> None:
+    labels, groups, roles = plan.labels, plan.groups, plan.roles
+    rng = np.random.default_rng(config.seed)
+    if set_test_aside:
+        roles[take_groups(labels, groups, _TEST_SHARE, rng)] = Role.SET_ASIDE
+        log.info(
+            "Set %s aside for `evaluate`.", counted((roles == Role.SET_ASIDE).sum(), "example")
+        )
+    if config.mode == "frozen":
+        roles[roles == UNDECIDED] = Role.CROSS
+        return
 
-    def first(roles: Iterable[int | None]) -> int:
-        present = set(roles)
-        return next((role for role in SPLIT_NAMES if role in present), _UNDECIDED)
-
-    roles = np.array([first(map(earlier.get, picture.digests)) for picture in pictures])
-    for rows in members_of(groups) if earlier else []:
-        roles[rows[roles[rows] == _UNDECIDED]] = first(roles[rows])
-    return roles
+    # Field examples go on setting the threshold, if each of their classes has others to train on.
+    field = (roles == UNDECIDED) & np.isin(groups, groups[plan.origins == Origin.FIELD])
+    if np.isin(labels[field], labels[~field & np.isin(roles, [UNDECIDED, Role.FIT])]).all():
+        roles[field] = Role.CALIBRATE
+    if (rest := np.flatnonzero(roles == UNDECIDED)).size:
+        share, rate = config.calibration.held_out, config.reject_rate
+        roles[rest] = split_for_training(labels[rest], groups[rest], share, rate, rng)

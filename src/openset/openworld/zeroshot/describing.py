@@ -7,16 +7,18 @@ import torch
 
 from openset.classifier import OpenSetClassifier
 from openset.config import Config
+from openset.data.names import warn_of_case_twins
 from openset.errors import OpenSetError
-from openset.examples import Examples
+from openset.example_record import ExampleRecord
 from openset.messages import counted, log, percent
-from openset.openworld.widening import Learned, labels_in, refit, stored_for, widened
+from openset.openworld.learned import Learned
 from openset.openworld.zeroshot.balance import choose_balance
 from openset.openworld.zeroshot.descriptions import read_descriptions
 from openset.openworld.zeroshot.generator import Generator
 from openset.openworld.zeroshot.ridge import RidgeGenerator
 from openset.pipeline import Pipeline
-from openset.settings import ConfigSource
+from openset.refitting import fit_again, unfitted_copy
+from openset.settings import ConfigSource, make_config
 
 _MIN_REAL_CLASSES = 4
 
@@ -34,18 +36,23 @@ def add_described(old: OpenSetClassifier, descriptions: Path, settings: ConfigSo
             f"images, and this model has {len(real_names)}"
         )
 
-    new = widened(
-        old, dict.fromkeys(new_names, 0), {"describe": Config().describe.model_dump()}, settings
+    defaults = {"describe": Config().describe.model_dump()}
+    config = make_config(old.config.model_dump(), defaults, settings)
+    new = unfitted_copy(old, config, added=new_names, described=new_names)
+    warn_of_case_twins(new.classes)
+    kept, described = (
+        new.examples[~new.examples.synthetic],
+        torch.tensor(new.pipeline.task.described),
     )
-    stored = stored_for(new, old, without=old.described)
-    real = stored[stored.labels < len(new.classes)]
+    real = kept.embedded
+    real = real[(real.labels < len(new.classes)) & ~torch.isin(real.labels, described)]
     semantics = found.vectors(new.classes, new.config.describe.encoder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(new.config.seed)
         generator = _generator(new.config, semantics)
         balance = choose_balance(generator, real, len(new_names), new.config.seed)
         generator.fit(real)
-        synthetic = generator.examples(labels_in(new, new_names))
+        synthetic = generator.examples(described)
 
     sizes = generator.decoder_sizes
     new.pipeline = Pipeline(new.config, replace(new.pipeline.task, decoder_sizes=sizes))
@@ -59,7 +66,8 @@ def add_described(old: OpenSetClassifier, descriptions: Path, settings: ConfigSo
         percent(balance.described_accuracy),
         percent(balance.real_accuracy),
     )
-    return refit(old, new, Examples.join([stored, synthetic]))
+    fit_again(new, ExampleRecord.join([kept, ExampleRecord.of_embeddings(synthetic)]))
+    return Learned.comparing(old, new)
 
 
 def _generator(config: Config, semantics: torch.Tensor) -> Generator:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from openset.config import Config
-from openset.data.splits import Role
+from openset.data.splits import Origin, Role
 from openset.described import SemanticDecoder
 from openset.examples import Examples
 
@@ -37,4 +37,6 @@ class Generator(ABC):
     @torch.no_grad()
     def examples(self, classes: Tensor) -> Examples:
         labels = classes.repeat_interleave(self.config.describe.rows)
-        return Examples.of(self.draw(labels), labels, labels, Role.FIT)
+        # Negative, so that no group of real examples has the same number.
+        groups = -1 - labels
+        return Examples.of(self.draw(labels), labels, groups, Role.FIT, Origin.SYNTHETIC)

@@ -1,0 +1,95 @@
+"""How DATA gives a model a threshold for new embeddings, such as a quantised backbone's."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from openset.classifier import OpenSetClassifier
+from openset.data.sample import Array
+from openset.data.splits import Origin, Role
+from openset.data.survey import Picture
+from openset.errors import OpenSetError
+from openset.example_record import ExampleRecord
+from openset.messages import log
+from openset.recognising import NEW, Recogniser
+from openset.refitting import calibrate_again, fit_again, keep_trained_layer, unfitted_copy
+from openset.unseen import UNKNOWN, groups_of, in_open_groups, report_seen
+
+
+@dataclass
+class Renewal:
+    """Which of DATA's pictures serve, and as what."""
+
+    rows: list[int]
+    roles: Array
+    origins: Array
+    replaced: Tensor | None  # a mask of the model's examples; None if the pictures are all new
+
+    def apply(
+        self,
+        old: OpenSetClassifier,
+        pictures: Sequence[Picture],
+        labels: Tensor,
+        embeddings: Tensor,
+    ) -> OpenSetClassifier:
+        """The arguments cover all of DATA."""
+        used = [pictures[row] for row in self.rows]
+        labels, embeddings = labels[self.rows], embeddings[self.rows]
+        groups = groups_of(old, used, embeddings.numpy(), labels.numpy())
+        record = ExampleRecord.of(used, labels, groups, self.roles, self.origins)
+        record = record.with_embeddings(embeddings)
+        if self.replaced is None:
+            new = deepcopy(old)
+            calibrate_again(new, old.examples.with_new_field(record))
+        else:
+            new = unfitted_copy(old, old.config)
+            keep_trained_layer(old, new)
+            fit_again(new, ExampleRecord.join([old.examples[~self.replaced], record]))
+        if old.examples.from_field.any() and (self.replaced is None or not record.from_field.any()):
+            # Nothing says that these pictures are from the field, so they may only loosen it.
+            new.pipeline.calibration.also_hold_for(old.pipeline.calibration)
+        return new
+
+
+def choose_renewal(
+    model: OpenSetClassifier, pictures: Sequence[Picture], labels: Tensor
+) -> Renewal:
+    """With all the model's examples, or all from the field, it is fitted again; else calibrated."""
+    record = model.examples
+    recogniser = Recogniser(record)
+    matches = recogniser.rows_of(pictures, labels)
+    is_new = matches == NEW
+    needed = record.used & record.hashed
+    absent = needed & ~recogniser.found(pictures, matches)
+    roles = record.roles[matches].masked_fill(is_new, Role.CALIBRATE) * (labels != UNKNOWN)
+    origins = record.origins[matches].masked_fill(is_new, Origin.LEARNED)
+
+    def of(mask: Tensor, replaced: Tensor) -> Renewal:
+        rows = (mask & (roles > 0)).nonzero()[:, 0]
+        return Renewal(rows.tolist(), roles[rows].numpy(), origins[rows].numpy(), replaced)
+
+    if not absent.any():
+        log.info("This is the training data, so the fit is made again with the same splits.")
+        return of(roles > 0, ~record.synthetic)
+    if (needed & record.from_field).any() and not (absent & record.from_field).any():
+        log.info("These are the model's field examples, so it is calibrated on them again.")
+        return of(origins == Origin.FIELD, record.from_field)
+
+    known = (labels != UNKNOWN) & (labels < len(model.classes))
+    if not known.any():
+        raise OpenSetError("the data has none of the model's classes")
+    if not (known & is_new).any():
+        or_field = ", all from the field" if (needed & record.from_field).any() else ""
+        raise OpenSetError(
+            f"the data has no new image to calibrate on, and lacks {int(absent.sum()):,} of those "
+            f"that the model was trained, calibrated or taught on; give all of them{or_field}, "
+            "or new ones"
+        )
+    report_seen(int((known & ~is_new).sum()), int(known.sum()))
+    row_of = {pictures[row].sample: row for row in (known & is_new).nonzero()[:, 0].tolist()}
+    usable = in_open_groups(model, [pictures[row] for row in row_of.values()], Role.CALIBRATE)
+    rows = [row_of[picture.sample] for picture in usable]
+    return Renewal(rows, roles[rows].numpy(), np.full(len(rows), Origin.FIELD), None)
