@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -148,8 +146,7 @@ def test_the_stated_range_holds_the_true_rate_and_is_no_wider_than_it_needs():
     generator = torch.Generator().manual_seed(0)
     tables = [calibrated(torch.rand(120, generator=generator)) for _ in range(600)]
     rates = np.array([1 - table.threshold(0.05) for table in tables])
-    model = SimpleNamespace(reject_rate=0.05, pipeline=SimpleNamespace(calibration=tables[0]))
-    low, high = rate_range(model)
+    low, high = rate_range(0.05, 120)
     assert 0.01 < np.mean(rates < low) < 0.045
     assert 0.01 < np.mean(rates > high) < 0.045
 
@@ -158,9 +155,17 @@ def test_two_tables_together_give_the_larger_p_value():
     first, second = calibrated(torch.arange(50.0)), calibrated(torch.arange(30.5, 40))
     queries = torch.arange(-2, 52, 0.25)
     expected = first(queries).maximum(second(queries))
-    first.also_hold_for(second)
+    first.also_hold_for(second, 0.1)
     assert torch.equal(first(queries), expected)
     assert first.independent_examples == 10
+
+
+def test_a_table_too_small_for_the_rate_only_loosens_the_other():
+    many, few = calibrated(torch.arange(999.0)), calibrated(torch.arange(3.0))
+    threshold = many.threshold(0.05)
+    many.also_hold_for(few, 0.05)
+    assert many.lowest_rate == pytest.approx(0.05)
+    assert many.threshold(many.lowest_rate) == threshold
 
 
 @pytest.mark.parametrize("large_class_spread", [0.1, 1.2])

@@ -92,3 +92,19 @@ def test_a_patient_set_aside_for_evaluation_stays_there(frozen, tmp_path, caplog
 
     openset.evaluate(model, patients(tmp_path / "later", 1, range(20))[0])
     assert "other examples of these groups, which may flatter it: p" in caplog.text
+
+
+def test_patients_are_remembered_when_their_images_come_again_as_folders(frozen, tmp_path):
+    first, files = patients(tmp_path / "first", 0, range(20))
+    model = openset.train(first, frozen)
+    again = openset.train(tmp_path / "first", source=model, head="knn")
+    assert torch.equal(*(m.examples.groups[rows_in_record(m, files)] for m in (model, again)))
+
+
+def test_a_patient_with_field_examples_is_not_set_aside(frozen, tmp_path):
+    first, _ = patients(tmp_path / "first", 0, range(20))
+    later, _ = patients(tmp_path / "later", 1, range(10))
+    calibrated = openset.calibrate(openset.train(first, frozen), later)
+    record = openset.train(first, source=calibrated, hold_out=1).examples
+    assert not record.used.all()
+    assert not torch.isin(record.groups[~record.used], record.groups[record.used]).any()

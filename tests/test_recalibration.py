@@ -83,6 +83,24 @@ def test_finetuning_frees_the_field_images_to_calibrate_again(models, photos, fi
     assert openset.info(openset.calibrate(tuned, field))["field_examples"] == 210
 
 
+def test_finetuning_with_the_field_images_still_adapts_to_them(
+    models, photos, field, later, tmp_path
+):
+    data = shutil.copytree(photos / "train", tmp_path / "data")
+    for name in KNOWN:
+        shutil.copytree(field / name, data / name, dirs_exist_ok=True)
+    tuned = openset.train(data, source=models[1], mode="finetune", training={"epochs": 1})
+    assert openset.info(tuned)["splits"]["cross-validation"] == 210
+    assert keeps_the_rate(tuned, later)
+    unknown = write_classes(tmp_path / "unknown", {"pink": 40, "yellow": 40}, 7, light=0.5)
+    without = openset.train(photos, source=models[1], mode="finetune", training={"epochs": 1})
+    caught, in_two_steps = (
+        np.mean([p.label is None for p in model.predict(unknown)])
+        for model in (tuned, openset.calibrate(without, field))
+    )
+    assert caught > max(0.5, in_two_steps - 0.2)
+
+
 @pytest.mark.parametrize("data", ["all", "field", "new"])
 def test_int8_keeps_a_field_calibration(model, photos, field, later, tmp_path, data):
     sources = {"all": [photos / "train", field], "field": [field], "new": [photos / "test"]}[data]
@@ -96,6 +114,14 @@ def test_int8_keeps_a_field_calibration(model, photos, field, later, tmp_path, d
 def test_a_second_field_replaces_the_first(models, tmp_path):
     second = openset.calibrate(models[1], write_classes(tmp_path, dict.fromkeys(KNOWN, 30), 9))
     assert len(second.pipeline.calibration.scores) == openset.info(second)["field_examples"] == 90
+
+
+def test_an_earlier_field_does_not_set_the_threshold_of_classes_that_the_later_one_lacks():
+    blobs, noisy = Blobs(spread=0.3), Blobs(spread=1.0)
+    model = openset.train(as_table(blobs.draw([200] * 3)))
+    model = openset.calibrate(model, as_table(noisy.draw([100] * 3)))
+    model = openset.calibrate(model, as_table(blobs.draw([200])), reject_rate=RATE)
+    assert keeps_the_rate(model, blobs.draw([300] * 3)[0].numpy())
 
 
 def test_classes_that_the_field_lacks_do_not_outvote_it():

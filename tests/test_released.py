@@ -89,3 +89,17 @@ def test_a_run_begun_in_format_1_resumes_on_its_own_split(data, tmp_path):
     assert set(trained_on.tolist()) == set(saved["openset"]["history"]["splits"]["train"].tolist())
     for name, weights in model.encoder.state_dict().items():
         assert torch.equal(weights, saved["openset_best"]["state"][f"classifier.encoder.{name}"])
+
+
+def test_its_field_examples_count_once_when_most_come_again(data, tmp_path):
+    for part in ("train", "field"):
+        shutil.copytree(data / part, tmp_path / "data", dirs_exist_ok=True)
+    (tmp_path / "data" / "red" / "5-0.bmp").unlink()
+    model = openset.train(tmp_path / "data", source=RELEASED / "format-2-frozen-field.ckpt")
+    assert openset.info(model)["field_examples"] == 120
+
+
+def test_after_finetuning_it_calibrates_on_its_field_examples_again(data):
+    source = RELEASED / "format-2-trained-field.ckpt"
+    tuned = openset.train(data / "train", source=source, mode="finetune", training={"epochs": 1})
+    assert openset.info(openset.calibrate(tuned, data / "field"))["field_examples"] == 120

@@ -90,11 +90,17 @@ class Calibration(Fitted):
         share = balanced.maximum(pooled)[torch.cat([passed.new_zeros(1), passed])]
         self.p_values = ((1 + n_groups * share) / (n_groups + 1)).clamp_max(1).float()
 
-    def also_hold_for(self, other: "Calibration") -> None:
+    def also_hold_for(self, other: "Calibration", rate: float) -> None:
         """Take the larger p-value of the two, so that the rate holds for the other's rows too."""
         steps = torch.cat([self.steps, other.steps]).unique()
         probes = torch.cat([steps, torch.tensor([torch.inf])])
-        self.steps, self.p_values = steps, self(probes).maximum(other(probes))
+        # A table with too few rows for the rate must not force a higher one on the other's rows.
+        lowest = max(rate, min(self.lowest_rate, other.lowest_rate))
+        ours, theirs = (
+            torch.where(probes > table.steps[-1], min(table.lowest_rate, lowest), table(probes))
+            for table in (self, other)
+        )
+        self.steps, self.p_values = steps, ours.maximum(theirs)
 
     def forward(self, scores: Tensor) -> Tensor:
         # Compare and sum, because searchsorted does not export to ONNX.

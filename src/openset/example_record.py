@@ -104,12 +104,12 @@ class ExampleRecord:
 
     def class_sizes(self, count: int) -> list[int]:
         """The real examples of each class, but for later ones that only set the threshold."""
-        only_threshold = (self.roles == Role.CALIBRATE) & (self.origins != Origin.TRAINING)
+        only_threshold = ((self.roles & Role.FIT) == 0) & (self.origins != Origin.TRAINING)
         rows = (self.weights > 0) & ~self.synthetic & ~only_threshold
         return self.labels[rows].bincount(self.weights[rows], count).round().long().tolist()
 
     def split_sizes(self) -> dict[str, int]:
-        roles = self.roles[self.hashed]
+        roles = self.roles.masked_fill(self.cross_validated, Role.CROSS)[self.hashed]
         sizes = {name: int((roles == role).sum()) for role, name in SPLIT_NAMES.items()}
         return {name: size for name, size in sizes.items() if size}
 
@@ -126,6 +126,12 @@ class ExampleRecord:
         roles[joins(~self.used)] = Role.SET_ASIDE
         return roles
 
+    def with_named_groups(self, rows: Tensor, groups: Tensor) -> Tensor:
+        """`groups`, but examples that the record has in a named group, at `rows`, stay in it."""
+        # A burst's number is a hash of one of its pictures.
+        named = ~torch.isin(self.groups[rows], self.hashes) & (rows >= 0)
+        return torch.where(named, self.groups[rows], groups)
+
     def with_embeddings(self, embeddings: Tensor) -> Self:
         """One for each row that is not set aside."""
         return replace(self, embeddings=embeddings, weights=self.used.double())
@@ -135,8 +141,10 @@ class ExampleRecord:
 
     def with_new_field(self, field: Self) -> Self:
         """Earlier field examples stay as learned ones, and no longer decide the threshold."""
+        retired = self.from_field & ((self.roles & Role.CALIBRATE) > 0)
+        roles = torch.where(retired, self.roles & Role.FIT | Role.TUNE, self.roles)
         origins = self.origins.masked_fill(self.from_field, Origin.LEARNED)
-        return self.join([replace(self, origins=origins), field])
+        return self.join([replace(self, roles=roles, origins=origins), field])
 
     def relabelled(self, old_names: Sequence[str], new_names: Sequence[str]) -> Self:
         number = {name: label for label, name in enumerate(new_names)}

@@ -213,4 +213,4 @@ def _calibrate(pipeline: Pipeline, outcomes: Tensor, examples: Examples) -> None
     fit(pipeline.calibration, torch.ones_like(field))
     # Classes without field examples must not outvote those with them.
     if field.any() and not field.all():
-        pipeline.calibration.also_hold_for(fit(Calibration(), field))
+        pipeline.calibration.also_hold_for(fit(Calibration(), field), pipeline.config.reject_rate)

@@ -9,6 +9,7 @@ from scipy.special import betaincinv
 
 from openset.classifier import OpenSetClassifier, load_classifier
 from openset.data.columns import Column
+from openset.data.splits import Origin, Role
 from openset.files import StrPath
 from openset.heads.classic import ClassicHead
 from openset.heads.tree import TreeHead
@@ -48,13 +49,19 @@ def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
     }
 
 
-def rate_range(model: OpenSetClassifier) -> tuple[float, float]:
+def independent_examples(model: OpenSetClassifier) -> int:
+    """How many the threshold rests on. If some are from the field, only those count."""
+    stored, count = model.stored, model.pipeline.calibration.independent_examples
+    field = stored.groups[stored.have(Role.CALIBRATE) & (stored.origins == Origin.FIELD)]
+    return min(count, len(field.unique()) or count)
+
+
+def rate_range(rate: float, count: int) -> tuple[float, float]:
     """Where the true reject rate lies, 19 times in 20, given how few examples set the threshold.
 
     With the threshold at the k-th highest of n scores, the true rate follows Beta(k, n + 1 - k).
     """
-    count = model.pipeline.calibration.independent_examples
-    rank = max(1, min(count, math.floor(model.reject_rate * (count + 1) + 1e-4)))
+    rank = max(1, min(count, math.floor(rate * (count + 1) + 1e-4)))
     low, high = betaincinv(rank, count + 1 - rank, [0.025, 0.975])
     return float(low), float(high)
 
@@ -62,13 +69,13 @@ def rate_range(model: OpenSetClassifier) -> tuple[float, float]:
 def report_calibration(model: OpenSetClassifier) -> None:
     if model.config.threshold != "calibrated":
         return
-    calibration = model.pipeline.calibration
+    calibration, count = model.pipeline.calibration, independent_examples(model)
     log.info(
         "Calibrated to reject about %s of known inputs. The threshold rests on %s, "
         "so the true rate may lie between %s and %s.",
         percent(model.reject_rate),
-        counted(calibration.independent_examples, "independent example"),
-        *map(percent, rate_range(model)),
+        counted(count, "independent example"),
+        *map(percent, rate_range(model.reject_rate, count)),
     )
     model.check_rate(model.config.reject_rate)
     if model.described:
@@ -84,7 +91,7 @@ def report_calibration(model: OpenSetClassifier) -> None:
 def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
     """The settings of a model, and the figures of each class."""
     model = load_classifier(model, device="cpu")
-    record, head = model.record(), model.pipeline.head
+    record, head, count = model.record(), model.pipeline.head, independent_examples(model)
     return {
         "format": record["format"],
         "config": record["config"],
@@ -98,8 +105,10 @@ def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
         else [],
         "reject_rate": model.reject_rate,
         "lowest_rate": model.lowest_rate,
-        "independent_examples": model.pipeline.calibration.independent_examples,
-        "rate_range": list(rate_range(model)) if model.config.threshold == "calibrated" else None,
+        "independent_examples": count,
+        "rate_range": list(rate_range(model.reject_rate, count))
+        if model.config.threshold == "calibrated"
+        else None,
         "classes": class_figures(model),
         "catch_all_examples": model.examples.class_sizes(len(model.classes) + 1)[-1],
         "held_out_classes": model.history.held_out,

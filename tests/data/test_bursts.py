@@ -92,9 +92,10 @@ def test_the_order_of_the_files_gives_two_videos_away():
     assert_found(one_class(wandering(2, 150)), np.arange(2).repeat(150))
 
 
-def test_a_class_that_is_one_video_can_still_be_held_out_in_parts():
-    groups = one_class(wandering(1, 300))
-    assert 2 <= len(set(groups)) <= 5
+@pytest.mark.parametrize("strays", [0, 1, 20])
+def test_a_class_that_is_one_video_can_still_be_held_out_in_parts(strays):
+    groups = one_class(np.vstack([wandering(1, 300), Blobs(1, features=64).noise(strays)]))[:300]
+    assert 3 <= len(set(groups)) <= 5
     assert np.count_nonzero(np.diff(groups)) == len(set(groups)) - 1
 
 

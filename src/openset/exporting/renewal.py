@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from openset.classifier import OpenSetClassifier
@@ -24,6 +25,7 @@ class Renewal:
     """Which of DATA's pictures serve, and as what."""
 
     rows: list[int]
+    matches: Tensor  # their rows in the model's record
     roles: Array
     origins: Array
     replaced: Tensor | None  # a mask of the model's examples; None if the pictures are all new
@@ -38,7 +40,8 @@ class Renewal:
         """The arguments cover all of DATA."""
         used = [pictures[row] for row in self.rows]
         labels, embeddings = labels[self.rows], embeddings[self.rows]
-        groups = groups_of(old, used, embeddings.numpy(), labels.numpy())
+        groups = torch.from_numpy(groups_of(old, used, embeddings.numpy(), labels.numpy()))
+        groups = old.examples.with_named_groups(self.matches, groups)
         record = ExampleRecord.of(used, labels, groups, self.roles, self.origins)
         record = record.with_embeddings(embeddings)
         if self.replaced is None:
@@ -50,7 +53,7 @@ class Renewal:
             fit_again(new, ExampleRecord.join([old.examples[~self.replaced], record]))
         if old.examples.from_field.any() and (self.replaced is None or not record.from_field.any()):
             # Nothing says that these pictures are from the field, so they may only loosen it.
-            new.pipeline.calibration.also_hold_for(old.pipeline.calibration)
+            new.pipeline.calibration.also_hold_for(old.pipeline.calibration, old.config.reject_rate)
         return new
 
 
@@ -64,12 +67,14 @@ def choose_renewal(
     is_new = matches == NEW
     needed = record.used & record.hashed
     absent = needed & ~recogniser.found(pictures, matches)
-    roles = record.roles[matches].masked_fill(is_new, Role.CALIBRATE) * (labels != UNKNOWN)
-    origins = record.origins[matches].masked_fill(is_new, Origin.LEARNED)
+    roles = record.roles[matches].masked_fill(is_new | (labels == UNKNOWN), Role.SET_ASIDE)
+    origins = record.origins[matches]
 
     def of(mask: Tensor, replaced: Tensor) -> Renewal:
         rows = (mask & (roles > 0)).nonzero()[:, 0]
-        return Renewal(rows.tolist(), roles[rows].numpy(), origins[rows].numpy(), replaced)
+        return Renewal(
+            rows.tolist(), matches[rows], roles[rows].numpy(), origins[rows].numpy(), replaced
+        )
 
     if not absent.any():
         log.info("This is the training data, so the fit is made again with the same splits.")
@@ -92,4 +97,5 @@ def choose_renewal(
     row_of = {pictures[row].sample: row for row in (known & is_new).nonzero()[:, 0].tolist()}
     usable = in_open_groups(model, [pictures[row] for row in row_of.values()], Role.CALIBRATE)
     rows = [row_of[picture.sample] for picture in usable]
-    return Renewal(rows, roles[rows].numpy(), np.full(len(rows), Origin.FIELD), None)
+    role, origin = (np.full(len(rows), value) for value in (Role.CALIBRATE, Origin.FIELD))
+    return Renewal(rows, matches[rows], role, origin, None)

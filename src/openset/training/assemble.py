@@ -61,6 +61,8 @@ def assemble(
         model.pairs = deepcopy(source.pairs)
     if source and inherits:
         _inherit(model, source)
+    if isinstance(model.pipeline.head, LinearHead) and model.examples.from_field.any():
+        model.pipeline.head.keep_linear &= not model.examples.cross_validated.any()
     return model
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor, nn
@@ -123,13 +124,13 @@ class OpenSetDataModule(LightningDataModule):
 
     def val_dataloader(self) -> DataLoader[Batch] | list[Any]:
         plan, config, encoder = self._state
-        if config.mode == "frozen" or not plan.rows(Role.TUNE).size:
+        if config.mode == "frozen" or Role.TUNE not in plan.roles:
             return []
         return self._loader(self._dataset(Role.TUNE), batch_size=encoder.batch_size)
 
     def _dataset(self, role: Role) -> Pictures:
         plan, _, encoder = self._state
-        rows = plan.rows(role)
+        rows = np.flatnonzero(plan.roles == role)
         return Pictures(
             [plan.pictures[row] for row in rows], plan.labels[rows], encoder.preprocessing
         )

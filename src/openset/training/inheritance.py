@@ -12,10 +12,12 @@ from openset.data.sample import Array
 from openset.data.splits import SPLIT_NAMES, Origin, Role
 from openset.data.survey import Picture
 from openset.example_record import NO_CLASS, ExampleRecord
+from openset.geometry import in_chunks, unit
 from openset.messages import counted, log
 from openset.recognising import NEW, Recogniser
 
 UNDECIDED = -1
+_TWIN_COSINE = 1 - 1e-6
 
 
 class Inheritance:
@@ -39,6 +41,9 @@ class Inheritance:
         self._bound = record.hashed & ~record.cross_validated & ~self._field
         self._bound &= source.history.backbone_trained
 
+    def groups(self, found: Array) -> Array:
+        return self._record.with_named_groups(self._rows, torch.from_numpy(found)).numpy()
+
     def origins(self) -> Array:
         return np.where(self._of_pictures(self._field), Origin.FIELD, Origin.TRAINING)
 
@@ -52,26 +57,30 @@ class Inheritance:
             roles[(roles == UNDECIDED) & np.isin(groups, known_groups[known_roles == role])] = role
         return roles
 
-    def carried(self, *, frozen: bool) -> ExampleRecord:
+    def carried(self, embeddings: Tensor | None, *, frozen: bool) -> ExampleRecord:
         """The rows that stay in the record although their pictures are not in the data."""
-        record = self._record
-        field = self._field & ~self._in_data & ((record.labels != NO_CLASS) | record.hashed)
-        listed = self._field & record.hashed
-        if listed.any() and self._in_data[listed].all():
-            field[:] = False  # an older format stored their embeddings apart from their hashes
-        count = round(float(record.weights[field & (record.labels != NO_CLASS)].sum()))
-        parts = [record[self._bound & ~self._in_data].without_embeddings()]
-        if count and frozen:
-            log.info("Keeping the calibration on %s from the field.", counted(count, "example"))
-            gone = record.labels == NO_CLASS
-            parts += [record[field & ~gone], record[field & gone].without_embeddings()]
-        elif count:
-            log.warning(
-                "Training the backbone outdates the calibration on %s from the field. "
-                "Run `openset calibrate` on them again.",
-                counted(count, "example"),
-            )
-        return ExampleRecord.join(parts)
+        record, absent = self._record, ~self._in_data
+        field = self._field & absent & (record.labels != NO_CLASS)
+        if embeddings is not None and (unhashed := field & ~record.hashed).any():
+            # An older format stored no hash beside an embedding, so compare the embeddings.
+            stored = unit(record[unhashed].embeddings)
+            twins = in_chunks(lambda rows: (stored @ unit(rows).T).amax(1)[None], embeddings)
+            field[unhashed.clone()] = twins.amax(0) < _TWIN_COSINE
+        count = counted(round(float(record.weights[field].sum())), "example")
+        if not frozen:
+            if field.any():
+                log.warning(
+                    "Training the backbone outdates the calibration on %s from the field. "
+                    "Run `openset calibrate` on them again.",
+                    count,
+                )
+            return record[
+                self._bound & absent & (record.roles != Role.CALIBRATE)
+            ].without_embeddings()
+        if field.any():
+            log.info("Keeping the calibration on %s from the field.", count)
+        seen = (self._bound | self._field) & absent & ~field & record.hashed
+        return ExampleRecord.join([record[seen].without_embeddings(), record[field]])
 
     def _of_pictures(self, mask: Tensor) -> Array:
         return (mask[self._rows] & (self._rows != NEW)).numpy()

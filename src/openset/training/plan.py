@@ -74,8 +74,9 @@ def make_plan(
     carried = []
     if source:
         inheritance = Inheritance(source, classes, pictures, labels)
+        groups = inheritance.groups(groups)
         roles, origins = inheritance.roles(groups), inheritance.origins()
-        carried.append(inheritance.carried(frozen=frozen))
+        carried.append(inheritance.carried(embeddings, frozen=frozen))
     plan = Plan(
         classes, pictures, labels, groups, roles, origins, embeddings if frozen else None, carried
     )
@@ -93,7 +94,8 @@ def _decide_roles(plan: Plan, config: Config, *, set_test_aside: bool) -> None:
     labels, groups, roles = plan.labels, plan.groups, plan.roles
     rng = np.random.default_rng(config.seed)
     if set_test_aside:
-        roles[take_groups(labels, groups, _TEST_SHARE, rng)] = Role.SET_ASIDE
+        in_use = np.isin(groups, [g for record in plan.carried for g in record.groups.tolist()])
+        roles[take_groups(labels, groups, _TEST_SHARE, rng) & ~in_use] = Role.SET_ASIDE
         log.info(
             "Set %s aside for `evaluate`.", counted((roles == Role.SET_ASIDE).sum(), "example")
         )
@@ -101,10 +103,10 @@ def _decide_roles(plan: Plan, config: Config, *, set_test_aside: bool) -> None:
         roles[roles == UNDECIDED] = Role.CROSS
         return
 
-    # Field examples go on setting the threshold, if each of their classes has others to train on.
-    field = (roles == UNDECIDED) & np.isin(groups, groups[plan.origins == Origin.FIELD])
+    # The network does not train on field examples, so that they can go on setting the threshold.
+    field = (roles == UNDECIDED) & ~np.isin(groups, groups[plan.origins != Origin.FIELD])
     if np.isin(labels[field], labels[~field & np.isin(roles, [UNDECIDED, Role.FIT])]).all():
-        roles[field] = Role.CALIBRATE
+        roles[field] = Role.CROSS
     if (rest := np.flatnonzero(roles == UNDECIDED)).size:
         share, rate = config.calibration.held_out, config.reject_rate
         roles[rest] = split_for_training(labels[rest], groups[rest], share, rate, rng)

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from openset.data.bursts import short, videos
 from openset.data.bursts.distances import (
+    BLOCK,
     blocks,
     merge_tree,
     pair_distances,
@@ -28,8 +29,6 @@ __all__ = ["LEAST_ROWS", "find_bursts", "find_bursts_of_few"]
 
 # The value of `burst_cut` for which the constants in this folder were chosen.
 _USUAL_CUT = 0.5
-# A class that is a single video is cut in parts, or none of it could be held out.
-_PARTS_OF_ONE_VIDEO = 5
 
 
 def find_bursts(
@@ -54,7 +53,7 @@ def find_bursts_of_few(
         known_labels[rows[0]]: short.Neighbourhoods.of(distances, len(distances))
         for rows in members_of(known_labels)
         if len(rows) >= LEAST_ROWS
-        for distances in [pair_distances(known_embeddings[rows])]
+        for distances in [pair_distances(known_embeddings[rows[:BLOCK]])]
     }
     heights = {
         label: height * np.median(lenders[label].reach) * cut / _USUAL_CUT
@@ -83,12 +82,8 @@ class _Search:
         for block in parts:
             if len(block) >= videos.LEAST_FRAMES:
                 reach[block] = to_neighbour(pair_distances(vectors[block]), videos.NEIGHBOURS)
-        runs = videos.videos(step_distances(vectors), reach)
-        if runs and len(runs[0]) == len(rows):
-            self.bursts += np.array_split(rows, _PARTS_OF_ONE_VIDEO)
-            return
         video_of = np.zeros(len(rows), dtype=int)
-        for number, run in enumerate(runs, start=1):
+        for number, run in enumerate(videos.videos(step_distances(vectors), reach), start=1):
             self.bursts.append(rows[run])
             video_of[run] = number
         for block in parts:

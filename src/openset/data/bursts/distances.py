@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 
 from openset.data.sample import Array
 
-_BLOCK = 2000
+BLOCK = 2000
 # Keeps every ratio of distances finite, also between equal rows.
 _LEAST_DISTANCE = 1e-9
 
@@ -42,7 +42,7 @@ def blocks(vectors: Array) -> Iterator[Array]:
     pending = [np.arange(len(vectors))]
     while pending:
         rows = pending.pop()
-        if len(rows) <= _BLOCK:
+        if len(rows) <= BLOCK:
             yield rows
             continue
         side = KMeans(2, n_init=1, max_iter=10, random_state=0).fit_predict(_unit(vectors[rows]))

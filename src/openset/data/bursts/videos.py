@@ -11,6 +11,9 @@ from openset.data.sample import Array
 # By chance, a run this long with every step this short is rarer than one in a thousand.
 LEAST_FRAMES = 15
 NEIGHBOURS = 7
+# A video that is most of its class is cut in parts. Held out whole, it would leave nothing to fit.
+_MAX_SHARE = 0.7
+_PARTS = 5
 
 
 def videos(steps: Array, reach: Array) -> list[Array]:
@@ -21,4 +24,9 @@ def videos(steps: Array, reach: Array) -> list[Array]:
     rows = np.arange(len(reach))
     continues = steps < 0.999 * np.maximum(reach[:-1], reach[1:])  # a tie is no evidence
     runs = np.split(rows, np.flatnonzero(~continues) + 1)
-    return [run for run in runs if len(run) >= LEAST_FRAMES]
+    return [
+        part
+        for run in runs
+        if len(run) >= LEAST_FRAMES
+        for part in np.array_split(run, _PARTS if len(run) > _MAX_SHARE * len(rows) else 1)
+    ]
