@@ -133,7 +133,7 @@ class AugmentOptions(Options):
 
 
 class CalibrationOptions(Options):
-    folds: Annotated[int, Field(ge=2, le=50)] = 5
+    folds: Annotated[int, Field(ge=2, le=50)] | None = None
     held_out: Annotated[float, Field(gt=0, le=0.3)] = 0.1
     filter_share: Share = 0.1
     burst_cut: Fraction = 0.5

@@ -21,6 +21,10 @@ Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
 FittedStages = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method
 
 MAX_FILTER_ROWS = 4000
+_FOLDS = 5
+# A fit without a fold is weaker than the whole, which loosens the threshold. Small data feels that
+# most, and can afford twice the folds.
+_FEW_ROWS = 5000
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _MAX_CURVE_ROWS = 5000
 TOO_FEW = (
@@ -40,7 +44,7 @@ def fit_pipeline(
     """
     if not examples.embeddings.isfinite().all():
         raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
-    folds = _folds(pipeline, examples)
+    folds = _folds(pipeline, examples, _FOLDS * (2 if len(examples) <= _FEW_ROWS else 1))
     held_out = _apart_from_fit(examples) | (folds != NEVER_HELD_OUT)
     held_out &= examples.labels < pipeline.task.n_classes
     tunes = held_out & examples.have(Role.TUNE)
@@ -110,7 +114,7 @@ def _apart_from_fit(examples: Examples) -> Tensor:
     return ~torch.isin(examples.groups, examples.groups[examples.have(Role.FIT)])
 
 
-def _folds(pipeline: Pipeline, examples: Examples) -> Tensor:
+def _folds(pipeline: Pipeline, examples: Examples, count: int = _FOLDS) -> Tensor:
     """A row that is not fitted on shares the fold of its group's rows that are."""
     fits = examples.have(Role.FIT)
     # Field examples are spread by themselves, so that each is scored by a fit on most others.
@@ -122,7 +126,7 @@ def _folds(pipeline: Pipeline, examples: Examples) -> Tensor:
             examples.labels[fits].numpy(),
             groups[fits].numpy(),
             examples.have(Role.TUNE | Role.CALIBRATE)[fits].numpy(),
-            pipeline.config.calibration.folds,
+            pipeline.config.calibration.folds or count,
             np.random.default_rng(pipeline.task.seed),
             kinds=kinds[fits].numpy(),
         )

@@ -14,8 +14,8 @@ from openset.messages import listing
 from openset.recognising import NEW, Recogniser
 from openset.training.plan import Plan
 
-# How a run uses the machine may change when it is resumed; what it computes may not.
-_MAY_CHANGE = ("workers", "memory_mb", "logger", "devices", "nodes", "cache")
+# A resumed run may change these, since none affects what the network learns.
+_MAY_CHANGE = ("workers", "memory_mb", "logger", "devices", "nodes", "cache", "folds")
 _DATA_CHANGED = "cannot resume: the data has changed since the run began"
 
 

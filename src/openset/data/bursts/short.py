@@ -19,7 +19,7 @@ _LEAST_PARTS = 3
 LEAST_ROWS = 2 * _LEAST_PARTS
 # The usual looseness of data that comes in bursts, and of independent images, and the cut for each.
 _LOOSENESS = (0.48, 0.60)
-_CUTS = (0.8, 0.5)
+_CUTS = (0.85, 0.5)
 # A class's own looseness is noisy, so that of all the data counts as this many more rows.
 _PRIOR_ROWS = 100
 
