@@ -13,11 +13,13 @@ from scipy.sparse.csgraph import connected_components
 from openset.data.bursts import short, videos
 from openset.data.bursts.distances import (
     BLOCK,
+    VectorsOf,
     blocks,
     merge_tree,
     pair_distances,
     step_distances,
     to_neighbour,
+    without_variation,
 )
 from openset.data.bursts.long import long_bursts
 from openset.data.bursts.short import LEAST_ROWS
@@ -29,6 +31,7 @@ __all__ = ["LEAST_ROWS", "find_bursts", "find_bursts_of_few"]
 
 # The value of `burst_cut` for which the constants in this folder were chosen.
 _USUAL_CUT = 0.5
+_MOSTLY = 0.75  # the share of rows in bursts from which a second search is made
 
 
 def find_bursts(
@@ -38,11 +41,25 @@ def find_bursts(
 
     Embeddings give the distances, and thumbnails confirm long bursts. Either one serves alone.
     """
-    search = _Search(embeddings, thumbnails, cut / _USUAL_CUT)
-    for rows in members_of(labels) if cut else []:
-        if len(rows) >= LEAST_ROWS:
-            search.add_class(rows)
-    return _numbered(search.finish(), len(labels))
+
+    def spectra_of(rows: Array) -> Array:
+        assert thumbnails is not None
+        return spectra(thumbnails[rows])
+
+    def search(vectors_of: VectorsOf) -> Array:
+        has_both = embeddings is not None and thumbnails is not None
+        found = _Search(vectors_of, spectra_of if has_both else None, cut / _USUAL_CUT)
+        for rows in members_of(labels) if cut else []:
+            if len(rows) >= LEAST_ROWS:
+                found.add_class(rows)
+        return _numbered(found.finish(), len(labels))
+
+    vectors_of: VectorsOf = spectra_of if embeddings is None else embeddings.__getitem__
+    bursts = search(vectors_of)
+    if np.mean(np.bincount(bursts)[bursts] > 1) < _MOSTLY:
+        return bursts
+    # The first bursts show what varies within one, such as the pose. Without that, more join.
+    return search(without_variation(vectors_of, bursts))
 
 
 def find_bursts_of_few(
@@ -69,15 +86,15 @@ def find_bursts_of_few(
 
 @dataclass
 class _Search:
-    embeddings: Array | None
-    thumbnails: Array | None
+    vectors_of: VectorsOf
+    spectra_of: VectorsOf | None  # a second opinion on long bursts
     readiness: float
     bursts: list[Array] = field(default_factory=list)
     # Short bursts wait for the last class, since all the data decides where their trees are cut.
     waiting: list[tuple[Array, short.Neighbourhoods, Array]] = field(default_factory=list)
 
     def add_class(self, rows: Array) -> None:
-        vectors = self._spectra(rows) if self.embeddings is None else self.embeddings[rows]
+        vectors = self.vectors_of(rows)
         parts, reach = list(blocks(vectors)), np.zeros(len(rows))
         for block in parts:
             if len(block) >= videos.LEAST_FRAMES:
@@ -97,8 +114,8 @@ class _Search:
 
     def _add_block(self, rows: Array, distances: Array, video_of: Array) -> None:
         """`video_of` numbers the rows' videos, with 0 for none."""
-        has_both = self.embeddings is not None and self.thumbnails is not None
-        spectra_of = (lambda part: self._spectra(rows[part])) if has_both else None
+        of_class = self.spectra_of
+        spectra_of = (lambda part: of_class(rows[part])) if of_class else None
         rest, lengths = video_of == 0, np.bincount(video_of)
         for burst in long_bursts(distances, spectra_of, self.readiness):
             # Two videos that pass the same view are still two.
@@ -110,10 +127,6 @@ class _Search:
             distances = distances[np.ix_(rest, rest)]
             neighbourhoods = short.Neighbourhoods.of(distances, len(rows))
             self.waiting.append((rows[rest], neighbourhoods, neighbourhoods.tree(distances)))
-
-    def _spectra(self, rows: Array) -> Array:
-        assert self.thumbnails is not None
-        return spectra(self.thumbnails[rows])
 
 
 def _numbered(bursts: list[Array], count: int) -> Array:

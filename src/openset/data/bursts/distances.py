@@ -1,6 +1,6 @@
 """Cosine distances within a class, in blocks small enough to compare every pair."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
@@ -8,10 +8,14 @@ from scipy.spatial.distance import squareform
 from sklearn.cluster import KMeans
 
 from openset.data.sample import Array
+from openset.data.splits import members_of
 
 BLOCK = 2000
 # Keeps every ratio of distances finite, also between equal rows.
 _LEAST_DISTANCE = 1e-9
+_SAMPLE = 5000
+
+VectorsOf = Callable[[Array], Array]  # of some rows
 
 
 def pair_distances(vectors: Array) -> Array:
@@ -49,6 +53,16 @@ def blocks(vectors: Array) -> Iterator[Array]:
         if side.min() == side.max():
             side = np.arange(len(rows)) % 2
         pending += [rows[side == 0], rows[side == 1]]
+
+
+def without_variation(vectors_of: VectorsOf, bursts: Array) -> VectorsOf:
+    """Vectors that are half whitened by their covariance within these bursts."""
+    members = [rows[:: 1 + len(rows) // 50] for rows in members_of(bursts) if len(rows) > 1]
+    parts = [_unit(vectors_of(rows)) for rows in members[:: 1 + sum(map(len, members)) // _SAMPLE]]
+    centre, residuals = np.vstack(parts).mean(0), np.vstack([part - part.mean(0) for part in parts])
+    variances, directions = np.linalg.eigh(residuals.T.astype(np.float64) @ residuals)
+    whiten = directions / np.sqrt(variances + variances.mean() + _LEAST_DISTANCE)
+    return lambda rows: (_unit(vectors_of(rows)) - centre) @ whiten.astype(np.float32)
 
 
 def _unit(vectors: Array) -> Array:

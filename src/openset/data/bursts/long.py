@@ -4,12 +4,11 @@ One look of a class lies apart too, such as the red ones among apples. Two thing
 a look: its frames are also alike in their pixels, and its class has many of them.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from openset.data.bursts.distances import merge_tree, pair_distances, to_neighbour
+from openset.data.bursts.distances import VectorsOf, merge_tree, pair_distances, to_neighbour
 from openset.data.bursts.short import LEAST_ROWS, Neighbourhoods
 from openset.data.sample import Array
 
@@ -31,16 +30,13 @@ _MAX_LOOSENESS_OF_REST = 0.42
 _STILL_ISOLATION = 100
 _MAX_STILL_SHARE = 0.85
 
-# The pixels' spectra of some rows. They are computed only once a cluster needs them.
-SpectraOf = Callable[[Array], Array]
-
 
 class _Cluster(NamedTuple):
     rows: Array
     isolation: float  # the distance from its edge to the nearest outsider, over the mean within
 
 
-def long_bursts(distances: Array, spectra_of: SpectraOf | None, readiness: float) -> list[Array]:
+def long_bursts(distances: Array, spectra_of: VectorsOf | None, readiness: float) -> list[Array]:
     """The rows of each. Without `spectra_of`, the distances are the only evidence."""
     bursts, pending = [], [np.arange(len(distances))]
     while pending:
