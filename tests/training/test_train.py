@@ -26,8 +26,9 @@ def test_the_splits_are_disjoint_and_complete(model):
     assert len(model.pipeline.calibration.scores) == splits["calibration"]
 
 
-def test_the_csv_logger_and_the_model_hold_the_curves(model, model_file):
-    (log,) = model_file.parent.glob("model.ckpt.run/*/metrics.csv")
+def test_the_csv_logger_and_the_model_hold_the_curves(photos, tmp_path):
+    model = openset.train(photos, TINY, output=tmp_path / "model.ckpt", training={"epochs": 12})
+    (log,) = tmp_path.glob("model.ckpt.run/*/metrics.csv")
     logged = [
         float(r["val_loss"]) for r in csv.DictReader(log.read_text().splitlines()) if r["val_loss"]
     ]

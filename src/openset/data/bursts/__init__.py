@@ -46,20 +46,21 @@ def find_bursts(
         assert thumbnails is not None
         return spectra(thumbnails[rows])
 
-    def search(vectors_of: VectorsOf) -> Array:
+    def search(vectors_of: VectorsOf, settled: list[Array]) -> Array:
         has_both = embeddings is not None and thumbnails is not None
-        found = _Search(vectors_of, spectra_of if has_both else None, cut / _USUAL_CUT)
+        found = _Search(vectors_of, spectra_of if has_both else None, cut / _USUAL_CUT, settled)
         for rows in members_of(labels) if cut else []:
             if len(rows) >= LEAST_ROWS:
                 found.add_class(rows)
         return _numbered(found.finish(), len(labels))
 
     vectors_of: VectorsOf = spectra_of if embeddings is None else embeddings.__getitem__
-    bursts = search(vectors_of)
+    bursts = search(vectors_of, [])
     if np.mean(np.bincount(bursts)[bursts] > 1) < _MOSTLY:
         return bursts
     # The first bursts show what varies within one, such as the pose. Without that, more join.
-    return search(without_variation(vectors_of, bursts))
+    long = [rows for rows in members_of(bursts) if len(rows) >= videos.LEAST_FRAMES]
+    return search(without_variation(vectors_of, bursts), long)
 
 
 def find_bursts_of_few(
@@ -89,9 +90,12 @@ class _Search:
     vectors_of: VectorsOf
     spectra_of: VectorsOf | None  # a second opinion on long bursts
     readiness: float
-    bursts: list[Array] = field(default_factory=list)
+    bursts: list[Array]  # at first, those that are settled already
     # Short bursts wait for the last class, since all the data decides where their trees are cut.
     waiting: list[tuple[Array, short.Neighbourhoods, Array]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._settled = {row for burst in self.bursts for row in burst.tolist()}
 
     def add_class(self, rows: Array) -> None:
         vectors = self.vectors_of(rows)
@@ -123,6 +127,7 @@ class _Search:
             if (members := burst[rest[burst] | held[video_of[burst]]]).size:
                 self.bursts.append(rows[members])
             rest[burst] = False
+        rest &= np.array([row not in self._settled for row in rows.tolist()])
         if rest.sum() >= LEAST_ROWS:
             distances = distances[np.ix_(rest, rest)]
             neighbourhoods = short.Neighbourhoods.of(distances, len(rows))

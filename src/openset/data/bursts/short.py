@@ -17,9 +17,10 @@ _NEIGHBOURS = 10
 # Up to a third of the class, or the neighbour would lie in the class's other look.
 _LEAST_PARTS = 3
 LEAST_ROWS = 2 * _LEAST_PARTS
-# The usual looseness of data that comes in bursts, and of independent images, and the cut for each.
-_LOOSENESS = (0.48, 0.60)
-_CUTS = (0.85, 0.5)
+# The cut for each usual looseness: of clear bursts, which need no high cut; of blurred ones; and
+# of independent images.
+_LOOSENESS = (0.15, 0.35, 0.48, 0.60)
+_CUTS = (0.7, 0.85, 0.85, 0.5)
 # A class's own looseness is noisy, so that of all the data counts as this many more rows.
 _PRIOR_ROWS = 100
 
@@ -41,7 +42,7 @@ class Neighbourhoods(NamedTuple):
 
 
 def choose_cuts(parts: list[Neighbourhoods]) -> list[float]:
-    """The height at which to cut each part's tree: higher, the more the data comes in bursts."""
+    """The height at which to cut each part's tree."""
     if not parts:
         return []
     overall = np.median(np.concatenate([part.looseness for part in parts]))
