@@ -15,7 +15,7 @@ from benchmark_data import CONFIGS, images, known_classes, run_parts, subset_of,
 from pytorch_ood import detector as ood
 
 import openset
-from openset.cli.tables import show_ranking
+from openset.cli.display import show_ranking
 from openset.data.splits import Role
 from openset.evaluation.comparison import Trial
 

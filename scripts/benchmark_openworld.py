@@ -20,7 +20,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from sklearn.metrics.cluster import contingency_matrix
 
 import openset
-from openset.data.sources import read_samples
+from openset.data.images.sources import read_samples
 from openset.openworld.discovery import Discovery
 
 SPLITS = 3

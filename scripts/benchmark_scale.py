@@ -49,13 +49,13 @@ def measure_commands(data: Path, folder: Path) -> None:
 def fit_embeddings(count: int) -> None:
     import torch
 
-    from openset.config import Config
-    from openset.data.bursts import find_bursts
+    from openset.config.schema import Config
+    from openset.data.images.bursts import find_bursts
     from openset.data.splits import Role
-    from openset.examples import Examples
-    from openset.fitting import fit_pipeline
-    from openset.pipeline import Pipeline
-    from openset.stage import Task
+    from openset.stages.examples import Examples
+    from openset.stages.fitting import fit_pipeline
+    from openset.stages.pipeline import Pipeline
+    from openset.stages.stage import Task
 
     torch.manual_seed(0)
     centres = torch.randn(CLASSES, FEATURES)

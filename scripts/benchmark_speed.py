@@ -22,10 +22,10 @@ from pytorch_ood.detector import OpenMax
 from sklearn.metrics import roc_auc_score
 
 import openset
-from openset.config import OpenMaxOptions
-from openset.geometry import in_chunks
-from openset.heads.openmax import OpenMaxHead
-from openset.stage import Task
+from openset.config.options import OpenMaxOptions
+from openset.stages.geometry import in_chunks
+from openset.stages.heads.openmax import OpenMaxHead
+from openset.stages.stage import Task
 
 PHOTOS = 160
 LARGE_PHOTOS = 64
@@ -52,9 +52,8 @@ def openmax(root: Path) -> None:
     logits = torch.randn(len(labels), 6) + 5 * torch.eye(6)[labels]
     theirs = OpenMax(None, alpha=6).fit_logits(logits[:3000], labels[:3000])
     # The published rule, which revises every class as theirs does, on the same logits.
-    ours = OpenMaxHead(Task(6, 6, published=True), OpenMaxOptions())
+    ours = OpenMaxHead(Task(6, 6, published=True, trained_layer=True), OpenMaxOptions())
     ours.linear.load_state_dict({"weight": torch.eye(6), "bias": torch.zeros(6)})
-    ours.keep_linear = True
     ours.fit(logits[:3000], labels[:3000])
     fast = seconds(in_chunks, lambda rows: ours(rows).score, logits[3000:], repeats=3)
     slow = seconds(theirs.predict_logits, logits[3000:])
@@ -79,7 +78,7 @@ def retrain(root: Path) -> None:
 
 
 def save_baseline(model: openset.OpenSetClassifier, path: Path) -> None:
-    name, steps = model.config.backbone, model.preprocessing
+    name, steps = model.config.backbone, model.modality.preprocessing
     network = timm.create_model(name, pretrained=True, num_classes=len(model.classes))
     network.get_classifier().load_state_dict(model.pipeline.head.linear.state_dict())
     torch.save(

@@ -16,10 +16,10 @@ from benchmark_data import images, known_classes, print_means, run_parts
 from made_images import darkened, first_images, jittered, mnist_folders
 
 import openset
-from openset.classifier import OpenSetClassifier
-from openset.data.bursts import find_bursts
+from openset.backbones.embedding import embed
+from openset.data.images.bursts import find_bursts
 from openset.data.sample import Sample
-from openset.embedding import embed
+from openset.model.classifier import OpenSetClassifier
 
 Rows = list[tuple[Path, str]]  # files and their labels
 Change = Callable[[Rows, Rows, Sequence[str], np.random.Generator], tuple[Rows, Rows]]
@@ -109,6 +109,14 @@ def scratch(root: Path) -> None:
     bursts(root, **SCRATCH)
 
 
+def finetune(root: Path) -> None:
+    signs, results = root / "signs", []
+    for seed, known in enumerate(known_classes("signs")):
+        model = on_list(openset.train, rows_of(signs / "train", known), seed=seed, mode="finetune")
+        results.append({"signs": figures(model, rows_of(signs / "test"))})
+    print_means(results)
+
+
 def in_the_field(
     model: OpenSetClassifier, field: Rows, test: Rows, new_classes: Rows
 ) -> dict[str, dict[str, float]]:
@@ -166,5 +174,6 @@ if __name__ == "__main__":
             ),
             "dark": dark,
             "scratch": scratch,
+            "finetune": finetune,
         },
     )

@@ -12,7 +12,7 @@ from benchmark_data import known_classes, print_means, run_parts
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import openset
-from openset.evaluation.evaluation import Evaluation
+from openset.evaluation.measuring import Evaluation
 
 GENERATORS = {
     "ridge": {"generator": "ridge"},
@@ -49,7 +49,7 @@ def half_described(
     old: openset.OpenSetClassifier, lines: list[str], test: Evaluation, listed: Path
 ) -> dict[str, float]:
     """Describe every other unseen class. The rest stay unknown, against the seen ones."""
-    unknown = set(old.history.held_out[::2])
+    unknown = set(old.history.unknown_classes[::2])
     listed.write_text(
         "\n".join(line for line in lines if line.split(",")[0] not in unknown), "utf-8"
     )

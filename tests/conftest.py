@@ -9,7 +9,7 @@ from support import KNOWN, TINY, write_classes
 import openset
 from openset.backbones.small_cnn import SmallCnn
 from openset.cli import main
-from openset.messages import log
+from openset.runtime.messages import log
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

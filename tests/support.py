@@ -7,15 +7,14 @@ import torch
 from PIL import Image
 
 import openset
+from openset.config.merging import make_config
 from openset.data.sample import Sample
 from openset.data.splits import Role
-from openset.data.survey import survey
-from openset.examples import Examples
-from openset.fitting import fit_pipeline
-from openset.pipeline import Pipeline
-from openset.recognising import NEW, Recogniser
-from openset.settings import make_config
-from openset.stage import Task
+from openset.model.recognising import NEW, Recogniser
+from openset.stages.examples import Examples
+from openset.stages.fitting import fit_pipeline
+from openset.stages.pipeline import Pipeline
+from openset.stages.stage import Task
 
 ROOT = Path(__file__).parent.parent
 DIGITS_MODEL = ROOT / "checkpoints" / "digits.ckpt"
@@ -69,7 +68,7 @@ def write_list(path, files, groups):
 def rows_in_record(model, files):
     """Each file's row in the model's record of examples."""
     samples = [Sample(str(file), file) for file in files]
-    pictures = [survey([sample], model.preprocessing)[0][0] for sample in samples]
+    pictures = [model.modality.check([sample])[0] for sample in samples]
     rows = Recogniser(model.examples).exact_rows(pictures)
     assert (rows != NEW).all()
     return rows

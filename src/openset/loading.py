@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from openset.files import StrPath
+from openset.runtime.files import StrPath
 
 if TYPE_CHECKING:
     from torch import nn
@@ -19,6 +19,6 @@ def load(path: StrPath, *, device: str = "auto", backbone: "nn.Module | None" = 
         from openset.exporting.runner import OnnxClassifier
 
         return OnnxClassifier(Path(path), device)
-    from openset.classifier import load_classifier
+    from openset.model.opening import load_classifier
 
     return load_classifier(path, device=device, backbone=backbone)

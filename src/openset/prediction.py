@@ -12,6 +12,13 @@ Stage = Literal["filter", "head", "catch-all"]
 STAGES: tuple[Stage | None, ...] = (None, "filter", "head", "catch-all")
 
 
+def rejecting_stage(rejected: Any, by_filter: Any, caught: Any) -> Any:
+    """The index into `STAGES` for three masks. Plain arithmetic serves torch and NumPy alike."""
+    by_head = STAGES.index("head")
+    stage = by_head + (STAGES.index("filter") - by_head) * by_filter
+    return rejected * (stage + (STAGES.index("catch-all") - stage) * caught)
+
+
 @dataclass(frozen=True)
 class Prediction:
     """The answer for one input. docs/commands.md explains each field."""

@@ -6,9 +6,9 @@ from support import KNOWN, same_weights, write_classes
 
 import openset
 from openset import OpenSetError
-from openset.backbones import find_architecture, starting_network
+from openset.backbones.families import find_architecture, starting_network
 from openset.backbones.pooling import CentrePool
-from openset.settings import make_config
+from openset.config.merging import make_config
 
 
 def architecture(**settings):

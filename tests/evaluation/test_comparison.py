@@ -7,7 +7,8 @@ from support import TINY
 
 import openset
 from openset import OpenSetError
-from openset.registry import FILTERS, HEADS
+from openset.config.methods import FILTERS, HEADS
+from openset.training.network import NetworkTraining
 
 
 def test_every_method_is_ranked_with_the_figures_of_its_own_run(photos, frozen, tmp_path):
@@ -38,7 +39,7 @@ def test_every_method_is_ranked_with_the_figures_of_its_own_run(photos, frozen, 
 def test_one_network_is_trained_per_loss(photos, monkeypatch):
     trained = []
     monkeypatch.setattr(
-        openset.OpenSetModule, "on_fit_start", lambda module: trained.append(module.config.head)
+        NetworkTraining, "on_fit_start", lambda module: trained.append(module.model.config.head)
     )
     comparison = openset.compare(
         photos / "train",

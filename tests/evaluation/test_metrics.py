@@ -5,7 +5,7 @@ import torch
 from sklearn import metrics as reference
 
 from openset.evaluation.metrics import compute_metrics
-from openset.pipeline import Verdicts
+from openset.stages.pipeline import Verdicts
 
 
 def case(truth, scale=1.0):

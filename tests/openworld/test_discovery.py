@@ -11,14 +11,14 @@ from support import TINY, Blobs, write_classes
 import openset
 from openset import OpenSetError
 from openset.data.splits import Role
-from openset.examples import Examples
-from openset.openworld.grouping import STRAY, find_groups
+from openset.openworld.clustering import STRAY, find_clusters
+from openset.stages.examples import Examples
 
 
 def knowing(blobs, n_classes):
     rows, labels = blobs.draw([30] * n_classes)
     stored = Examples.of(rows, labels, np.arange(len(rows)), Role.CROSS)
-    return SimpleNamespace(real_examples=stored, pairs=None, columns=[])
+    return SimpleNamespace(real_examples=stored, modality=SimpleNamespace(length_matters=False))
 
 
 @pytest.mark.parametrize("n_known", [1, 2, 12])
@@ -26,7 +26,7 @@ def knowing(blobs, n_classes):
 def test_the_count_is_found_at_the_known_classes_granularity(n_known, spread):
     blobs = Blobs(classes=20, features=64, spread=spread)
     rows, labels = blobs.draw([0] * 12 + [30] * 6 + [1] * 2)
-    groups = find_groups(knowing(blobs, n_known), rows)
+    groups = find_clusters(knowing(blobs, n_known), rows)
     assert groups.max() + 1 == 6
     assert adjusted_rand_score(labels[:-2], groups[:-2]) > 0.95
     assert groups[-2:].tolist() == [STRAY, STRAY]
@@ -36,14 +36,14 @@ def test_the_count_is_found_at_the_known_classes_granularity(n_known, spread):
 def test_a_given_count(count):
     blobs = Blobs(classes=20, features=64)
     rows, _ = blobs.draw([0] * 12 + [30] * 6)
-    assert find_groups(knowing(blobs, 12), rows, count=count, min_size=3).max() + 1 == count
+    assert find_clusters(knowing(blobs, 12), rows, count=count, min_size=3).max() + 1 == count
 
 
 def test_rows_beyond_the_sample_are_assigned(monkeypatch):
-    monkeypatch.setattr("openset.openworld.grouping.MAX_LINKED", 100)
+    monkeypatch.setattr("openset.openworld.clustering.MAX_LINKED", 100)
     blobs = Blobs(classes=20, features=64)
     rows, labels = blobs.draw([0] * 12 + [200] * 5)
-    assert adjusted_rand_score(labels, find_groups(knowing(blobs, 12), rows)) > 0.98
+    assert adjusted_rand_score(labels, find_clusters(knowing(blobs, 12), rows)) > 0.98
 
 
 @pytest.fixture

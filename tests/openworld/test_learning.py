@@ -3,7 +3,7 @@ import pytest
 from support import picture, same_weights, write_classes
 
 import openset
-from openset.registry import FILTERS, HEADS
+from openset.config.methods import FILTERS, HEADS
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from support import TINY, same_weights
 from torch import nn
 
 import openset
-from openset.registry import FILTERS, HEADS
+from openset.config.methods import FILTERS, HEADS
 
 
 class Sharpness(BaseModel):
@@ -115,3 +115,26 @@ def test_a_checkpoint_from_the_middle_is_refused_and_can_be_finished(photos, tmp
 def test_a_built_in_name_cannot_be_taken():
     with pytest.raises(openset.OpenSetError, match="built-in"):
         openset.register_head("doc", NearestMean)
+
+
+def test_a_head_declares_what_it_can_do(photos, frozen):
+    class Published(NearestMean):
+        has_published_rule = is_always_confident = needs_two_classes = True
+
+        def forward(self, embeddings):
+            output = super().forward(embeddings)
+            return output._replace(rejected=output.score > -1)
+
+    openset.register_head("published", Published)
+    with pytest.raises(openset.OpenSetError, match="no published rule"):
+        openset.train(photos, frozen, head="nearest-mean", threshold="published")
+    with pytest.raises(openset.OpenSetError, match="confidence is high"):
+        openset.train(photos, frozen, head="published", threshold=0.9)
+    model = openset.train(photos, frozen, head="published", threshold="published")
+    assert {p.rejected_by for p in model.predict(photos / "test")} == {"head"}
+    assert openset.info(openset.train(photos, frozen, head="published", known=["red"]))["setting"]
+
+
+def test_a_frozen_run_needs_no_trainer(photos, frozen, monkeypatch):
+    monkeypatch.setattr(Trainer, "__init__", None)
+    assert openset.train(photos, frozen).classes == ["blue", "green", "red"]

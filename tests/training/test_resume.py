@@ -7,6 +7,7 @@ from support import TINY, same_weights
 
 import openset
 from openset import OpenSetError
+from openset.training.network import NetworkTraining
 
 
 @pytest.mark.parametrize("loading", [{}, {"memory_mb": 0, "workers": 1}], ids=["memory", "workers"])
@@ -54,7 +55,7 @@ def interrupt(*args):
 def stopped_while_fitting(photos, tmp_path, monkeypatch):
     output = tmp_path / "model.ckpt"
     with monkeypatch.context() as patch:
-        patch.setattr("openset.refitting.fit_pipeline", interrupt)
+        patch.setattr("openset.model.refitting.fit_pipeline", interrupt)
         with pytest.raises(KeyboardInterrupt):
             openset.train(photos, TINY, output=output)
     return output
@@ -62,7 +63,7 @@ def stopped_while_fitting(photos, tmp_path, monkeypatch):
 
 def test_a_run_stopped_while_fitting_repeats_no_epoch(photos, stopped_while_fitting, monkeypatch):
     unbroken = openset.train(photos, TINY)
-    monkeypatch.setattr(openset.OpenSetModule, "training_step", interrupt)
+    monkeypatch.setattr(NetworkTraining, "training_step", interrupt)
     resumed = openset.train(photos, TINY, output=stopped_while_fitting, resume=True)
     assert same_weights(resumed, unbroken)
 

@@ -93,7 +93,7 @@ def test_what_comes_with_a_reused_backbone_cannot_change(model, photos, settings
 def test_holding_classes_out_sets_a_test_part_aside(photos, frozen):
     model = openset.train(photos / "train", frozen, hold_out=1)
     metrics = openset.evaluate(model, photos / "train").metrics
-    assert sorted(model.classes + model.history.held_out) == KNOWN
+    assert sorted(model.classes + model.history.unknown_classes) == KNOWN
     assert metrics["n_unknown"] == 50
     assert 10 < metrics["n_known"] == openset.info(model)["splits"]["test"] < 35
 

@@ -8,8 +8,8 @@ from torch import nn
 
 from openset.backbones.pointwise import use_pointwise_layers
 from openset.backbones.pooling import pool_towards_centre
-from openset.config import Config
-from openset.data.preprocessing import Preprocessing
+from openset.config.schema import Config
+from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError
 
 

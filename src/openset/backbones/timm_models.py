@@ -7,8 +7,8 @@ from timm.models import get_pretrained_cfg
 from torch import nn
 
 from openset.backbones.base import Architecture
-from openset.config import SMALL_CNN, Config
-from openset.data.preprocessing import Preprocessing
+from openset.config.schema import SMALL_CNN, Config
+from openset.data.images.preprocessing import Preprocessing
 
 
 class TimmArchitecture(Architecture):

@@ -8,8 +8,8 @@ from torch import nn
 from torchvision import models
 
 from openset.backbones.base import Architecture
-from openset.config import Config
-from openset.data.preprocessing import Preprocessing
+from openset.config.schema import Config
+from openset.data.images.preprocessing import Preprocessing
 
 PREFIX = "torchvision:"
 _INCEPTION = {"aux_logits": False, "transform_input": True, "init_weights": True}
@@ -40,10 +40,7 @@ class TorchvisionArchitecture(Architecture):
             with redirect_stdout(sys.stderr):
                 published = models.get_model(self._name, weights=self._weights)
             network.load_state_dict(published.state_dict(), strict=False)
-        last_layer = [
-            name
-            for name, layer in network.named_modules()
-            if isinstance(layer, nn.Linear | nn.Conv2d)
-        ][-1]
+        layers = network.named_modules()
+        last_layer = [name for name, one in layers if isinstance(one, nn.Linear | nn.Conv2d)][-1]
         network.set_submodule(last_layer, nn.Identity())
         return network

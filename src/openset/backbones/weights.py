@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from openset.errors import OpenSetError
-from openset.messages import listing
+from openset.runtime.messages import listing
 
 
 def load_weights(network: nn.Module, path: Path) -> None:
@@ -29,14 +29,8 @@ def load_weights(network: nn.Module, path: Path) -> None:
         raise OpenSetError(f"{path} is an openset model; pass it with --from")
 
     state = state.get("state_dict", state)
-    unmatched = [
-        name
-        for name, tensor in network.state_dict().items()
-        if getattr(state.get(name), "shape", None) != tensor.shape
-        and not name.endswith("num_batches_tracked")
-    ]
+    needed = {n: t.shape for n, t in network.state_dict().items() if "num_batches_tracked" not in n}
+    unmatched = [name for name in needed if getattr(state.get(name), "shape", None) != needed[name]]
     if unmatched:
-        raise OpenSetError(
-            f"{path} is for another backbone: it has no match for {listing(unmatched, 3)}"
-        )
+        raise OpenSetError(f"{path} is for another backbone: it lacks {listing(unmatched, 3)}")
     network.load_state_dict(state, strict=False)

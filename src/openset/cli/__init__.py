@@ -4,12 +4,47 @@ import io
 import logging
 import os
 import sys
+from typing import Annotated
 
-from openset.cli.commands import app
+import typer
+
+import openset
+from openset.cli import making, using
 from openset.errors import OpenSetError
-from openset.messages import log, printable
+from openset.runtime.messages import log, printable
 
 _REFUSED = 2
+
+app = typer.Typer(
+    help='An image classifier that names a known class or says "unknown".',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+for command in (
+    *(making.demo, making.train, using.predict, using.evaluate, making.calibrate, using.compare),
+    *(making.export, using.discover, making.learn, using.info, using.cache),
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(openset.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
 
 
 class _Messages(logging.Handler):

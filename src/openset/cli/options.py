@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from openset.config import DEFAULT_BACKBONE
+from openset.config.merging import make_config, merge_settings, parse_assignments
+from openset.config.schema import DEFAULT_BACKBONE, Config
+from openset.data.sources import check_data, check_inputs
 from openset.errors import OpenSetError
-from openset.settings import ConfigSource, make_config, merge_settings, parse_assignments
 
 
 def _existing_model(path: Path | None) -> Path | None:
@@ -17,16 +18,12 @@ def _existing_model(path: Path | None) -> Path | None:
 
 
 def _existing_data(data: str | None) -> str | None:
-    from openset.data.sources import check_data
-
     if data is not None:
         check_data(data)
     return data
 
 
 def _existing_inputs(inputs: list[str]) -> list[str]:
-    from openset.data.inputs import check_inputs
-
     check_inputs(inputs)
     return inputs
 
@@ -41,17 +38,20 @@ def flag(help: str, metavar: str | None = None) -> Any:
     return typer.Option(help=help, metavar=metavar, show_default=False)
 
 
+def setting(help: str, metavar: str | None = None) -> Any:
+    """A flag that is checked at once, as the key of the config that it is named after."""
+    return typer.Option(help=help, metavar=metavar, callback=_valid_setting)
+
+
 def output_flag(help: str) -> Any:
     return typer.Option("--output", "-o", help=help)
 
 
 Model = Annotated[Path, typer.Argument(help="A model file.", callback=_existing_model)]
-Source = Annotated[
-    Path | None,
-    typer.Option(
-        "--from", metavar="MODEL", help="Reuse this model's backbone.", callback=_existing_model
-    ),
-]
+_FROM = typer.Option(
+    "--from", metavar="MODEL", help="Reuse its backbone.", callback=_existing_model
+)
+Source = Annotated[Path | None, _FROM]
 _DATA = typer.Argument(
     help="A folder of class folders, one with train/ and test/, a CSV of path and label, "
     "torchvision:MNIST, builtin:digits, or a table of features.",
@@ -59,39 +59,20 @@ _DATA = typer.Argument(
 )
 Data = Annotated[str, _DATA]
 OptionalData = Annotated[str | None, _DATA]
-Inputs = Annotated[
-    list[str],
-    typer.Argument(
-        help="Images, folders, CSVs with a path column, or feature tables.",
-        callback=_existing_inputs,
-    ),
-]
+_INPUTS = "Images, folders, CSVs with a path column, or feature tables."
+Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_inputs)]
 NewModel = Annotated[Path, output_flag("The new model file.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file of settings.")]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any key of the config.")
-]
-RejectRate = Annotated[
-    float | None,
-    typer.Option(help="The share of known inputs that may be rejected.", callback=_valid_setting),
-]
-Device = Annotated[
-    str | None,
-    typer.Option(metavar="auto|cpu|cuda|mps", help="Where to run.", callback=_valid_setting),
-]
-Seed = Annotated[
-    int | None, typer.Option(help="Fixes every random choice.", callback=_valid_setting)
-]
-Backbone = Annotated[
-    str | None, flag(f"small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}.")
-]
+_SET = typer.Option("--set", metavar="KEY=VALUE", help="Any key of the config.")
+Assignments = Annotated[list[str] | None, _SET]
+RejectRate = Annotated[float | None, setting("The share of known inputs that may be rejected.")]
+Device = Annotated[str | None, setting("Where to run.", "auto|cpu|cuda|mps")]
+Seed = Annotated[int | None, setting("Fixes every random choice.")]
+_BACKBONES = f"small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}."
+Backbone = Annotated[str | None, flag(_BACKBONES)]
 ImageSize = Annotated[int | None, flag("The side of the network's input, in pixels.")]
-Label = Annotated[
-    str | None, flag("DATA is a table of features, with the class in this column.", "COLUMN")
-]
-Features = Annotated[
-    str | None, flag("The table's columns to use. Default: all others.", "A,B,...")
-]
+Label = Annotated[str | None, flag("DATA is a table, with the class in this column.", "COLUMN")]
+Features = Annotated[str | None, flag("The table's columns to use. Default: all others.", "A,B")]
 DataRoot = Annotated[Path | None, flag("Where torchvision data sets are kept. Default: data.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
 
@@ -105,8 +86,9 @@ def given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def settings_from(
-    config: ConfigSource, assignments: list[str] | None, **flags: Any
-) -> dict[str, Any]:
-    """The file, then the flags, then `--set`."""
-    return merge_settings(config, given(**flags), parse_assignments(assignments or []))
+def settings_from(context: typer.Context, but: str = "") -> dict[str, Any]:
+    """The config file, then each flag that is named after a key of the config, then `--set`."""
+    values = context.params
+    flags = {name: values[name] for name in values if name in Config.model_fields and name != but}
+    assignments = parse_assignments(values["assignments"] or [])
+    return merge_settings(values["config"], given(**flags), assignments)

@@ -10,15 +10,14 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from openset.errors import OpenSetError
-from openset.files import atomic_write, check_output_file
-from openset.messages import log, progress
 from openset.prediction import FIELDS, Prediction, write_predictions
+from openset.runtime.files import atomic_write, check_output_file
+from openset.runtime.messages import log, progress
 
 _SOME_UNREADABLE = 1
 _CLOSED_PIPE = 141  # as the shell reports SIGPIPE
-_OWN_FIRST_LINE = re.compile(
-    ",".join(FIELDS) + "\n|{" + ", ".join(f'"{field}": .+' for field in FIELDS) + "}\n"
-)
+_JSON_LINE = "{" + ", ".join(f'"{field}": .+' for field in FIELDS) + "}\n"
+_OWN_FIRST_LINE = re.compile(",".join(FIELDS) + "\n|" + _JSON_LINE)
 
 
 def check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object]) -> None:
@@ -56,8 +55,5 @@ def deliver_predictions(predictions: Iterable[Prediction], output: Path | None) 
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _CLOSED_PIPE
-    log.info(
-        "%d known, %d unknown, %d unreadable.",
-        *(statuses[s] for s in ("known", "unknown", "error")),
-    )
+    log.info("%(known)d known, %(unknown)d unknown, %(error)d unreadable.", statuses)
     return _SOME_UNREADABLE if statuses["error"] else 0

@@ -1,1 +1,1 @@
-"""Finding, reading, checking and splitting inputs."""
+"""From DATA to samples: what images and tables share. Nothing here imports torch."""

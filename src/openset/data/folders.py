@@ -3,18 +3,16 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from openset.data.names import natural_order
+from openset.data.names import folded, natural_order
 
+_MAX_STEM = 50  # characters; at four bytes each, a name still fits any file system
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 
 
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, without hidden and system files."""
-    visible = (
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith(".") and entry.name.casefold() not in _SYSTEM_NAMES
-    )
+    unhidden = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    visible = (entry for entry in unhidden if entry.name.casefold() not in _SYSTEM_NAMES)
     return sorted(visible, key=lambda entry: natural_order(entry.name))
 
 
@@ -47,3 +45,15 @@ def files_below(folder: Path, avoid: Iterable[Path] = ()) -> Iterator[Path]:
 def _itself_and_above(folder: Path) -> set[Path]:
     target = folder.resolve()
     return {target, *target.parents}
+
+
+def unique_name(original: Path, taken: set[str]) -> str:
+    """A name for a copy that is not among the `taken` ones, to which it is added."""
+    # A leading dot would hide the copy from `learn`.
+    stem = original.stem.lstrip(".")[:_MAX_STEM] or "image"
+    name, number = stem + original.suffix, len(taken)
+    while folded(name) in taken:
+        number += 1
+        name = f"{stem}-{number}{original.suffix}"
+    taken.add(folded(name))
+    return name

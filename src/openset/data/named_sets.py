@@ -19,10 +19,6 @@ def is_named_set(data: object) -> bool:
     return isinstance(data, str) and data.startswith(("builtin:", _TORCHVISION))
 
 
-def has_test_part(name: str) -> bool:
-    return name != DIGITS
-
-
 def check_name(name: str) -> str:
     """The name in its usual spelling."""
     names = [DIGITS, *(_TORCHVISION + known for known in _TORCHVISION_SETS)]

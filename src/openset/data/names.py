@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-from openset.messages import listing, log
+from openset.runtime.messages import listing, log
 
 CATCH_ALL = "unknown"
 
@@ -60,10 +60,7 @@ def match_classes(
 
 def warn_of_case_twins(classes: Iterable[str]) -> None:
     first_spelling: dict[str, str] = {}
-    twins = [
-        f"{first!r} and {name!r}"
-        for name in classes
-        if (first := first_spelling.setdefault(folded(name), name)) != name
-    ]
+    pairs = [(first_spelling.setdefault(folded(name), name), name) for name in classes]
+    twins = [f"{first!r} and {name!r}" for first, name in pairs if first != name]
     if twins:
         log.warning("These differ only in case and stay separate classes: %s.", listing(twins))

@@ -1,42 +1,38 @@
-"""One input, wherever it came from."""
+"""One input, wherever it came from, and what it is recognised by."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+import hashlib
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 Array = NDArray[Any]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Record:
-    """A row of a feature table."""
-
-    vector: Array = field(default_factory=lambda: np.empty(0, np.float32))
-    error: str | None = None
-    columns: Sequence[Array] = ()  # the whole table's features before scaling, shared by its rows
-    row: int = 0
-
-
-Source = Path | Image.Image | Array | Record
-
-
-@dataclass(frozen=True, slots=True, eq=False)
 class Sample:
     name: str | int
-    source: Source
+    source: Any  # only its modality looks inside
     label: str = ""
     group: str = ""
 
 
 @dataclass
-class Signature:
-    """What an example is recognised by when it comes again."""
+class Checked:
+    """A sample that was read once, and found to be usable."""
 
-    digests: list[int]  # of its content, and of every exact copy's
-    pixel_digest: int  # of the pixels as the network sees them; 0 for a row of a table
-    fingerprint: Array  # empty for a row of a table
+    sample: Sample
+    digests: list[int]  # hashes of its content, and of every exact copy's
+    pixel_digest: int  # of a picture as the network sees it; otherwise 0
+    fingerprint: Array  # near that of an inexact copy; empty where there are none
+    values: Array | None = None  # as `Modality.read` gives them, where they are kept in memory
+
+
+def digest_of_array(values: Array, details: str = "") -> int:
+    layout = f"{values.shape}{values.dtype.str}{details}".encode()
+    return as_digest(hashlib.sha256(layout + values.tobytes()).digest())
+
+
+def as_digest(sha256: bytes) -> int:
+    """The first 64 bits, which is what a model file stores."""
+    return int.from_bytes(sha256[:8], "big", signed=True)

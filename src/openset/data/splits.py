@@ -1,12 +1,15 @@
-"""Divides rows by whole groups, class by class."""
+"""What each example is used for, and how examples are divided by whole groups, class by class."""
 
+import hashlib
+from collections.abc import Sequence
 from enum import IntEnum, IntFlag
 
 import numpy as np
 
-from openset.data.sample import Array
+from openset.data.sample import Array, as_digest
 
 NEVER_HELD_OUT = -1
+UNNAMED = 0
 _MAX_HELD_OUT = 5000
 _MAX_SHARE = 0.3
 
@@ -119,3 +122,9 @@ def _shuffled(groups: Array, rng: np.random.Generator) -> list[Array]:
     """The rows of each group. Its number is a hash that a decoder may change, so that is unused."""
     members = sorted(members_of(groups), key=lambda rows: rows[0])
     return [members[index] for index in rng.permutation(len(members))]
+
+
+def named_groups(names: Sequence[str]) -> Array:
+    """The number of each name, or `UNNAMED`. It is a hash, so later commands find the same one."""
+    hashes = {name: hashlib.sha256(name.encode("utf-8", "surrogatepass")) for name in set(names)}
+    return np.array([as_digest(hashes[n].digest()) if n else UNNAMED for n in names], np.int64)

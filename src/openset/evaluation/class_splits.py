@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from openset.config import Config
-from openset.data.frames import read_frame
-from openset.data.records import labelled_rows
-from openset.data.sources import read_samples
+from openset.backbones.encoders import encoder_kind
+from openset.config.merging import read_yaml
+from openset.config.schema import Config
 from openset.errors import OpenSetError
-from openset.files import PATH_TYPES, StrPath
-from openset.settings import read_yaml
+from openset.runtime.files import PATH_TYPES, StrPath
 from openset.training.classes import class_names, find_classes
 
 Splits = int | StrPath | Sequence[Sequence[str]]
@@ -20,10 +18,7 @@ Splits = int | StrPath | Sequence[Sequence[str]]
 
 def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
     """Seeded splits leave out `hold_out` classes, or a third. `known` is a single split."""
-    if config.label:
-        samples = labelled_rows(read_frame(data, [config.label], config.label), config.label)
-    else:
-        samples = read_samples(data, "train", config.data_root)
+    samples = encoder_kind(config).modality_kind.read_for_training(data, config)
     names, _ = class_names(samples, config)
     if not isinstance(splits, int):
         given = read_yaml(Path(splits)) if isinstance(splits, PATH_TYPES) else splits
@@ -35,22 +30,19 @@ def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
     if config.known:
         return [find_classes(config.known, names, "known")]
 
-    held_out = config.hold_out or max(1, len(names) // 3)
-    if splits < 1 or held_out >= len(names):
-        raise OpenSetError(
-            f"cannot make {splits} splits that hold out {held_out} of {len(names)} classes"
-        )
-    # Successive splits hold out different classes, for as long as there are any.
+    n_unknown = config.hold_out or max(1, len(names) // 3)
+    if splits < 1 or n_unknown >= len(names):
+        raise OpenSetError(f"no {splits} splits can hold out {n_unknown} of {len(names)} classes")
+    # Successive splits leave out different classes, for as long as there are any.
     rng, lists, waiting = np.random.default_rng(config.seed), [], np.empty(0, dtype=int)
     for _ in range(splits):
-        if len(waiting) < held_out:
+        if len(waiting) < n_unknown:
             waiting = rng.permutation(len(names))
-        out, waiting = waiting[:held_out], waiting[held_out:]
+        out, waiting = waiting[:n_unknown], waiting[n_unknown:]
         lists.append([name for index, name in enumerate(names) if index not in out])
     return lists
 
 
-def _is_list_of(value: object, *kinds: type) -> bool:
-    return (
-        isinstance(value, list | tuple) and bool(value) and all(isinstance(v, kinds) for v in value)
-    )
+def _is_list_of(value: Any, *kinds: type) -> bool:
+    is_list = isinstance(value, list | tuple) and bool(value)
+    return is_list and all(isinstance(item, kinds) for item in value)

@@ -11,29 +11,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.classifier import OpenSetClassifier
-from openset.config import PUBLISHED_HEADS, Config
-from openset.data.images import read_pixels
+from openset.backbones.embedding import embed_checked
+from openset.config.merging import ConfigSource, make_config, merge_settings
+from openset.config.methods import FILTERS, HEADS
+from openset.config.schema import Config, heads_with_published_rule
 from openset.data.sample import Sample
-from openset.embedding import embed
 from openset.evaluation.class_splits import Splits, class_splits
-from openset.evaluation.evaluation import Evaluation, evaluate_samples
+from openset.evaluation.measuring import Evaluation, evaluate_samples
 from openset.evaluation.metrics import compute_metrics
 from openset.evaluation.ranking import RANKING_FILES, rank, write_ranking
-from openset.examples import Examples
-from openset.files import StrPath, check_output_folder
-from openset.fitting import FittedStages, fit_pipeline
-from openset.heads.linear import LinearHead, share_linear_layer
-from openset.messages import counted, log, quiet
-from openset.pipeline import Pipeline
-from openset.registry import FILTERS, HEADS
-from openset.settings import ConfigSource, make_config, merge_settings
-from openset.training.module import OpenSetModule
-from openset.training.run import fit_module
-from openset.training.start import settle_config
-from openset.training.tabular import with_array_label
+from openset.model.classifier import OpenSetClassifier
+from openset.model.new_data import read_data
+from openset.runtime.files import StrPath, check_output_folder
+from openset.runtime.messages import counted, log, quiet
+from openset.stages.examples import Examples
+from openset.stages.fitting import FittedStages, fit_pipeline
+from openset.stages.heads.linear import LinearHead
+from openset.stages.pipeline import Pipeline
+from openset.training.finish import finish
+from openset.training.preparing import prepare
+from openset.training.settling import settle_config, with_array_label
+from openset.training.trainer import start_processes, train_network
 
-_POKED_IMAGES = 100
+_NUDGED_INPUTS = 100
 
 
 @dataclass
@@ -75,23 +75,12 @@ def compare(
     results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for number, known in enumerate(known_lists, start=1):
         for index, sharing in enumerate(_by_network(methods, frozen=base.mode == "frozen")):
-            log.info(
-                "Split %d of %d: %s, %s.",
-                number,
-                len(known_lists),
-                counted(len(known), "known class"),
-                counted(len(sharing), "method"),
-            )
+            sizes = counted(len(known), "known class"), counted(len(sharing), "method")
+            log.info("Split %d of %d: %s, %s.", number, len(known_lists), *sizes)
             # Warnings about the data are the same each time.
             with quiet(logging.WARNING if number == 1 and not index else logging.ERROR):
-                module = OpenSetModule(
-                    sharing[0], known=known, hold_out=0, seed=base.seed + number - 1
-                )
-                fit_module(module, data)
-                test_samples = module.model.read_data(data, "test", base.data_root)
-                trial = Trial(
-                    module.model, module.examples, evaluate_samples(module.model, test_samples)
-                )
+                split = {"known": known, "hold_out": 0, "seed": base.seed + number - 1}
+                trial = _make_trial(data, settle_config([sharing[0], split], None, None))
                 for method, metrics in _try_methods(trial, sharing):
                     results[method.head, method.filter].append(metrics)
             for name, score in (peers(trial) if peers and not index else {}).items():
@@ -110,7 +99,7 @@ def _methods(
 ) -> list[Config]:
     threshold = settings.get("threshold", "calibrated")
     if heads is None:
-        heads = HEADS.names if threshold == "calibrated" else PUBLISHED_HEADS
+        heads = HEADS.names if threshold == "calibrated" else heads_with_published_rule()
     if filters is None:
         filters = FILTERS.names if threshold == "calibrated" else ["none"]
         filters = [settings["filter"]] if "filter" in settings else filters
@@ -121,41 +110,43 @@ def _methods(
 def _by_network(methods: list[Config], *, frozen: bool) -> list[list[Config]]:
     """Heads with the same loss share a network. The first, which trains it, has a linear layer."""
     by_loss = defaultdict(list)
-    for method in sorted(methods, key=lambda m: not issubclass(HEADS.load(m.head), LinearHead)):
-        by_loss[
-            None if frozen else getattr(HEADS.load(method.head), "loss", LinearHead.loss)
-        ].append(method)
+    for method in sorted(methods, key=lambda m: not HEADS.load(m.head).trains_by_gradient):
+        loss = getattr(HEADS.load(method.head), "loss", LinearHead.loss)
+        by_loss[None if frozen else loss].append(method)
     return list(by_loss.values())
+
+
+def _make_trial(data: Any, config: Config) -> Trial:
+    run = prepare(data, config, None, None, start_processes(config))
+    if config.mode != "frozen":
+        train_network(run)
+    examples, test = finish(run), read_data(run.model, data, "test", config.data_root)
+    return Trial(run.model, examples, evaluate_samples(run.model, test))
 
 
 @torch.no_grad()
 def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, dict[str, Any]]]:
     model, test = trial.model, trial.test
-    poked = None if model.columns else _with_one_pixel_changed(model, test.samples)
+    nudged = _nudged(model, test.samples)
     fitted: FittedStages = {}
     for method in methods:
-        pipeline = Pipeline(method, model.pipeline.task)
-        if model.config.mode != "frozen":
-            share_linear_layer(model.pipeline.head, pipeline.head)
+        pipeline = Pipeline(method, replace(model.pipeline.task, trained_layer=False))
+        pipeline.keep_trained_layer(model.pipeline)
         fit_pipeline(pipeline, trial.examples, fitted)
         verdicts = pipeline.judge(test.embeddings)
         metrics = compute_metrics(verdicts, test.truth, model.classes)
-        if poked:
-            rows, embeddings = poked
+        if nudged:
+            rows, embeddings = nudged
             flipped = verdicts.take(rows).answers != pipeline.judge(embeddings).answers
             metrics["pixel_flips"] = float(flipped.float().mean())
         yield method, metrics
 
 
-def _with_one_pixel_changed(
-    model: OpenSetClassifier, samples: list[Sample]
-) -> tuple[Tensor, Tensor]:
-    """Some rows, and their embeddings once a random input pixel is as far from itself as can be."""
+def _nudged(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Tensor] | None:
+    """Some rows, and their embeddings after a change that should flip no verdict."""
     rng = np.random.default_rng(model.config.seed)
-    rows, changed = rng.permutation(len(samples))[:_POKED_IMAGES], []
-    for row in rows:
-        pixels = read_pixels(samples[row].source, model.preprocessing).copy()
-        y, x = rng.integers(len(pixels), size=2)
-        pixels[y, x] = np.where(pixels[y, x] < 128, 255, 0)
-        changed.append(replace(samples[row], source=pixels))
-    return torch.from_numpy(rows), embed(model.encoder, changed, model.config).complete(changed)
+    rows = rng.permutation(len(samples))[:_NUDGED_INPUTS]
+    changed = [one for row in rows if (one := model.modality.nudged(samples[row], rng))]
+    if not changed:
+        return None
+    return torch.from_numpy(rows), embed_checked(model.encoder, changed, model.config)

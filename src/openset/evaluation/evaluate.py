@@ -4,12 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-from openset.classifier import OpenSetClassifier, load_classifier
-from openset.evaluation.evaluation import Evaluation, evaluate_samples
-from openset.evaluation.report.results import write_results_report
-from openset.files import StrPath, atomic_write, check_output_file, check_output_folder
-from openset.messages import listing, log
+from openset.evaluation.measuring import Evaluation, evaluate_samples
+from openset.evaluation.report import write_results_report
+from openset.model.classifier import OpenSetClassifier
+from openset.model.new_data import read_data
+from openset.model.opening import load_classifier
 from openset.prediction import FIELDS, write_csv
+from openset.runtime.files import StrPath, atomic_write, check_output_file, check_output_folder
+from openset.runtime.messages import listing, log
 
 RESULT_FILES = ("metrics.json", "predictions.csv", "report.html")
 
@@ -31,7 +33,7 @@ def evaluate(
             check_output_file(Path(output) / name, force=True, inputs=[model, data])
     model = load_classifier(model, device=device)
     model.check_rate(reject_rate)
-    evaluation = evaluate_samples(model, model.read_data(data, "test", data_root), reject_rate)
+    evaluation = evaluate_samples(model, read_data(model, data, "test", data_root), reject_rate)
     if output is not None:
         _write(evaluation, Path(output), model, reject_rate)
     return evaluation

@@ -5,15 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics.functional.classification import (
-    binary_auroc,
-    binary_average_precision,
-    multiclass_confusion_matrix,
-)
+from torchmetrics.functional import classification
 
 from openset.data.names import CATCH_ALL
-from openset.pipeline import Verdicts
-from openset.unseen import UNKNOWN
+from openset.model.new_data import UNKNOWN
+from openset.stages.pipeline import Verdicts
 
 
 def compute_metrics(verdicts: Verdicts, truth: Tensor, classes: Sequence[str]) -> dict[str, Any]:
@@ -21,16 +17,11 @@ def compute_metrics(verdicts: Verdicts, truth: Tensor, classes: Sequence[str]) -
     known, rejected = truth != UNKNOWN, verdicts.rejected_by > 0
     correct = verdicts.nearest == truth
     last = len(classes)
-    confusion = multiclass_confusion_matrix(
-        verdicts.nearest.masked_fill(rejected, last), truth.masked_fill(~known, last), last + 1
-    )
+    answers, labels = verdicts.nearest.masked_fill(rejected, last), truth.masked_fill(~known, last)
+    confusion = classification.multiclass_confusion_matrix(answers, labels, last + 1)
     names = [*classes, CATCH_ALL]
-    per_class = {
-        name: _class_metrics(
-            confusion, index, _mean(rejected[truth == (index if index < last else UNKNOWN)])
-        )
-        for index, name in enumerate(names)
-    }
+    shares = [_mean(rejected[labels == label]) for label in range(len(names))]
+    per_class = {name: _class_metrics(confusion, i, shares[i]) for i, name in enumerate(names)}
     return {
         **_ranking_metrics(verdicts.score, known, correct),
         "macro_f1": _mean(torch.tensor([c["f1"] for c in per_class.values() if c["support"]])),
@@ -54,12 +45,14 @@ def _ranking_metrics(score: Tensor, known: Tensor, correct: Tensor) -> dict[str,
     # OSCR counts the (known, unknown) pairs in the right order whose known is rightly named.
     oscr, kept = 0.0, correct | ~known
     if correct.any():
-        oscr = float(binary_auroc(ranks[kept], unknown[kept]) * correct.sum() / known.sum())
+        oscr = float(
+            classification.binary_auroc(ranks[kept], unknown[kept]) * correct.sum() / known.sum()
+        )
     accepts_95 = score[known].kthvalue(-(-95 * int(known.sum()) // 100)).values
     return {
-        "auroc": float(binary_auroc(ranks, unknown)),
+        "auroc": float(classification.binary_auroc(ranks, unknown)),
         "oscr": oscr,
-        "aupr": float(binary_average_precision(ranks, unknown)),
+        "aupr": float(classification.binary_average_precision(ranks, unknown)),
         "fpr95": _mean(score[~known] <= accepts_95),
     }
 

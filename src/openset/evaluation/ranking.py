@@ -9,22 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from openset.evaluation.report.charts import KNOWN_COLOUR
-from openset.files import atomic_write
-from openset.messages import listing, log
+from openset.reports.charts import KNOWN_COLOUR
+from openset.runtime.files import atomic_write
+from openset.runtime.messages import listing, log
 
 RANKING_FILES = ("comparison.json", "comparison.png")
-_FIGURES = (
-    "auroc",
-    "oscr",
-    "aupr",
-    "fpr95",
-    "macro_f1",
-    "closed_accuracy",
-    "known_rejected",
-    "unknown_rejected",
-    "pixel_flips",
-)
+_FIGURES = ["auroc", "oscr", "aupr", "fpr95", "macro_f1", "closed_accuracy"]
+_FIGURES += ["known_rejected", "unknown_rejected", "pixel_flips"]
 _PLOTTED = {
     "auroc": "AUROC",
     "unknown_rejected": "Unknowns caught",
@@ -34,14 +25,10 @@ _PLOTTED = {
 
 def rank(results: Mapping[tuple[str, str], Sequence[Mapping[str, Any]]]) -> list[dict[str, Any]]:
     """`results` holds the metrics of each split, by head and filter."""
-    ranking: list[dict[str, Any]] = [
-        {
-            "head": head,
-            "filter": name,
-            **{key: _summary([s.get(key) for s in splits]) for key in _FIGURES},
-        }
-        for (head, name), splits in results.items()
-    ]
+    ranking: list[dict[str, Any]] = []
+    for (head, name), splits in results.items():
+        figures = {key: _summary([split.get(key) for split in splits]) for key in _FIGURES}
+        ranking.append({"head": head, "filter": name, **figures})
     return sorted(ranking, key=lambda method: -(method["auroc"]["mean"] or 0))
 
 
@@ -55,11 +42,9 @@ def write_ranking(comparison: Mapping[str, Any], folder: Path) -> None:
 
 def _summary(values: list[float | None]) -> dict[str, Any]:
     present = [value for value in values if value is not None]
-    return {
-        "mean": float(np.mean(present)) if present else None,
-        "std": float(np.std(present, ddof=1)) if len(present) > 1 else None,
-        "splits": values,
-    }
+    mean = float(np.mean(present)) if present else None
+    std = float(np.std(present, ddof=1)) if len(present) > 1 else None
+    return {"mean": mean, "std": std, "splits": values}
 
 
 def _plot(ranking: Sequence[Mapping[str, Any]]) -> Figure:

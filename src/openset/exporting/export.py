@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from openset.backbones import as_images
-from openset.classifier import OpenSetClassifier, load_classifier
 from openset.data.sample import Array
 from openset.errors import OpenSetError
 from openset.exporting.runner import INPUT, OUTPUTS, open_session, require_packages
-from openset.files import StrPath, atomic_write, check_output_file
-from openset.messages import log
-from openset.pipeline import Verdicts
+from openset.model.classifier import OpenSetClassifier
+from openset.model.opening import load_classifier
+from openset.runtime.files import StrPath, atomic_write, check_output_file
+from openset.runtime.messages import log
+from openset.stages.pipeline import Verdicts
 
 _CHECKED_ROWS = 200
 _CHECKED_IMAGES = 5
@@ -42,22 +42,18 @@ def export(
     from openset.exporting.int8 import to_int8
 
     model = deepcopy(load_classifier(model, device="cpu")).cpu().eval()
-    if model.columns:
-        raise OpenSetError(
-            "export takes models of images; load a model of tables with openset.load"
-        )
+    metadata = model.modality.export_metadata()
     log.info("Tracing the model.")
-    encoder, pixels = graphs.encoder_graph(model), _test_images(model.preprocessing.size)
+    encoder, pixels = graphs.encoder_graph(model), _test_images(model.modality.shape[0])
     with torch.no_grad():
-        embeddings = model.encoder(as_images(torch.from_numpy(pixels)))
+        embeddings = model.encoder.embed_values(torch.from_numpy(pixels))
     changes: dict[str, float | None] = {}
     if data is not None:
         model, encoder, changes = to_int8(model, encoder, data, Path(data_root))
-        embeddings = torch.from_numpy(
-            open_session(encoder.SerializeToString()).run(None, {INPUT: pixels})[0]
-        )
+        session = open_session(encoder.SerializeToString())
+        embeddings = torch.from_numpy(session.run(None, {INPUT: pixels})[0])
     pipeline = graphs.pipeline_graph(model.pipeline)
-    content = graphs.join(encoder, pipeline, model)
+    content = graphs.join(encoder, pipeline, model, metadata)
 
     # Stored embeddings, and blends of them, fall on both sides of the threshold.
     rows = model.stored.embeddings[:: max(1, len(model.stored) // _CHECKED_ROWS)]
@@ -66,10 +62,8 @@ def export(
     _check(judge.run(OUTPUTS, {graphs.EMBEDDING: rows.numpy()}), model.pipeline.judge(rows))
     whole = open_session(content)
     for count in (1, _CHECKED_IMAGES):
-        _check(
-            whole.run(OUTPUTS, {INPUT: pixels[:count]}),
-            model.pipeline.judge(embeddings[:count]),
-        )
+        outputs = whole.run(OUTPUTS, {INPUT: pixels[:count]})
+        _check(outputs, model.pipeline.judge(embeddings[:count]))
 
     with atomic_write(Path(output)) as out:
         out.write(content)
@@ -87,11 +81,8 @@ def _check(outputs: Sequence[Any], expected: Verdicts) -> None:
     """Rounding may tip only an input that is on the edge, so nearly all verdicts must agree."""
     actual = Verdicts(*map(torch.from_numpy, outputs[: len(expected)]))
     close = torch.isclose(actual.score, expected.score, rtol=_TOLERANCE, atol=_TOLERANCE)
-    same = (
-        close & (actual.nearest == expected.nearest) & (actual.rejected_by == expected.rejected_by)
-    )
+    same = close & (actual.nearest == expected.nearest)
+    same &= actual.rejected_by == expected.rejected_by
     if (wrong := int((~same).sum())) > _TOLERANCE * len(same):
-        raise OpenSetError(
-            f"the export disagrees with the torch model on {wrong} of {len(same)} checks; "
-            "nothing was written"
-        )
+        checks = f"{wrong} of {len(same)} checks; nothing was written"
+        raise OpenSetError(f"the export disagrees with the torch model on {checks}")

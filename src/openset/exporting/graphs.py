@@ -2,19 +2,17 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import onnx
 import torch
 from torch import Tensor, nn
 
-from openset.backbones import Encoder, as_images
-from openset.classifier import OpenSetClassifier
-from openset.data.images import RESIZING_RULE
+from openset.backbones.encoders import Encoder
 from openset.errors import OpenSetError
 from openset.exporting.runner import FORMAT_VERSION, INPUT, OUTPUTS
-from openset.messages import silenced
-from openset.pipeline import Pipeline
+from openset.model.classifier import OpenSetClassifier
+from openset.runtime.messages import silenced
+from openset.stages.pipeline import Pipeline
 
 EMBEDDING = "embedding"
 _OPSET = 20
@@ -27,8 +25,7 @@ class _Embed(nn.Module):
         self.encoder = encoder
 
     def forward(self, pixels: Tensor) -> Tensor:
-        embeddings: Tensor = self.encoder(as_images(pixels))
-        return embeddings
+        return self.encoder.embed_values(pixels)
 
 
 class _Judge(nn.Module):
@@ -38,16 +35,12 @@ class _Judge(nn.Module):
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, ...]:
         scores = self.pipeline.scores(embeddings)
-        return (
-            *self.pipeline.decide(scores),
-            self.pipeline.calibration(scores.filter),
-            scores.caught,
-        )
+        filter_p_value = self.pipeline.calibration(scores.filter)
+        return *self.pipeline.decide(scores), filter_p_value, scores.caught
 
 
 def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
-    size = model.preprocessing.size
-    example = torch.zeros(_EXAMPLE_BATCH, size, size, 3, dtype=torch.uint8)
+    example = torch.zeros(_EXAMPLE_BATCH, *model.modality.shape, dtype=torch.uint8)
     return _trace(_Embed(model.encoder), example, INPUT, [EMBEDDING])
 
 
@@ -56,21 +49,23 @@ def pipeline_graph(pipeline: Pipeline) -> onnx.ModelProto:
     return _trace(_Judge(pipeline), example, EMBEDDING, OUTPUTS)
 
 
-def join(encoder: onnx.ModelProto, pipeline: onnx.ModelProto, model: OpenSetClassifier) -> bytes:
+def join(
+    encoder: onnx.ModelProto,
+    pipeline: onnx.ModelProto,
+    model: OpenSetClassifier,
+    metadata: dict[str, str],
+) -> bytes:
     # The exporter numbers the values of each graph from the start.
     encoder = onnx.compose.add_prefix(encoder, "backbone/", rename_inputs=False)
     encoder.ir_version = pipeline.ir_version
-    whole = onnx.compose.merge_models(
-        encoder, pipeline, [(encoder.graph.output[0].name, EMBEDDING)]
-    )
+    joint = encoder.graph.output[0].name, EMBEDDING
+    whole = onnx.compose.merge_models(encoder, pipeline, [joint])
     onnx.helper.set_model_props(
         whole,
         {
             "openset_format": str(FORMAT_VERSION),
             "classes": json.dumps(model.classes),
-            "image_size": str(model.preprocessing.size),
-            "resizing": RESIZING_RULE,
-            "preprocessing": json.dumps(asdict(model.preprocessing)),
+            **metadata,
             "threshold": str(model.config.threshold),
             "reject_rate": str(model.reject_rate),
             "lowest_rate": str(model.lowest_rate),

@@ -10,7 +10,7 @@ from onnxruntime import quantization
 
 from openset.data.sample import Array
 from openset.exporting.runner import INPUT
-from openset.messages import silenced
+from openset.runtime.messages import silenced
 
 
 class _Images(quantization.CalibrationDataReader):  # type: ignore[misc]

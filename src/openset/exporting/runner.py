@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from openset.data.images.modality import Images
+from openset.data.images.preprocessing import Preprocessing
 from openset.data.prefetch import usable_cores
-from openset.data.preprocessing import Preprocessing
 from openset.data.sample import Array
 from openset.errors import OpenSetError
-from openset.prediction import STAGES
-from openset.predictor import Predictor
+from openset.model.predictor import Predictor
+from openset.prediction import rejecting_stage
 
 FORMAT_VERSION = 1
 INPUT = "pixels"
@@ -22,9 +23,7 @@ OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p
 
 def require_packages(*names: str) -> None:
     if missing := [name for name in names if not find_spec(name)]:
-        raise OpenSetError(
-            f'ONNX needs {", ".join(missing)}; install the extra with pip install ".[onnx]"'
-        )
+        raise OpenSetError(f'ONNX needs {", ".join(missing)}; run pip install ".[onnx]"')
 
 
 def open_session(model: Path | bytes, device: str = "cpu") -> Any:
@@ -58,7 +57,7 @@ class OnnxClassifier(Predictor):
             if version > FORMAT_VERSION:
                 raise OpenSetError(f"{model} has format {version}; upgrade openset")
             self.classes = json.loads(metadata["classes"])
-            self.preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
+            self.modality = Images(Preprocessing(**json.loads(metadata["preprocessing"])))
             self._lowest_rate = float(metadata["lowest_rate"])
         except OpenSetError:
             raise
@@ -74,7 +73,6 @@ class OnnxClassifier(Predictor):
         if reject_rate is not None:
             # The file's own threshold is a constant, so another rate is applied to its p-values.
             rate = np.float32(max(reject_rate, self._lowest_rate))
-            stage = np.where(filter_p_value <= rate, STAGES.index("filter"), STAGES.index("head"))
-            stage = np.where(caught, STAGES.index("catch-all"), stage)
-            verdicts[-1] = stage * (verdicts[OUTPUTS.index("p_value")] <= rate)
+            rejected = verdicts[OUTPUTS.index("p_value")] <= rate
+            verdicts[-1] = rejecting_stage(rejected, filter_p_value <= rate, caught)
         return list(verdicts)

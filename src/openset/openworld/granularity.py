@@ -8,18 +8,18 @@ import torch
 from sklearn.metrics import normalized_mutual_info_score
 from torch import Tensor
 
-from openset.clustering import link
-from openset.examples import Examples
-from openset.geometry import class_means, distances, unit, whitening
+from openset.stages.examples import Examples
+from openset.stages.geometry import class_means, distances, unit, whitening
+from openset.stages.linkage import link
 
-# Half of the whitening carried over best to classes that it was not fitted on.
+# Whitening by half did best on classes that it was not fitted on.
 _SHRINKAGE = 0.5
 # With fewer classes, the plain cosine is used.
 _CLASSES_FOR_SPACE = 4
 _ROUNDS = 4
 _CLASSES_PER_ROUND = 30
 _ROWS_PER_CLASS = 40
-_MIN_GROUP = 5
+_MIN_CLUSTER = 5
 # One class shows how wide a class is, but not how far off the next one lies.
 _SINGLE_CLASS_MARGIN = 2
 
@@ -61,15 +61,13 @@ class MeasurementSpace(Space):
         return rows.mean(-2)
 
 
-def learn_granularity(known: Examples, seed: int, *, tabular: bool) -> tuple[Space, float]:
+def learn_granularity(known: Examples, seed: int, length_matters: bool) -> tuple[Space, float]:
     """The space, and the height of average linkage at which known classes are best recovered."""
     classes, rng = known.labels.unique().numpy(), np.random.default_rng(seed)
-    learned, features = (
-        len(classes) >= _CLASSES_FOR_SPACE and not tabular,
-        known.embeddings.shape[1],
-    )
+    learned = len(classes) >= _CLASSES_FOR_SPACE and not length_matters
+    features = known.embeddings.shape[1]
     space = Space.fit(known) if learned else Space(torch.zeros(features), torch.eye(features))
-    if tabular:
+    if length_matters:
         space = MeasurementSpace(known.embeddings.mean(0), torch.eye(features))
     heights = []
     for _ in range(_ROUNDS):
@@ -78,10 +76,8 @@ def learn_granularity(known: Examples, seed: int, *, tabular: bool) -> tuple[Spa
             # New classes will not have shaped the space, so neither may those of the trial.
             trial_classes = rng.permutation(classes)[: min(len(classes) // 2, _CLASSES_PER_ROUND)]
             trial_space = Space.fit(known[~np.isin(known.labels, trial_classes)])
-        rows = [
-            rng.permutation(np.flatnonzero(known.labels == c))[:_ROWS_PER_CLASS]
-            for c in trial_classes
-        ]
+        members = (np.flatnonzero(known.labels == label) for label in trial_classes)
+        rows = [rng.permutation(of_class)[:_ROWS_PER_CLASS] for of_class in members]
         heights += _best_heights(known[torch.from_numpy(np.concatenate(rows))], trial_space)
     return space, float(np.mean(heights))
 
@@ -93,9 +89,8 @@ def _best_heights(trial: Examples, space: Space) -> list[float]:
     if n_classes == 1:
         return [_SINGLE_CLASS_MARGIN * float(tree.heights[-1])]
     counts = np.unique(np.geomspace(n_classes, max(n_classes, rows // 2), 25).round().astype(int))
-    scores = [
-        normalized_mutual_info_score(trial.labels, tree.groups_after(rows - c)) for c in counts
-    ]
-    min_size = max(1, min(_MIN_GROUP, rows // n_classes // 2))
+    cuts = (tree.clusters_after(rows - count) for count in counts)
+    scores = [normalized_mutual_info_score(trial.labels, clusters) for clusters in cuts]
+    min_size = max(1, min(_MIN_CLUSTER, rows // n_classes // 2))
     finest = float(tree.heights[max(0, rows - counts[np.argmax(scores)] - 1)])
     return [finest, tree.height_after(tree.merges_for(n_classes, min_size))]

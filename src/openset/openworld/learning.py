@@ -1,25 +1,35 @@
 """`learn`: adds classes and examples to a model, without its old images or training its network."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from openset.classifier import OpenSetClassifier, load_classifier
+from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes, warn_of_case_twins
 from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
-from openset.example_record import ExampleRecord
-from openset.files import StrPath
-from openset.messages import counted, listing, log
-from openset.openworld.group_folders import is_generated
-from openset.openworld.learned import Learned
-from openset.openworld.zeroshot.describing import add_described
-from openset.refitting import fit_again, unfitted_copy
-from openset.settings import ConfigSource, make_config, merge_settings
-from openset.unseen import new_examples, new_pictures
+from openset.extensions.described.describing import add_described
+from openset.model.classifier import OpenSetClassifier
+from openset.model.example_record import ExampleRecord
+from openset.model.new_data import new_examples, new_samples, read_data
+from openset.model.opening import load_classifier
+from openset.model.refitting import fit_again, unfitted_copy
+from openset.model.summary import ClassFigures, class_figures
+from openset.openworld.cluster_folders import is_generated
+from openset.runtime.files import StrPath
+from openset.runtime.messages import counted, listing, log
 
 _SETTINGS = {"describe", "reject_rate", "seed", "device", "data_root"}
+
+
+@dataclass
+class Learned:
+    """The new model, and each class's held-out figures in the old one and in it."""
+
+    model: OpenSetClassifier
+    before: dict[str, ClassFigures]
+    after: dict[str, ClassFigures]
 
 
 def learn(
@@ -41,26 +51,27 @@ def learn(
     if fixed := settings.keys() - _SETTINGS:
         raise OpenSetError(f"learn cannot change {listing(sorted(fixed))}")
     old = load_classifier(model, device=checked.device)
-    if describe is not None:
-        return add_described(old, Path(describe), settings)
-    assert data is not None
-    return _add_examples(old, data, checked.data_root, settings)
+    if describe is None:
+        new = _add_examples(old, data, checked.data_root, settings)
+    else:
+        new = add_described(old, Path(describe), settings)
+    return Learned(new, class_figures(old), class_figures(new))
 
 
 def _add_examples(
     old: OpenSetClassifier, data: Any, data_root: Path, settings: ConfigSource
-) -> Learned:
-    samples = _named_samples(old, old.read_data(data, "train", data_root))
-    pictures = new_pictures(old, samples, Role.CROSS)
-    names = {picture.sample.label for picture in pictures}
+) -> OpenSetClassifier:
+    samples = _named_samples(old, read_data(old, data, "train", data_root))
+    checked = new_samples(old, samples, Role.CROSS)
+    names = {one.sample.label for one in checked}
     config = make_config(old.config.model_dump(), settings)
     new = unfitted_copy(old, config, added=names, described=set(old.described) - names)
     warn_of_case_twins(new.classes)
-    log.info("Learning from %s.", counted(len(pictures), "new example"))
+    log.info("Learning from %s.", counted(len(checked), "new example"))
 
-    added = new_examples(new, pictures, Origin.LEARNED, Role.CROSS)
+    added = new_examples(new, checked, Origin.LEARNED, Role.CROSS)
     fit_again(new, ExampleRecord.join([new.examples, added]))
-    return Learned.comparing(old, new)
+    return new
 
 
 def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Sample]:
@@ -71,10 +82,9 @@ def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Samp
         raise OpenSetError("every folder still has its generated name; rename those to be learned")
     if unnamed:
         log.warning("Skipped folders that still have their generated names: %s.", listing(unnamed))
-    matches = match_classes(names, model.classes, distinct=model.history.held_out)
+    matches = match_classes(names, model.classes, distinct=model.history.unknown_classes)
     spelling = {name: model.classes[index] for name, index in matches.items()}
     spelling |= {name: CATCH_ALL for name in names if is_negative(name, model.config.catch_all)}
     skipped = set(unnamed)
-    return [
-        replace(s, label=spelling.get(s.label, s.label)) for s in samples if s.label not in skipped
-    ]
+    named = (sample for sample in samples if sample.label not in skipped)
+    return [replace(sample, label=spelling.get(sample.label, sample.label)) for sample in named]

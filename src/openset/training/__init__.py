@@ -1,1 +1,1 @@
-"""Training on Lightning, and the steps before and after it."""
+"""`train`, on Lightning. Start at train.py."""

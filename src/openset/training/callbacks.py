@@ -9,8 +9,8 @@ from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from openset.checkpoint import read_checkpoint, write_checkpoint
-from openset.messages import log, progress
+from openset.model.file import read_checkpoint, write_checkpoint
+from openset.runtime.messages import log, progress
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -37,9 +37,8 @@ class Epochs(Checkpoint):
         self._advance: Callable[[int], None] | None = None
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._advance = self._bar.enter_context(
-            progress(_title(trainer), int(trainer.num_training_batches))
-        )
+        bar = progress(_title(trainer), int(trainer.num_training_batches))
+        self._advance = self._bar.enter_context(bar)
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
         if self._advance:
@@ -49,9 +48,7 @@ class Epochs(Checkpoint):
         self._bar.close()
         if self._path:
             trainer.save_checkpoint(self._path, weights_only=False)
-        figures = (
-            f"{name} {float(value):.3f}" for name, value in sorted(trainer.callback_metrics.items())
-        )
+        figures = (f"{name} {float(v):.3f}" for name, v in sorted(trainer.callback_metrics.items()))
         log.info("%s: %s", _title(trainer), ", ".join(figures))
 
     def on_exception(self, *args: Any, **kwargs: Any) -> None:

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from openset.config import Config
+from openset.config.schema import Config
 from openset.data.names import CATCH_ALL, folded, in_order, match_classes, warn_of_case_twins
 from openset.data.sample import Sample
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
-from openset.messages import listing, log
+from openset.runtime.messages import listing, log
 
 _THIN_CLASS = 10
 
@@ -41,15 +41,12 @@ def choose_classes(samples: Sequence[Sample], config: Config) -> tuple[list[Samp
         raise OpenSetError(f"that leaves none of the {len(names)} classes to train on")
     warn_of_case_twins(in_order(known))
 
-    held_out = [name for name in names if name not in known]
-    if held_out:
-        log.info("Holding out %s.", listing(held_out))
-    chosen = [
-        replace(sample, label=CATCH_ALL) if sample.label in negatives else sample
-        for sample in samples
-        if sample.label in known or sample.label in negatives
-    ]
-    return _capped(chosen, config.max_per_class), held_out
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        log.info("Leaving out as unknown classes: %s.", listing(unknown))
+    kept = (sample for sample in samples if sample.label in known or sample.label in negatives)
+    chosen = [replace(s, label=CATCH_ALL) if s.label in negatives else s for s in kept]
+    return _capped(chosen, config.max_per_class), unknown
 
 
 def _capped(samples: list[Sample], most: int | None) -> list[Sample]:
@@ -57,10 +54,8 @@ def _capped(samples: list[Sample], most: int | None) -> list[Sample]:
     if most is None:
         return samples
     labels = np.unique([sample.label for sample in samples], return_inverse=True)[1]
-    kept = [
-        rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).astype(int)]
-        for rows in members_of(labels)
-    ]
+    classes = members_of(labels)
+    kept = [c[np.linspace(0, len(c) - 1, min(most, len(c))).astype(int)] for c in classes]
     return [samples[row] for row in np.sort(np.concatenate(kept))]
 
 
@@ -80,8 +75,6 @@ def usable_classes(chosen: Sequence[Sample], usable: Sequence[Sample]) -> list[s
 def find_classes(wanted: Sequence[str], names: Sequence[str], setting: str) -> list[str]:
     matches = match_classes(wanted, names)
     if missing := [name for name in wanted if name not in matches]:
-        raise OpenSetError(
-            f"{setting}: the data has no class {listing(map(repr, missing))}; "
-            f"it has {listing(names, 20)}"
-        )
+        lacks, has = listing(map(repr, missing)), listing(names, 20)
+        raise OpenSetError(f"{setting}: the data has no class {lacks}; it has {has}")
     return [names[index] for index in matches.values()]

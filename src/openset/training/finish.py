@@ -1,31 +1,39 @@
-"""After the last gradient step: embed, fit, calibrate, and tell the user how it came out."""
+"""After the last gradient step: embed, fit and calibrate."""
+
+from functools import partial
 
 import torch
+from lightning_fabric.loggers.logger import Logger
 
-from openset.classifier import OpenSetClassifier
+from openset.backbones.embedding import embed_checked
 from openset.data.splits import Role
-from openset.distributed import Team
-from openset.embedding import embed
-from openset.examples import Examples
-from openset.fitting import learning_curve
-from openset.refitting import fit_again
-from openset.training.plan import Plan
+from openset.model.refitting import fit_again
+from openset.runtime.processes import Processes
+from openset.stages.examples import Examples
+from openset.stages.fitting import learning_curve
+from openset.training.preparing import Run
 
 
-def finish(model: OpenSetClassifier, plan: Plan, team: Team) -> Examples:
-    """Every process embeds its share; the first one fits, and all end with the same model."""
+def finish(run: Run, logger: Logger | None = None) -> Examples:
+    """Every process embeds its share; the first one fits, and all end with the same model.
+
+    Returns every embedding, of which the model keeps a sample.
+    """
+    model, plan, processes = run.model, run.plan, Processes.current()
     rows = plan.rows(Role.CROSS)
     if plan.embeddings is None:
-        samples = [plan.pictures[row].sample for row in rows]
-        embeddings = embed(model.encoder, samples, model.config, team=team).complete(samples)
+        samples = [plan.samples[row].sample for row in rows]
+        record = plan.record(embed_checked(model.encoder, samples, model.config, processes))
     else:
-        embeddings = plan.embeddings[rows]
-    record = plan.record(embeddings)
-    del embeddings  # the record has its own copy
-    fit_again(model, record, team)
+        record = plan.record(plan.embeddings[rows])
+    fit_again(model, record, processes)
+
     if not model.history.backbone_trained:
         with torch.autocast(model.device.type, enabled=False):
-            model.history.curves = team.first_does(
-                lambda: learning_curve(model.pipeline, record.embedded)
-            )
+            curve = partial(learning_curve, model.pipeline, record.embedded)
+            model.history.curves = processes.run_on_first(curve)
+    if logger and model.config.mode == "frozen":
+        for point in model.history.curves:
+            logger.log_metrics(point, int(point.get("examples") or point["epoch"]))
+        logger.finalize("success")
     return record.embedded

@@ -6,36 +6,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.classifier import OpenSetClassifier
 from openset.data.names import CATCH_ALL
-from openset.data.sample import Array
+from openset.data.sample import Array, Checked
 from openset.data.splits import SPLIT_NAMES, Origin, Role
-from openset.data.survey import Picture
-from openset.example_record import NO_CLASS, ExampleRecord
-from openset.geometry import in_chunks, unit
-from openset.messages import counted, log
-from openset.recognising import NEW, Recogniser
+from openset.model.classifier import OpenSetClassifier
+from openset.model.example_record import NO_CLASS, ExampleRecord
+from openset.model.recognising import NEW, Recogniser
+from openset.runtime.messages import counted, log
+from openset.stages.geometry import in_chunks, unit
 
 UNDECIDED = -1
 _TWIN_COSINE = 1 - 1e-6
 
 
 class Inheritance:
-    """The source's examples, matched to the pictures of the new run."""
+    """The source's examples, matched to the samples of the new run."""
 
     def __init__(
         self,
         source: OpenSetClassifier,
         classes: Sequence[str],
-        pictures: Sequence[Picture],
+        samples: Sequence[Checked],
         labels: Array,
     ) -> None:
-        self._record = record = source.examples[~source.examples.synthetic].relabelled(
-            [*source.classes, CATCH_ALL], [*classes, CATCH_ALL]
-        )
+        names = [*source.classes, CATCH_ALL], [*classes, CATCH_ALL]
+        self._record = record = source.examples[~source.examples.synthetic].relabelled(*names)
         recogniser = Recogniser(record)
-        self._rows = recogniser.rows_of(pictures, torch.from_numpy(labels))
-        self._in_data = recogniser.found(pictures, self._rows)
+        self._rows = recogniser.rows_of(samples, torch.from_numpy(labels))
+        self._in_data = recogniser.found(samples, self._rows)
         self._field = record.from_field & ((record.roles & Role.CALIBRATE) > 0)
         # The roles that these rows had when the backbone trained are theirs for good.
         self._bound = record.hashed & ~record.cross_validated & ~self._field
@@ -45,11 +43,11 @@ class Inheritance:
         return self._record.with_named_groups(self._rows, torch.from_numpy(found)).numpy()
 
     def origins(self) -> Array:
-        return np.where(self._of_pictures(self._field), Origin.FIELD, Origin.TRAINING)
+        return np.where(self._of_samples(self._field), Origin.FIELD, Origin.TRAINING)
 
     def roles(self, groups: Array) -> Array:
-        """A picture keeps its role, and a new one takes its group's."""
-        roles = np.where(self._of_pictures(self._bound), self._record.roles[self._rows], UNDECIDED)
+        """A sample keeps its role, and a new one takes its group's."""
+        roles = np.where(self._of_samples(self._bound), self._record.roles[self._rows], UNDECIDED)
         bound = self._record[self._bound]
         known_groups = np.concatenate([groups, bound.groups])
         known_roles = np.concatenate([roles, bound.roles])
@@ -58,7 +56,7 @@ class Inheritance:
         return roles
 
     def carried(self, embeddings: Tensor | None, *, frozen: bool) -> ExampleRecord:
-        """The rows that stay in the record although their pictures are not in the data."""
+        """The rows that stay in the record although their samples are not in the data."""
         record, absent = self._record, ~self._in_data
         field = self._field & absent & (record.labels != NO_CLASS)
         if embeddings is not None and (unhashed := field & ~record.hashed).any():
@@ -74,13 +72,12 @@ class Inheritance:
                     "Run `openset calibrate` on them again.",
                     count,
                 )
-            return record[
-                self._bound & absent & (record.roles != Role.CALIBRATE)
-            ].without_embeddings()
+            trained_on = self._bound & (record.roles != Role.CALIBRATE)
+            return record[trained_on & absent].without_embeddings()
         if field.any():
             log.info("Keeping the calibration on %s from the field.", count)
         seen = (self._bound | self._field) & absent & ~field & record.hashed
         return ExampleRecord.join([record[seen].without_embeddings(), record[field]])
 
-    def _of_pictures(self, mask: Tensor) -> Array:
+    def _of_samples(self, mask: Tensor) -> Array:
         return (mask[self._rows] & (self._rows != NEW)).numpy()

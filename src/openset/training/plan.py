@@ -1,22 +1,20 @@
-"""Decides, before any training, what each picture is used for."""
+"""Decides, before any training, what each sample is used for."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from openset.classifier import OpenSetClassifier
-from openset.config import Config
-from openset.data.groups import find_groups
+from openset.config.schema import Config
+from openset.data.modality import Hints, Modality
 from openset.data.names import CATCH_ALL
-from openset.data.sample import Array, Sample
+from openset.data.sample import Array, Checked
 from openset.data.splits import Origin, Role, split_for_training, take_groups
-from openset.data.survey import Picture
 from openset.errors import OpenSetError
-from openset.example_record import ExampleRecord
-from openset.fitting import TOO_FEW
-from openset.messages import counted, log
+from openset.model.classifier import OpenSetClassifier
+from openset.model.example_record import ExampleRecord
+from openset.runtime.messages import counted, log
+from openset.stages.fitting import TOO_FEW
 from openset.training.inheritance import UNDECIDED, Inheritance
 
 _TEST_SHARE = 0.2
@@ -24,16 +22,16 @@ _TEST_SHARE = 0.2
 
 @dataclass
 class Plan:
-    """One row per picture."""
+    """One row per sample."""
 
     classes: list[str]
-    pictures: list[Picture]
+    samples: list[Checked]
     labels: Array
     groups: Array
     roles: Array
     origins: Array
     embeddings: Tensor | None  # where the backbone is frozen
-    carried: list[ExampleRecord]  # from a reused model, without pictures
+    carried: list[ExampleRecord]  # from a reused model, without samples
 
     @property
     def catch_all(self) -> bool:
@@ -45,42 +43,37 @@ class Plan:
 
     def record(self, embeddings: Tensor | None = None) -> ExampleRecord:
         """`embeddings` are those of the rows that are not set aside."""
-        own = ExampleRecord.of(self.pictures, self.labels, self.groups, self.roles, self.origins)
+        own = ExampleRecord.of(self.samples, self.labels, self.groups, self.roles, self.origins)
         own = own if embeddings is None else own.with_embeddings(embeddings)
         return ExampleRecord.join([own, *self.carried])
 
 
 def make_plan(
-    pictures: list[Picture],
+    modality: Modality,
+    samples: list[Checked],
     classes: list[str],
+    embeddings: Tensor | None,
     config: Config,
-    embed: Callable[[Sequence[Sample]], Tensor],
-    *,
-    set_test_aside: bool,
     source: OpenSetClassifier | None,
+    set_test_aside: bool,
 ) -> Plan:
     """`source` is the model whose backbone is reused."""
     number = {name: index for index, name in enumerate([*classes, CATCH_ALL])}
-    samples = [picture.sample for picture in pictures]
-    labels = np.array([number[sample.label] for sample in samples])
+    labels = np.array([number[one.sample.label] for one in samples])
     frozen, trained = config.mode == "frozen", bool(source and source.history.backbone_trained)
-
-    embeddings = embed(samples) if frozen or (config.mode != "scratch" and not trained) else None
-    # Training squeezes each class together, so that unrelated pictures would look like bursts.
-    pretrained = None if embeddings is None or trained else embeddings.numpy()
-    groups = find_groups(pictures, labels, config.calibration.burst_cut, pretrained)
+    hints = Hints(None if embeddings is None else embeddings.numpy(), trained)
+    groups = modality.find_groups(samples, labels, config.calibration.burst_cut, hints)
 
     roles, origins = np.full(len(labels), UNDECIDED), np.full(len(labels), Origin.TRAINING)
     carried = []
     if source:
-        inheritance = Inheritance(source, classes, pictures, labels)
+        inheritance = Inheritance(source, classes, samples, labels)
         groups = inheritance.groups(groups)
         roles, origins = inheritance.roles(groups), inheritance.origins()
         carried.append(inheritance.carried(embeddings, frozen=frozen))
-    plan = Plan(
-        classes, pictures, labels, groups, roles, origins, embeddings if frozen else None, carried
-    )
-    _decide_roles(plan, config, set_test_aside=set_test_aside and not trained)
+    final = embeddings if frozen else None
+    plan = Plan(classes, samples, labels, groups, roles, origins, final, carried)
+    _decide_roles(plan, config, set_test_aside=set_test_aside)
 
     if not (labels[plan.rows(Role.CALIBRATE)] < len(classes)).any():
         raise OpenSetError(TOO_FEW)
@@ -96,9 +89,8 @@ def _decide_roles(plan: Plan, config: Config, *, set_test_aside: bool) -> None:
     if set_test_aside:
         in_use = np.isin(groups, [g for record in plan.carried for g in record.groups.tolist()])
         roles[take_groups(labels, groups, _TEST_SHARE, rng) & ~in_use] = Role.SET_ASIDE
-        log.info(
-            "Set %s aside for `evaluate`.", counted((roles == Role.SET_ASIDE).sum(), "example")
-        )
+        count = int((roles == Role.SET_ASIDE).sum())
+        log.info("Set %s aside for `evaluate`.", counted(count, "example"))
     if config.mode == "frozen":
         roles[roles == UNDECIDED] = Role.CROSS
         return

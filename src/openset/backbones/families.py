@@ -1,0 +1,51 @@
+"""Finds a backbone's family in the table, and builds the network that a run starts from."""
+
+from fnmatch import fnmatchcase
+
+from torch import nn
+
+from openset.backbones.base import Architecture
+from openset.backbones.weights import load_weights
+from openset.config.methods import BACKBONE_FAMILIES
+from openset.config.schema import CUSTOM_BACKBONE, Config, Mode
+from openset.errors import OpenSetError
+
+
+def find_architecture(config: Config) -> Architecture:
+    if config.backbone == CUSTOM_BACKBONE:
+        raise OpenSetError(
+            "this model has a backbone of your own; pass it in Python: load(path, backbone=module)"
+        )
+    family = next(f for f in BACKBONE_FAMILIES.names if fnmatchcase(config.backbone, f))
+    architecture: Architecture = BACKBONE_FAMILIES.load(family)(config)
+    return architecture
+
+
+def choose_mode(architecture: Architecture) -> Mode:
+    config = architecture.config
+    has_weights = bool(config.weights) or architecture.has_published_weights
+    if not has_weights and config.mode in ("frozen", "finetune"):
+        raise OpenSetError(
+            f"{config.backbone} has no pretrained weights, so its mode cannot be {config.mode}; "
+            "train it from scratch, or give --weights FILE or --from MODEL"
+        )
+    return config.mode or ("frozen" if has_weights else "scratch")
+
+
+def starting_network(architecture: Architecture, size: int) -> nn.Module:
+    """The network with the weights that its mode starts from."""
+    config = architecture.config
+    if config.weights or choose_mode(architecture) == "scratch":
+        network = architecture.build(size, download=False)
+        if config.weights:
+            load_weights(network, config.weights)
+        return network
+    try:
+        return architecture.build(size, download=True)
+    except Exception as error:  # each hub client has its own errors
+        cause = str(error).strip().partition("\n")[0]
+        raise OpenSetError(
+            f"could not get the weights of {config.backbone} ({cause})\n"
+            "Run once with a network connection, pass a copy with --weights FILE, reuse a model's "
+            "with --from MODEL, or train from scratch with --backbone small-cnn."
+        ) from error

@@ -1,0 +1,165 @@
+"""Results as tables on the terminal."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from openset.runtime.messages import listing, percent, printable
+
+_NOTABLE_LOSS = 0.1
+_MOST_HURT = 8
+_METRICS = {
+    "auroc": "AUROC, known against unknown",
+    "oscr": "OSCR",
+    "aupr": "AUPR, unknown as positive",
+    "fpr95": "Unknowns accepted when 95% of knowns are",
+    "macro_f1": "Macro-F1, with unknown as a label",
+    "closed_accuracy": "Accuracy on knowns, without rejection",
+    "known_rejected": "Knowns rejected",
+    "unknown_rejected": "Unknowns caught",
+}
+_BRIEF_METRICS = {
+    "auroc": "AUROC",
+    "macro_f1": "Macro-F1",
+    "closed_accuracy": "Accuracy",
+    "known_rejected": "Knowns rejected",
+    "unknown_rejected": "Unknowns caught",
+}
+
+
+def show_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, numbers: bool = True
+) -> None:
+    """Cells are `Text`, so that a class named `[red]` is not taken for markup."""
+    first, *others = header
+    table = Table(
+        Column(first, overflow="fold"),
+        *(Column(name, justify="right" if numbers else "left", overflow="fold") for name in others),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
+        show_header=any(header),
+    )
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console().print(table)
+
+
+def show_metrics(metrics: Mapping[str, Any]) -> None:
+    counts = [
+        (f"{kind.title()} inputs", f"{metrics['n_' + kind]:,}") for kind in ("known", "unknown")
+    ]
+    shares = [(title, percent(metrics[key])) for key, title in _METRICS.items()]
+    show_table(["Metric", "Value"], shares + counts)
+
+
+def show_heads(results: Mapping[str, Mapping[str, Any]]) -> None:
+    rows = ([head, *(percent(results[head][key]) for key in _BRIEF_METRICS)] for head in results)
+    show_table(["Head", *_BRIEF_METRICS.values()], rows)
+
+
+def show_ranking(ranking: Sequence[Mapping[str, Any]]) -> None:
+    def cell(figure: Mapping[str, Any]) -> str:
+        spread = "" if figure["std"] is None else f" ±{100 * figure['std']:.1f}"
+        return "n/a" if figure["mean"] is None else f"{100 * figure['mean']:.1f}{spread}"
+
+    columns = {key: title for key, title in _BRIEF_METRICS.items() if key != "macro_f1"}
+    if any(method["pixel_flips"]["mean"] is not None for method in ranking):
+        columns["pixel_flips"] = "One pixel flips"
+    rows = ([m["head"], m["filter"], *(cell(m[key]) for key in columns)] for m in ranking)
+    show_table(["Head", "Filter", *(f"{title}, %" for title in columns.values())], rows)
+
+
+def show_export(figures: Mapping[str, float | None]) -> None:
+    formats: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "megabytes": ("Size", "{:.1f} MB".format),
+        "images_compared": ("Images compared with float32", str),
+        "verdicts_changed": ("Verdicts changed", percent),
+        "embedding_cosine": ("Mean cosine of the embeddings", "{:.4f}".format),
+        "auroc_before": ("AUROC in float32", percent),
+        "auroc_after": ("AUROC in int8", percent),
+    }
+    rows = ((formats[k][0], formats[k][1](v)) for k, v in figures.items() if v is not None)
+    show_table(["", ""], rows)
+
+
+def show_info(summary: Mapping[str, Any]) -> None:
+    config = summary["config"]
+    threshold = config["threshold"]
+    if threshold == "calibrated":
+        threshold = f"calibrated to reject {percent(summary['reject_rate'])} of knowns"
+    facts = {
+        "Backbone": config["image_size"]
+        and f"{config['backbone']}, {config['mode']}, {config['image_size']} px",
+        "Features": listing(summary["features"], 30),
+        "Filter": config["filter"],
+        "Head": ", ".join(
+            [config["head"], *(f"{k} = {v:g}" for k, v in summary["setting"].items())]
+        ),
+        "Threshold": threshold,
+        "True rate": summary["rate_range"]
+        and "{} to {}, from {:,} independent examples".format(
+            *map(percent, summary["rate_range"]), summary["independent_examples"]
+        ),
+        "Lowest reject rate": percent(summary["lowest_rate"]),
+        "Splits": ", ".join(f"{name} {count:,}" for name, count in summary["splits"].items()),
+        "Field examples": summary["field_examples"],
+        "Catch-all examples": summary["catch_all_examples"],
+        "Classes left out": listing(summary["held_out_classes"]),
+        "Format": summary["format"],
+    }
+    show_table(["", ""], [fact for fact in facts.items() if fact[1]], numbers=False)
+    show_table(
+        ["Class", "Examples", "Held out", "Rightly named", "Rejected"],
+        (
+            [
+                name,
+                "described" if c["described"] else c["examples"],
+                c["held_out"],
+                percent(c["accuracy"]),
+                percent(c["rejected"]),
+            ]
+            for name, c in summary["classes"].items()
+        ),
+    )
+    for line in summary["rules"]:
+        print(printable(line))
+
+
+def show_clusters(clusters: Sequence[Any]) -> None:
+    if clusters:
+        rows = (
+            [c.name, len(c.members), f"{c.nearest} ({percent(c.nearest_share)})"] for c in clusters
+        )
+        show_table(["Cluster", "Inputs", "Nearest known class"], rows)
+
+
+def show_learned(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    """The old classes together, those that lost most, and each class that gained examples."""
+
+    def row(title: str, names: Sequence[str]) -> list[str]:
+        sides = [[side[name] for name in names if name in side] for side in (before, after)]
+        sizes = [f"{sum(c['examples'] for c in side):,}" for side in sides if side]
+        keys, present = ("accuracy", "rejected"), [side for side in sides if side]
+        shares = [[percent(_mean([c[key] for c in side])) for side in present] for key in keys]
+        return [title, *(" -> ".join(dict.fromkeys(cells)) for cells in (sizes, *shares))]
+
+    def loss(name: str) -> float:
+        return float((before[name]["accuracy"] or 0) - (after[name]["accuracy"] or 0))
+
+    grown = [n for n in after if n not in before or after[n]["examples"] != before[n]["examples"]]
+    hurt = sorted((n for n in before if n not in grown and loss(n) > _NOTABLE_LOSS), key=loss)
+    rows = [row("All old classes", list(before))]
+    rows += [row(f"  {name}", [name]) for name in reversed(hurt[-_MOST_HURT:])]
+    kinds = {name: "described" if after[name]["described"] else "new" for name in grown}
+    rows += [row(name if name in before else f"{name} ({kinds[name]})", [name]) for name in grown]
+    show_table(["On held-out examples", "Examples", "Rightly named", "Rejected"], rows)
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return sum(present) / len(present) if present else None

@@ -1,0 +1,134 @@
+"""The commands that use or measure a model. Each is a thin call of a public function."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import openset
+from openset.cli import display
+from openset.cli import options as o
+from openset.cli.results import check_predictions_file, deliver_predictions
+from openset.config.merging import make_config
+
+
+def predict(
+    model: o.Model,
+    inputs: o.Inputs,
+    output: Annotated[
+        Path | None, o.output_flag("A .csv or .jsonl file. Default: CSV on standard output.")
+    ] = None,
+    reject_rate: o.RejectRate = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Name each image's class, or say that it is unknown."""
+    if output:
+        check_predictions_file(output, force=force, inputs=[model, *inputs])
+    classifier = openset.load(model, **o.given(device=device))
+    predictions = classifier.stream(inputs, **o.given(reject_rate=reject_rate, data_root=data_root))
+    raise typer.Exit(deliver_predictions(predictions, output))
+
+
+def evaluate(
+    model: o.Model,
+    data: o.Data,
+    output: Annotated[
+        Path | None, o.output_flag("The folder for the results. Default: MODEL-evaluation.")
+    ] = None,
+    reject_rate: o.RejectRate = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Measure a model on labelled images that it has not seen."""
+    folder = output or model.with_name(f"{model.stem}-evaluation")
+    flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
+    display.show_metrics(openset.evaluate(model, data, folder, force=force, **flags).metrics)
+
+
+def compare(
+    context: typer.Context,
+    data: o.Data,
+    config: o.ConfigFile = None,
+    output: Annotated[Path, o.output_flag("The folder for the JSON and the plot.")] = Path(
+        "checkpoints/comparison"
+    ),
+    heads: Annotated[str | None, o.flag("Default: all.", "A,B,...")] = None,
+    filters: Annotated[str | None, o.flag("Default: all, or the config's.", "A,B,...")] = None,
+    splits: Annotated[
+        str,
+        typer.Option(
+            metavar="N|FILE", help="How many seeded splits, or JSON lists of known classes."
+        ),
+    ] = "3",
+    hold_out: Annotated[
+        int | None, o.flag("Classes to leave out of each split. Default: a third.")
+    ] = None,
+    label: o.Label = None,
+    features: o.Features = None,
+    backbone: o.Backbone = None,
+    image_size: o.ImageSize = None,
+    reject_rate: o.RejectRate = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    assignments: o.Assignments = None,
+    force: o.Force = False,
+) -> None:
+    """Rank the heads and filters on your data, with classes left out as unknowns."""
+    settings = o.settings_from(context)
+    make_config(settings, {"head": "softmax"})
+    flags = o.given(heads=o.names(heads), filters=o.names(filters), output=output, force=force)
+    flags["splits"] = int(splits) if splits.isdecimal() else splits
+    comparison = openset.compare(data, settings, **flags)
+    display.show_ranking(comparison["ranking"])
+
+
+def discover(
+    model: o.Model,
+    inputs: o.Inputs,
+    output: Annotated[Path, o.output_flag("A new folder for the clusters and their report.")],
+    method: Annotated[
+        Literal["linkage", "pcn"], typer.Option(help="pcn needs a model trained for it.")
+    ] = "linkage",
+    groups: Annotated[
+        int | None, o.flag("How many clusters to make. Default: as many as are found.")
+    ] = None,
+    min_size: Annotated[
+        int | None, o.flag("Smaller clusters are strays. Default: about 5.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Cluster accepted inputs too.")] = False,
+    reject_rate: o.RejectRate = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Cluster the rejected inputs into folders that can be renamed and learned."""
+    flags = o.given(groups=groups, min_size=min_size, reject_rate=reject_rate, seed=seed)
+    flags |= o.given(everything=everything, device=device, data_root=data_root)
+    found = openset.discover(model, inputs, output, method=method, force=force, **flags)
+    display.show_clusters(found.groups)
+
+
+def info(
+    model: o.Model,
+    as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
+) -> None:
+    """Show a model's settings and classes."""
+    summary = openset.info(model)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        display.show_info(summary)
+
+
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Delete its content.")] = False,
+) -> None:
+    """Show where the embedding cache is, and how large."""
+    sizes = "{megabytes:,.0f} MB of at most {limit_megabytes:,.0f} MB in {folder}"
+    print(sizes.format(**openset.cache(clear=clear)))

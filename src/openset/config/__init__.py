@@ -1,0 +1,1 @@
+"""The settings: their schema, and how files, flags and keywords merge into it."""

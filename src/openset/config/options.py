@@ -1,0 +1,126 @@
+"""The sections of the config: one for each method, and those of training."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Options(BaseModel):
+    """A section of the config. Unknown keys are errors."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class LinearOptions(Options):
+    penalty: Positive = 2e-4
+
+
+class SoftmaxOptions(LinearOptions):
+    min_probability: Fraction = 0.9
+
+
+class OpenMaxOptions(LinearOptions):
+    tail: Annotated[int, Field(ge=2)] = 20
+    alpha: Count = 10
+    distance: Literal["eucos", "euclidean", "cosine"] = "eucos"
+    epsilon: Fraction = 0.5
+
+
+class DocOptions(LinearOptions):
+    sigmas: Positive = 3.0
+
+
+class BlendOptions(LinearOptions):
+    logit_weight: NonNegative = 1.0
+    reach_weight: NonNegative = 1.0
+    distance_weight: NonNegative = 0.5
+    angle_weight: NonNegative = 3.0
+
+
+class KnnOptions(Options):
+    k: Count | None = None
+    metric: Literal["euclidean", "manhattan", "cosine"] = "euclidean"
+
+
+class TreeOptions(Options):
+    depth: Annotated[int, Field(ge=1, le=200)] | None = None
+    pruning: NonNegative = 0.0
+
+
+class SvmOptions(Options):
+    kernel: Literal["rbf", "linear"] = "rbf"
+    c: Positive | None = None
+    gamma: Positive | None = None
+
+
+class LofOptions(Options):
+    neighbours: Count = 20
+
+
+class IsolationForestOptions(Options):
+    trees: Count = 100
+    samples: Annotated[int, Field(ge=2, le=4096)] = 256
+
+
+class ClusterOptions(Options):
+    clusters: Count = 16
+
+
+class PcnOptions(Options):
+    validation: str | None = None
+    invert: bool = False
+    reconstruction_weight: NonNegative = 20.0
+
+
+class DescribeOptions(Options):
+    generator: Literal["ridge", "tfvaegan"] = "ridge"
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    rows: Annotated[int, Field(ge=2, le=5000)] = 100
+    penalty: Positive = 0.15
+    hidden: Count = 256
+    steps: Count = 500
+    learning_rate: Positive = 1e-3
+    feedback: NonNegative = 0.5
+
+
+class SmallCnnOptions(Options):
+    width: Count = 32
+
+
+class TrainingOptions(Options):
+    epochs: Count | None = None
+    batch_size: Annotated[int, Field(ge=2)] = 64
+    learning_rate: Positive | None = None
+    weight_decay: NonNegative = 0.05
+    keep: Literal["last", "best"] = "last"
+    precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
+    logger: Literal["csv", "tensorboard", "none"] = "csv"
+    workers: Annotated[int, Field(ge=0)] | None = None
+    memory_mb: Annotated[int, Field(ge=0)] = 1024
+    devices: Count = 1
+    nodes: Count = 1
+
+
+class AugmentOptions(Options):
+    shift: Fraction = 0.08
+    zoom: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    rotate: Annotated[float, Field(ge=0, le=180)] = 8.0
+    # Off by default: a mirrored digit or letter is another class.
+    flip: bool = False
+    light: Fraction = 0.15
+    erase: Fraction = 0.0
+
+
+class CalibrationOptions(Options):
+    folds: Annotated[int, Field(ge=2, le=50)] | None = None
+    held_out: Annotated[float, Field(gt=0, le=0.3)] = 0.1
+    filter_share: Share = 0.1
+    burst_cut: Fraction = 0.5

@@ -1,0 +1,156 @@
+"""The one schema behind YAML files, flags, Python arguments and the model file."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from openset.config import options
+from openset.config.methods import FILTERS, HEADS
+from openset.config.options import Count, Options, Share
+
+DEFAULT_BACKBONE = "convnext_tiny.fb_in22k"
+DEFAULT_FILTER = "lof"
+SMALL_CNN = "small-cnn"
+CUSTOM_BACKBONE = "custom"
+NO_BACKBONE = "none"
+_TABLE_DEFAULTS = {"backbone": NO_BACKBONE, "mode": "frozen", "head": "knn"}
+
+Mode = Literal["frozen", "finetune", "scratch"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+OptionsT = TypeVar("OptionsT", bound=BaseModel)
+
+
+class Config(Options):
+    """Everything that decides a training run. docs/configuration.md explains each key."""
+
+    backbone: str = DEFAULT_BACKBONE
+    weights: Path | None = None
+    image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    mode: Mode | None = None
+    pooling: Literal["centre", "average"] | None = None
+    head: str = "blend"
+    filter: str = DEFAULT_FILTER
+    label: str | None = None
+    features: list[str] | None = None
+    standardise: bool = True
+    known: list[str] | None = None
+    hold_out: Annotated[int, Field(ge=0)] = 0
+    max_per_class: Count | None = None
+    catch_all: str | None = None
+    reject_rate: Share = 0.05
+    threshold: Literal["calibrated", "published"] | float = "calibrated"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    device: Device = "auto"
+    data_root: Path = Path("data")
+    cache: bool = True
+
+    training: options.TrainingOptions = options.TrainingOptions()
+    augment: options.AugmentOptions = options.AugmentOptions()
+    calibration: options.CalibrationOptions = options.CalibrationOptions()
+    small_cnn: options.SmallCnnOptions = options.SmallCnnOptions()
+    blend: options.BlendOptions = options.BlendOptions()
+    softmax: options.SoftmaxOptions = options.SoftmaxOptions()
+    openmax: options.OpenMaxOptions = options.OpenMaxOptions()
+    doc: options.DocOptions = options.DocOptions()
+    knn: options.KnnOptions = options.KnnOptions()
+    tree: options.TreeOptions = options.TreeOptions()
+    svm: options.SvmOptions = options.SvmOptions()
+    lof: options.LofOptions = options.LofOptions()
+    iforest: options.IsolationForestOptions = options.IsolationForestOptions()
+    cluster: options.ClusterOptions = options.ClusterOptions()
+    pcn: options.PcnOptions = options.PcnOptions()
+    describe: options.DescribeOptions = options.DescribeOptions()
+    custom: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    def options_for(self, method: str, schema: type[OptionsT]) -> OptionsT:
+        """The options of a head or filter; registered ones keep theirs under `custom`."""
+        section = getattr(self, method, None)
+        if type(section) is schema:
+            return section
+        return schema.model_validate(self.custom.get(method, {}))
+
+    def for_file(self) -> dict[str, Any]:
+        """Where and on what a run was made says nothing about the model, and paths are private."""
+        values = self.model_dump(mode="json", exclude={"device", "data_root"})
+        values["weights"] = self.weights and self.weights.name
+        if self.pcn.validation:
+            values["pcn"]["validation"] = Path(self.pcn.validation).absolute().name
+        if Path(self.describe.encoder).exists():
+            values["describe"]["encoder"] = Path(self.describe.encoder).name
+        return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _dependent_defaults(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        defaults = dict(_TABLE_DEFAULTS) if values.get("label") else {}
+        if values.get("threshold", "calibrated") != "calibrated":
+            defaults["filter"] = "none"
+        return defaults | values
+
+    @field_validator("head")
+    @classmethod
+    def _head_exists(cls, name: str) -> str:
+        return _one_of(name, HEADS.names)
+
+    @field_validator("filter", mode="before")
+    @classmethod
+    def _filter_exists(cls, name: Any) -> str:
+        return _one_of("none" if name is None else name, FILTERS.names)
+
+    @field_validator("known", "features", mode="before")
+    @classmethod
+    def _split_names(cls, names: Any) -> Any:
+        if isinstance(names, str):
+            names = [name.strip() for name in names.split(",") if name.strip()]
+        if names == []:
+            raise ValueError("should name at least one")
+        return names
+
+    @field_validator("threshold", mode="before")
+    @classmethod
+    def _rule_or_probability(cls, threshold: Any) -> Any:
+        if threshold in ("calibrated", "published"):
+            return threshold
+        try:
+            if 0 < float(threshold) < 1:
+                return float(threshold)
+        except (TypeError, ValueError):
+            pass
+        raise ValueError("should be calibrated, published, or a confidence between 0 and 1")
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        conflicts = []
+        if self.known and self.hold_out:
+            conflicts.append("give known or hold_out, not both")
+        if self.threshold == "published" and not HEADS.load(self.head).has_published_rule:
+            others = ", ".join(heads_with_published_rule())
+            conflicts.append(f"threshold: the {self.head} head has no published rule; {others} do")
+        if self.threshold == "published" and self.filter != "none":
+            conflicts.append("filter: the published rules use none")
+        if isinstance(self.threshold, float) and HEADS.load(self.head).is_always_confident:
+            conflicts.append(f"threshold: {self.head}'s confidence is high far from the data too")
+        if self.features and not self.label:
+            conflicts.append("features: a table of features also needs label")
+        if self.label and (
+            self.backbone != NO_BACKBONE or self.weights or self.mode not in (None, "frozen")
+        ):
+            conflicts.append("label: a table has no backbone, weights or mode")
+        if self.mode == "scratch" and self.weights:
+            conflicts.append("weights: mode scratch starts without any; use finetune")
+        if conflicts:
+            raise ValueError("\n  ".join(conflicts))
+        return self
+
+
+def heads_with_published_rule() -> list[str]:
+    return [name for name, head in HEADS.load_all().items() if head.has_published_rule]
+
+
+def _one_of(name: Any, names: list[str]) -> str:
+    if name not in names:
+        raise ValueError(f"should be one of {', '.join(names)}, or a registered name")
+    return str(name)

@@ -1,0 +1,73 @@
+"""Pixels of more than 8 bits. One range serves all pictures, so brightness keeps its meaning."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from openset.data.images.preprocessing import Preprocessing, ValueRange
+from openset.data.sample import Array
+from openset.errors import UnreadableInputError
+
+_MAX_CLIPPED_SHARE = 0.25
+# Resampling and rounding overshoot a range by a little.
+_TOLERANCE = 0.02
+
+
+class Extent(NamedTuple):
+    """The darkest and brightest value of a deep picture."""
+
+    is_float: bool
+    low: float
+    high: float
+
+
+def extent_of(values: Array) -> Extent | None:
+    if values.dtype in (np.uint8, np.bool_):
+        return None
+    colour = values[..., : 3 if values.shape[-1] >= 3 else 1]
+    return Extent(values.dtype.kind == "f", float(colour.min()), float(colour.max()))
+
+
+def choose_range(extents: Sequence[Extent], *, is_float: bool) -> ValueRange | None:
+    """The smallest usual range that holds the training pictures, unless they barely use it."""
+    extents = [extent for extent in extents if extent.is_float == is_float]
+    if not extents:
+        return None
+    low, high = min(e.low for e in extents), max(e.high for e in extents)
+    usual = [2.0**bits - 1 for bits in ([1] if is_float else []) + [8, 10, 12, 14, 16]]
+    white = next((top for top in usual if high <= top * (1 + _TOLERANCE * is_float)), None)
+    if white and low >= -_TOLERANCE * white and high - low >= white / 4:
+        return 0.0, white
+    return low, high if high > low else low + 1
+
+
+def to_eight_bits(values: Array, preprocessing: Preprocessing) -> Array:
+    """Map height x width x channels onto 0..255. Alpha keeps the range of its type."""
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype == np.bool_:
+        return values.astype(np.uint8) * 255
+    stored = preprocessing.float_range if values.dtype.kind == "f" else preprocessing.integer_range
+    black, white = stored or (0.0, _type_white(values.dtype))
+    scaled = values.astype(np.float32)
+    colours = 3 if values.shape[-1] >= 3 else 1
+    colour = scaled[..., :colours]
+    colour -= black
+    colour /= white - black
+    scaled[..., colours:] /= _type_white(values.dtype)
+    if np.mean((colour < -_TOLERANCE) | (colour > 1 + _TOLERANCE)) > _MAX_CLIPPED_SHARE:
+        raise UnreadableInputError(
+            f"its values run from {values.min():g} to {values.max():g}, "
+            f"but this model reads {values.dtype} pixels from {black:g} to {white:g}"
+        )
+    np.clip(scaled, 0, 1, out=scaled)
+    scaled *= 255
+    return np.asarray(np.rint(scaled, out=scaled), dtype=np.uint8)
+
+
+def _type_white(dtype: np.dtype[np.generic]) -> float:
+    if dtype.kind == "f":
+        return 1.0
+    # Wider integers are nearly always 8-bit values in NumPy's default type.
+    return 2.0 ** (16 - (dtype.kind == "i")) - 1 if dtype.itemsize == 2 else 255.0

@@ -1,0 +1,102 @@
+"""Reads every labelled image once before the long work: damage, copies and the range of values."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from openset.data.images.deep_colour import Extent, choose_range, extent_of
+from openset.data.images.preprocessing import Preprocessing
+from openset.data.images.reading import open_image, to_square
+from openset.data.images.thumbnails import fingerprint, make_thumbnail
+from openset.data.modality import warn_of_unreadable
+from openset.data.prefetch import read_batches
+from openset.data.sample import Array, Checked, Sample, digest_of_array
+from openset.errors import OpenSetError, UnreadableInputError
+from openset.runtime.messages import counted, log, progress, warn_with_lines
+
+_BATCH = 16
+
+
+@dataclass
+class Picture(Checked):
+    thumbnail: Array = field(kw_only=True)
+
+
+def picture_of(sample: Sample, digest: int, pixels: Array, *, keep_pixels: bool = False) -> Picture:
+    thumbnail = make_thumbnail(pixels)
+    signature = [digest], digest_of_array(pixels), fingerprint(thumbnail)
+    return Picture(sample, *signature, pixels if keep_pixels else None, thumbnail=thumbnail)
+
+
+def survey(
+    samples: Sequence[Sample],
+    preprocessing: Preprocessing,
+    *,
+    fix_ranges: bool = False,
+    keep_pixels: bool = False,
+) -> tuple[list[Picture], Preprocessing]:
+    """The usable pictures, and the preprocessing, with value ranges chosen if `fix_ranges`."""
+    errors: dict[Sample, UnreadableInputError] = {}
+
+    def read_all(batch: Sequence[Sample], defer_deep: bool) -> dict[Sample, Picture | Extent]:
+        def read(sample: Sample) -> Picture | Extent:
+            return _read(sample, preprocessing, defer_deep=defer_deep, keep_pixels=keep_pixels)
+
+        results = {}
+        with progress("Checking images", len(batch)) as advance:
+            for outcomes in read_batches(batch, read, _BATCH):
+                for sample, outcome in outcomes:
+                    if isinstance(outcome, UnreadableInputError):
+                        errors[sample] = outcome
+                    else:
+                        results[sample] = outcome
+                advance(len(outcomes))
+        return results
+
+    results = read_all(samples, fix_ranges)
+    if deep := {sample: found for sample, found in results.items() if isinstance(found, Extent)}:
+        extents = list(deep.values())
+        integers, floats = (choose_range(extents, is_float=is_float) for is_float in (False, True))
+        preprocessing = replace(preprocessing, integer_range=integers, float_range=floats)
+        results |= read_all(list(deep), False)
+
+    warn_of_unreadable({sample.name: str(error) for sample, error in errors.items()})
+    pictures = _without_copies([found for found in results.values() if isinstance(found, Picture)])
+    if not pictures:
+        raise OpenSetError("none of the images can be used")
+    return pictures, preprocessing
+
+
+def _read(
+    sample: Sample, preprocessing: Preprocessing, *, defer_deep: bool, keep_pixels: bool
+) -> Picture | Extent:
+    with open_image(sample.source) as image:
+        decoded = image.decode(preprocessing.size)
+        values = decoded.picture
+        if defer_deep and isinstance(values, np.ndarray) and (extent := extent_of(values)):
+            return extent
+        pixels = to_square(decoded, preprocessing)
+        return picture_of(sample, image.digest(), pixels, keep_pixels=keep_pixels)
+
+
+def _without_copies(readings: Sequence[Picture]) -> list[Picture]:
+    """One of each picture; none of a picture that has two labels."""
+    same_pixels = defaultdict(list)
+    for reading in readings:
+        same_pixels[reading.pixel_digest].append(reading)
+
+    pictures, conflicts, repeats = [], [], 0
+    for copies in same_pixels.values():
+        if len({copy.sample.label for copy in copies}) > 1:
+            conflicts.append(" = ".join(f"{c.sample.name} ({c.sample.label})" for c in copies))
+            continue
+        copies[0].digests = sorted({copy.digests[0] for copy in copies})
+        pictures.append(copies[0])
+        repeats += len(copies) - 1
+    if repeats:
+        log.info("Left out %s.", counted(repeats, "repeated picture"))
+    heading = f"Left out {counted(len(conflicts), 'picture')} with conflicting labels"
+    warn_with_lines(heading, conflicts)
+    return pictures

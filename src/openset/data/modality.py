@@ -1,0 +1,125 @@
+"""All that depends on the kind of input. No file outside a modality asks which kind it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from openset.config.schema import Config
+from openset.data.sample import Array, Checked, Sample
+from openset.errors import OpenSetError
+from openset.runtime.messages import counted, warn_with_lines
+
+Part = Literal["train", "test"]
+
+
+class Opened(NamedTuple):
+    """A sample that is held open, so that its hash and its values come from the same bytes."""
+
+    digest: Callable[[], int]
+    values: Callable[[], Array]
+
+
+class Modality(ABC):
+    """Turns DATA and inputs into samples, and a sample into values, or something to show."""
+
+    noun: ClassVar[str]  # for one input, in messages
+    length_matters: ClassVar[bool]  # whether an embedding's length says something about the input
+    batch_size: int
+    shape: tuple[int, ...]  # of one sample's values
+
+    @staticmethod
+    @abstractmethod
+    def read_for_training(data: Any, config: Config) -> list[Sample]:
+        """DATA's labelled samples, before there is a model to say how they are read."""
+
+    @abstractmethod
+    def check_for_training(
+        self, samples: Sequence[Sample], config: Config, *, may_adapt: bool
+    ) -> list[Checked]:
+        """`check` for those samples. With `may_adapt`, the modality may fit itself to them."""
+
+    @abstractmethod
+    def read_data(self, data: Any, part: Part, config: Config, data_root: Path) -> list[Sample]:
+        """The labelled samples of one part of DATA, or all of them where it has no parts."""
+
+    @abstractmethod
+    def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
+        """Whatever `predict` is given."""
+
+    @abstractmethod
+    def open(self, sample: Sample) -> AbstractContextManager[Opened]:
+        """Whatever goes wrong with this one sample becomes an `UnreadableInputError`."""
+
+    @abstractmethod
+    def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
+        """From what `open` gave."""
+
+    @abstractmethod
+    def check(self, samples: Sequence[Sample]) -> list[Checked]:
+        """The usable samples. The others are named in a warning."""
+
+    @abstractmethod
+    def find_groups(
+        self, samples: Sequence[Any], labels: Array, cut: float, hints: "Hints"
+    ) -> Array:
+        """A group number for each checked sample: that of its named group, or of its likes."""
+
+    @abstractmethod
+    def stored(self) -> dict[str, Any]:
+        """Its fields in the model's record."""
+
+    @abstractmethod
+    def title(self, config: Config) -> str:
+        """What makes the embeddings, in a few words."""
+
+    @abstractmethod
+    def preview(self, sample: Sample) -> str | list[str]:
+        """For a page: a picture as a data URI, or a cell for each of `feature_names`."""
+
+    @abstractmethod
+    def copy(self, samples: Sequence[Sample], folders: Sequence[Path]) -> None:
+        """Write each sample into its folder, such that `read_data` finds it there."""
+
+    def read(self, sample: Sample) -> Array:
+        with self.open(sample) as opened:
+            return opened.values()
+
+    def has_test_part(self, data: Any) -> bool:
+        return False
+
+    @property
+    def feature_names(self) -> list[str]:
+        return []
+
+    def word_limit(self, feature: int, limit: float) -> str:
+        """That this feature of the embedding is at most the limit, in the user's terms."""
+        return f"feature {feature} <= {limit:.5g}"
+
+    def plane(self) -> tuple[Array, Array] | None:
+        """Where embeddings are two measurements: the scale and centre that give their units."""
+        return None
+
+    def nudged(self, sample: Sample, rng: np.random.Generator) -> Sample | None:
+        """The sample with a change so small that no verdict should follow it, if there is one."""
+        return None
+
+    def export_metadata(self) -> dict[str, str]:
+        """How a program without this package should prepare the input."""
+        raise OpenSetError("export takes models of images; load one of tables with openset.load")
+
+
+class Hints(NamedTuple):
+    """What may help to find the samples that belong together."""
+
+    embeddings: Array | None = None
+    trained: bool = False  # whether the backbone behind the embeddings trained on such data
+    known: tuple[Array, Array] | None = None  # the labels and embeddings of a model's examples
+
+
+def warn_of_unreadable(errors: Mapping[str | int, str]) -> None:
+    lines = [f"{'row ' * isinstance(name, int)}{name}: {error}" for name, error in errors.items()]
+    warn_with_lines(f"Skipped {counted(len(errors), 'unreadable input')}", lines)

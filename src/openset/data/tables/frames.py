@@ -1,0 +1,144 @@
+"""Feature tables from CSV, TSV, NPZ, arrays and data frames, as one kind of object."""
+
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from openset.data.csv_files import TABLE_SUFFIXES, open_csv
+from openset.data.names import clean, folded
+from openset.data.sample import Array
+from openset.data.tables.numbers import decimal_mark
+from openset.errors import OpenSetError
+from openset.runtime.files import PATH_TYPES
+from openset.runtime.messages import listing
+
+ARRAY_LABEL = "label"
+
+
+@dataclass
+class Frame:
+    """A column is an array of floats or, where its source was text, of strings."""
+
+    origin: str
+    columns: dict[str, Array]
+    lines: Sequence[int] | None = None  # of each row in a text file
+    mark: str | None = "."  # the decimal mark of columns that do not show their own
+    positional: bool = False  # a bare array, whose columns have no names of their own
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def where(self, row: int) -> str:
+        return f"{self.origin}, " + (f"line {self.lines[row]}" if self.lines else f"row {row}")
+
+    def find(self, name: str) -> str | None:
+        return name if name in self.columns else self._by_folded.get(folded(name))
+
+    @cached_property
+    def _by_folded(self) -> dict[str, str]:
+        return {folded(column): column for column in reversed(self.columns)}
+
+    def require(self, names: Iterable[str]) -> list[str]:
+        """Each name as this frame spells it."""
+        found = {name: self.find(name) for name in names}
+        if missing := [name for name, column in found.items() if column is None]:
+            lacks, has = listing(map(repr, missing)), listing(map(repr, self.columns))
+            raise OpenSetError(f"{self.origin} has no column {lacks}; it has {has}")
+        return [str(column) for column in found.values()]
+
+    def texts(self, column: str) -> list[str]:
+        return [clean(as_text(value)) for value in self.columns[column].tolist()]
+
+
+def as_text(value: Any) -> str:
+    """A whole number is written as one, so that the label 1.0 is the class `1`."""
+    if isinstance(value, float):
+        return "" if np.isnan(value) else str(int(value)) if value.is_integer() else repr(value)
+    return str(value)
+
+
+def read_frame(data: Any, expected: Sequence[str] = (), label: str | None = None) -> Frame:
+    """`expected` names help to find a file's header. `label` names the `y` of an `(X, y)`."""
+    if isinstance(data, PATH_TYPES):
+        frame = _read_file(Path(data), expected)
+    elif isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 2:
+        frame, labels = read_frame(data[0]), _column(data[1])
+        if labels.shape != (len(frame),):
+            raise OpenSetError(f"there are {len(frame)} rows, but labels of shape {labels.shape}")
+        frame.columns[label or ARRAY_LABEL] = labels
+    elif hasattr(data, "columns") or isinstance(data, Mapping):
+        names = list(data.columns if hasattr(data, "columns") else data)
+        _check_distinct("the data frame", [str(name) for name in names])
+        frame = _from_arrays("the data frame", {str(name): data[name] for name in names})
+    else:
+        frame = _from_arrays("the array", {"X": np.atleast_2d(_column(data))})
+        frame.positional = True
+    if not frame.columns or not len(frame):
+        raise OpenSetError(f"{frame.origin} has no rows")
+    return frame
+
+
+def _read_file(path: Path, expected: Sequence[str]) -> Frame:
+    if not path.is_file() or path.suffix.lower() not in TABLE_SUFFIXES:
+        raise OpenSetError(f"{path} is not a table: a .csv, .tsv or .npz file")
+    if path.suffix.lower() == ".npz":
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                return _from_arrays(str(path), dict(arrays))
+        except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            raise OpenSetError(
+                f"{path} is damaged, or holds Python objects; save plain arrays"
+            ) from error
+    table = open_csv(path, expected)
+    _check_distinct(str(path), [name for name in table.columns if name])
+    rows = list(table.rows())
+    cells = np.array([row for _, row in rows], dtype=object).reshape(len(rows), len(table.columns))
+    # A column without a header is a row number.
+    columns = {clean(name): cells[:, index] for index, name in enumerate(table.columns) if name}
+    mark = decimal_mark(cells.flat, table.delimiter)
+    # Where commas part the cells, a decimal comma in one column says nothing about another.
+    shared_mark = None if mark == table.delimiter else mark
+    return Frame(str(path), columns, [line for line, _ in rows], shared_mark)
+
+
+def _from_arrays(origin: str, arrays: Mapping[str, Any]) -> Frame:
+    """A matrix `X` becomes the columns `X0`, `X1` and so on."""
+    columns: dict[str, Array] = {}
+    for name, given in arrays.items():
+        values = np.atleast_1d(_column(given))
+        if values.ndim > 2:
+            raise OpenSetError(
+                f"{origin}: {name} has the shape {values.shape}, not that of a table"
+            )
+        if values.ndim == 1:
+            columns[name] = values
+        else:
+            columns |= {f"{name}{index}": column for index, column in enumerate(values.T)}
+    if len({len(values) for values in columns.values()}) > 1:
+        shapes = listing(f"{name} {np.shape(values)}" for name, values in arrays.items())
+        raise OpenSetError(f"{origin}: the arrays differ in their number of rows: {shapes}")
+    return Frame(origin, columns)
+
+
+def _column(given: Any) -> Array:
+    try:
+        values = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
+    except ValueError:
+        raise OpenSetError("the rows of a table must all have the same length") from None
+    if values.dtype.kind in "fiu":
+        return values.astype(np.float64)
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, "utf-8")
+    texts = ["" if str(v) == "<NA>" or v is None else as_text(v) for v in values.flat]
+    return np.array(texts, dtype=object).reshape(values.shape)
+
+
+def _check_distinct(origin: str, names: Sequence[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise OpenSetError(f"{origin} has more than one column named {listing(map(repr, twice))}")

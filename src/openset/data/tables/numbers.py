@@ -1,0 +1,60 @@
+"""Numbers in a table's cells, with a decimal point or a decimal comma, and never by guessing."""
+
+import math
+import re
+from collections.abc import Iterable
+
+_MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null"}
+_MISSING_NUMBER = _MISSING_TEXT | {"none", "-", "?", "."}
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_DIGITS_AND_MARKS = re.compile(r"[+-]?[\d., ']*\d[.,]?([eE][+-]?\d+)?")
+_WITH_UNIT = re.compile(r"\W{0,3}\d[\d., ']*(\W{0,2}|\s[^\W\d]{1,3})")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING_NUMBER
+
+
+def is_missing_text(cell: str) -> bool:
+    """`None` and `-` are categories like any other."""
+    return cell.casefold() in _MISSING_TEXT
+
+
+def looks_numeric(cell: str) -> bool:
+    """Also `12%` and `3 kg`: such a column is meant as numbers, and is refused if it is not."""
+    return bool(_DIGITS_AND_MARKS.fullmatch(cell) or _WITH_UNIT.fullmatch(cell))
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """That of the first cell that can be read only one way.
+
+    Without one, None reads `3.750` with a decimal point and refuses `3,750`. Between semicolons
+    either could be decimal, and `?` refuses both.
+    """
+    for cell in cells:
+        if _DIGITS_AND_MARKS.fullmatch(cell) and not _COULD_BE_THOUSANDS.fullmatch(cell):
+            marks = [character for character in cell if character in ".,"]
+            if marks and marks.count(marks[-1]) == 1:
+                return marks[-1]
+    return "?" if delimiter == ";" else None
+
+
+def parse_number(cell: str, mark: str | None) -> float:
+    """NaN for a missing value. Raises a ValueError that says what is wrong."""
+    if is_missing(cell):
+        return math.nan
+    text = cell.replace("\N{MINUS SIGN}", "-")
+    if _COULD_BE_THOUSANDS.fullmatch(text) and (mark == "?" or (mark is None and "," in text)):
+        raise ValueError(
+            f"{cell!r} could have a decimal or a thousands separator; remove thousands separators"
+        )
+    whole, separator, fraction = text.partition("," if mark == "," else ".")
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,'\s]\d{3})+", whole):
+        whole = re.sub(r"[.,'\s]", "", whole)
+    text = whole + "." * len(separator) + fraction
+    if not _PLAIN.fullmatch(text) or (mark == "," and "." in whole) or math.isinf(float(text)):
+        kind = "comma" if mark == "," else "point"
+        style = f" with a decimal {kind}" if _DIGITS_AND_MARKS.fullmatch(cell) else ""
+        raise ValueError(f"{cell!r} is not a number{style}")
+    return float(text)

@@ -1,0 +1,98 @@
+"""How DATA gives a model a threshold for new embeddings, such as a quantised backbone's."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from openset.data.sample import Array, Checked
+from openset.data.splits import Origin, Role
+from openset.errors import OpenSetError
+from openset.model.classifier import OpenSetClassifier
+from openset.model.example_record import ExampleRecord
+from openset.model.new_data import UNKNOWN, groups_of, in_open_groups, report_seen
+from openset.model.recognising import NEW, Recogniser
+from openset.model.refitting import calibrate_again, fit_again, unfitted_copy
+from openset.runtime.messages import log
+
+
+@dataclass
+class Recalibration:
+    """Which of DATA's pictures serve, and as what."""
+
+    rows: list[int]
+    matches: Tensor  # their rows in the model's record
+    roles: Array
+    origins: Array
+    replaced: Tensor | None  # a mask of the model's examples; None if the pictures are all new
+
+    def apply(
+        self,
+        old: OpenSetClassifier,
+        pictures: Sequence[Checked],
+        labels: Tensor,
+        embeddings: Tensor,
+    ) -> OpenSetClassifier:
+        """The arguments cover all of DATA."""
+        used = [pictures[row] for row in self.rows]
+        labels, embeddings = labels[self.rows], embeddings[self.rows]
+        groups = groups_of(old, used, embeddings, labels)
+        groups = old.examples.with_named_groups(self.matches, groups)
+        record = ExampleRecord.of(used, labels, groups, self.roles, self.origins)
+        record = record.with_embeddings(embeddings)
+        if self.replaced is None:
+            new = deepcopy(old)
+            calibrate_again(new, old.examples.with_new_field(record))
+        else:
+            new = unfitted_copy(old, old.config)
+            new.pipeline.keep_trained_layer(old.pipeline)
+            fit_again(new, ExampleRecord.join([old.examples[~self.replaced], record]))
+        if old.examples.from_field.any() and (self.replaced is None or not record.from_field.any()):
+            # Nothing says that these pictures are from the field, so they may only loosen it.
+            new.pipeline.calibration.also_hold_for(old.pipeline.calibration, old.config.reject_rate)
+        return new
+
+
+def choose_recalibration(
+    model: OpenSetClassifier, pictures: Sequence[Checked], labels: Tensor
+) -> Recalibration:
+    """With all the model's examples, or all from the field, it is fitted again; else calibrated."""
+    record = model.examples
+    recogniser = Recogniser(record)
+    matches = recogniser.rows_of(pictures, labels)
+    is_new = matches == NEW
+    needed = record.used & record.hashed
+    absent = needed & ~recogniser.found(pictures, matches)
+    roles = record.roles[matches].masked_fill(is_new | (labels == UNKNOWN), Role.SET_ASIDE)
+    origins = record.origins[matches]
+
+    def of(mask: Tensor, replaced: Tensor) -> Recalibration:
+        rows = (mask & (roles > 0)).nonzero()[:, 0]
+        uses = roles[rows].numpy(), origins[rows].numpy()
+        return Recalibration(rows.tolist(), matches[rows], *uses, replaced)
+
+    if not absent.any():
+        log.info("This is the training data, so the fit is made again with the same splits.")
+        return of(roles > 0, ~record.synthetic)
+    if (needed & record.from_field).any() and not (absent & record.from_field).any():
+        log.info("These are the model's field examples, so it is calibrated on them again.")
+        return of(origins == Origin.FIELD, record.from_field)
+
+    known = (labels != UNKNOWN) & (labels < len(model.classes))
+    if not known.any():
+        raise OpenSetError("the data has none of the model's classes")
+    if not (known & is_new).any():
+        or_field = ", all from the field" if (needed & record.from_field).any() else ""
+        raise OpenSetError(
+            f"the data has no new image to calibrate on, and lacks {int(absent.sum()):,} of those "
+            f"that the model was trained, calibrated or taught on; give all of them{or_field}, "
+            "or new ones"
+        )
+    report_seen(int((known & ~is_new).sum()), int(known.sum()))
+    row_of = {pictures[row].sample: row for row in (known & is_new).nonzero()[:, 0].tolist()}
+    usable = in_open_groups(model, [pictures[row] for row in row_of.values()], Role.CALIBRATE)
+    rows = [row_of[picture.sample] for picture in usable]
+    role, origin = (np.full(len(rows), value) for value in (Role.CALIBRATE, Origin.FIELD))
+    return Recalibration(rows, matches[rows], role, origin, None)

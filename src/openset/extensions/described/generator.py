@@ -1,0 +1,38 @@
+"""What a generator of synthetic embeddings provides."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from openset.config.schema import Config
+from openset.data.splits import Origin, Role
+from openset.extensions.described.naming import SemanticDecoder
+from openset.stages.examples import Examples
+
+
+class Generator(ABC):
+    """`semantics` has a row for each label, real or described."""
+
+    rehearsals: ClassVar[int]  # how many fits on left-out classes its cost allows
+
+    def __init__(self, config: Config, semantics: Tensor) -> None:
+        self.config = config
+        self.semantics = semantics
+        self.decoder: SemanticDecoder | None = None
+
+    @abstractmethod
+    def fit(self, real: Examples, other_classes: Examples | None = None) -> None:
+        """On `other_classes`, settings may be chosen for later fits."""
+
+    @abstractmethod
+    def draw(self, labels: Tensor) -> Tensor:
+        """One embedding per label."""
+
+    @torch.no_grad()
+    def examples(self, classes: Tensor) -> Examples:
+        labels = classes.repeat_interleave(self.config.describe.rows)
+        # Negative, so that no group of real examples has the same number.
+        groups = -1 - labels
+        return Examples.of(self.draw(labels), labels, groups, Role.FIT, Origin.SYNTHETIC)

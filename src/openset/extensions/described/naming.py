@@ -1,0 +1,124 @@
+"""Naming, where some classes are known only from a description.
+
+A classifier fitted on real and synthetic embeddings favours the real classes. `bias` is added to
+the described classes' logits to even that out. Where a real class still wins, the head names it.
+Among described classes TF-VAEGAN's classifier decides. Without its decoder the nearest mean does,
+which named left-out classes better.
+"""
+
+from copy import deepcopy
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from openset.config.options import SoftmaxOptions
+from openset.stages.fitted import Fitted
+from openset.stages.geometry import class_means, in_chunks, whitening
+from openset.stages.heads.softmax import SoftmaxHead
+from openset.stages.stage import Reviser, Task
+
+SLOPE = 0.2
+_SHRINKAGE = 0.5
+
+
+class SemanticDecoder(Fitted):
+    """TF-VAEGAN's map from an embedding back to its class's description."""
+
+    low: Tensor
+    span: Tensor
+
+    def __init__(self, n_features: int, hidden: int, n_semantic: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(n_features, hidden)
+        self.output = nn.Linear(hidden, n_semantic)
+        self.declare("low", "span")
+
+    def fit_range(self, embeddings: Tensor) -> None:
+        self.low = embeddings.amin(0)
+        self.span = (embeddings.amax(0) - self.low).clamp_min(1e-6)
+
+    def scaled(self, embeddings: Tensor) -> Tensor:
+        return (embeddings - self.low) / self.span
+
+    def forward(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        """The hidden layer, and the unit-length description."""
+        hidden = functional.leaky_relu(self.hidden(2 * scaled - 1), SLOPE)
+        return hidden, functional.normalize(self.output(hidden))
+
+
+class DescribedClasses(Reviser):
+    is_described: Tensor
+    bias: Tensor
+    toward_means: Tensor
+    offsets: Tensor
+
+    def __init__(self, task: Task, decoder: SemanticDecoder | None = None) -> None:
+        super().__init__()
+        self._task = task
+        mask = torch.isin(torch.arange(task.n_classes), torch.tensor(task.described))
+        self.register_buffer("is_described", mask, persistent=False)
+        self.register_buffer("bias", torch.zeros(()))
+        self.declare("toward_means", "offsets")
+        self._use(decoder)
+
+    @staticmethod
+    def is_needed(task: Task) -> bool:
+        return bool(task.described)
+
+    def take_over(self, earlier: Self) -> None:
+        self._use(deepcopy(earlier.decoder))
+        self.bias.copy_(earlier.bias)
+
+    def _use(self, decoder: SemanticDecoder | None) -> None:
+        self.decoder, width = decoder, self._task.n_features
+        if decoder:
+            width += sum(decoder.output.weight.shape)
+            del self.toward_means, self.offsets
+        self.final = SoftmaxHead(Task(width, self._task.n_classes), SoftmaxOptions())
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """The file shows whether there is a decoder, and how large it is."""
+        weights = state_dict.get(prefix + "decoder.output.weight")
+        if weights is not None and self.decoder is None:
+            self._use(SemanticDecoder(self._task.n_features, *reversed(weights.shape)))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def fit(self, embeddings: Tensor, labels: Tensor) -> None:
+        self.final.fit(in_chunks(self._features, embeddings), labels)
+        if self.decoder is None:
+            # Minus half the whitened squared distance to each mean, up to a constant for the row.
+            means = class_means(embeddings, labels, len(self.is_described))
+            whiten = whitening(embeddings - means[labels], _SHRINKAGE) / embeddings.shape[1] ** 0.25
+            whitened = (means - means.mean(0)) @ whiten
+            self.toward_means = whiten @ whitened.T
+            self.offsets = -means.mean(0) @ self.toward_means - whitened.square().sum(1) / 2
+
+    def contest(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits to compare within a side, and the described side's lead, before `bias`."""
+        logits = self.final.known_logits(self._features(embeddings))
+        sides = ~self.is_described, self.is_described
+        best = [logits.masked_fill(others, -1e30).amax(1) for others in sides]
+        if self.decoder is None:
+            closeness = embeddings @ self.toward_means + self.offsets
+            logits = torch.where(self.is_described, closeness, logits)
+        return logits, best[0] - best[1]
+
+    def forward(self, embeddings: Tensor, probabilities: Tensor) -> Tensor:
+        """The head's probabilities, revised so that the winning side holds the largest."""
+        logits, lead = self.contest(embeddings)
+        lead = (lead + self.bias)[:, None]
+        described = logits.masked_fill(~self.is_described, -1e30).softmax(1)
+        real = (probabilities + 1e-12) * ~self.is_described
+        winners = torch.where(lead > 0, described, real / real.sum(1, keepdim=True))
+        return winners * lead.abs().sigmoid()
+
+    def _features(self, embeddings: Tensor) -> Tensor:
+        """The feature transformation: the embedding, with what the decoder makes of it."""
+        if self.decoder is None:
+            return embeddings
+        scaled = self.decoder.scaled(embeddings)
+        return torch.cat([scaled, *self.decoder(scaled)], dim=1)

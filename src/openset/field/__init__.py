@@ -1,0 +1,1 @@
+"""`calibrate`: a model meets the place where it is used."""

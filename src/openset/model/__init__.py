@@ -1,0 +1,1 @@
+"""The classifier, its record of examples, and its file."""

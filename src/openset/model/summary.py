@@ -1,0 +1,110 @@
+"""`info`: what a model is, in plain values."""
+
+import math
+from dataclasses import asdict
+from typing import Any, TypedDict
+
+from scipy.special import betaincinv
+
+from openset.data.splits import Origin, Role
+from openset.model.classifier import OpenSetClassifier
+from openset.model.file import FORMAT_VERSION
+from openset.model.opening import load_classifier
+from openset.model.predictor import as_decimal
+from openset.runtime.files import StrPath
+from openset.runtime.messages import counted, listing, log, percent
+
+
+class ClassFigures(TypedDict):
+    """A class's size, and how its held-out examples fare."""
+
+    examples: int
+    described: bool
+    held_out: int
+    accuracy: float | None
+    rejected: float | None
+
+
+def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
+    calibration = model.pipeline.calibration
+    labels = calibration.labels
+    rejected = calibration.scores > calibration.threshold(model.reject_rate)
+    calibrated = model.config.threshold == "calibrated"
+    kinds = labels, labels[labels == calibration.nearest], labels[rejected]
+    sizes, hits, rejections = (k.bincount(minlength=len(model.classes)).tolist() for k in kinds)
+    examples = model.examples.class_sizes(len(model.classes))
+    return {
+        name: ClassFigures(
+            examples=examples[index],
+            described=index in model.pipeline.task.described,
+            held_out=size,
+            accuracy=hits[index] / size if size else None,
+            rejected=rejections[index] / size if size and calibrated else None,
+        )
+        for index, (name, size) in enumerate(zip(model.classes, sizes, strict=True))
+    }
+
+
+def independent_examples(model: OpenSetClassifier) -> int:
+    """How many the threshold rests on. If some are from the field, only those count."""
+    stored, count = model.stored, model.pipeline.calibration.independent_examples
+    field = stored.groups[stored.have(Role.CALIBRATE) & (stored.origins == Origin.FIELD)]
+    return min(count, len(field.unique()) or count)
+
+
+def rate_range(rate: float, count: int) -> tuple[float, float]:
+    """Where the true reject rate lies, 19 times in 20, given how few examples set the threshold.
+
+    With the threshold at the k-th highest of n scores, the true rate follows Beta(k, n + 1 - k).
+    """
+    rank = max(1, min(count, math.floor(rate * (count + 1) + 1e-4)))
+    low, high = betaincinv(rank, count + 1 - rank, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def report_calibration(model: OpenSetClassifier) -> None:
+    if model.config.threshold != "calibrated":
+        return
+    calibration, count = model.pipeline.calibration, independent_examples(model)
+    log.info(
+        "Calibrated to reject about %s of known inputs. The threshold rests on %s, "
+        "so the true rate may lie between %s and %s.",
+        percent(model.reject_rate),
+        counted(count, "independent example"),
+        *map(percent, rate_range(model.reject_rate, count)),
+    )
+    model.check_rate(model.config.reject_rate)
+    if model.described:
+        names = listing(model.described)
+        log.warning(
+            "The reject rate cannot be promised for classes without real images: %s.", names
+        )
+    present = {*calibration.labels.tolist(), *model.pipeline.task.described}
+    if absent := [name for index, name in enumerate(model.classes) if index not in present]:
+        log.warning("The rate is not promised for classes with none held out: %s.", listing(absent))
+
+
+def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
+    """The settings of a model, and the figures of each class."""
+    model = load_classifier(model, device="cpu")
+    record, head, count = model.record, model.pipeline.head, independent_examples(model)
+    setting = head.chosen_setting()
+    return {
+        "format": FORMAT_VERSION,
+        "config": model.config.for_file(),
+        "preprocessing": record.preprocessing and asdict(record.preprocessing),
+        "features": model.modality.feature_names,
+        "setting": {setting.name: as_decimal(setting.value)} if setting else {},
+        "rules": head.rules(model.classes, model.modality.word_limit),
+        "reject_rate": model.reject_rate,
+        "lowest_rate": model.lowest_rate,
+        "independent_examples": count,
+        "rate_range": list(rate_range(model.reject_rate, count))
+        if model.config.threshold == "calibrated"
+        else None,
+        "classes": class_figures(model),
+        "catch_all_examples": model.examples.class_sizes(len(model.classes) + 1)[-1],
+        "held_out_classes": model.history.unknown_classes,
+        "splits": model.examples.split_sizes(),
+        "field_examples": round(float(model.examples.weights[model.examples.from_field].sum())),
+    }

@@ -1,0 +1,1 @@
+"""The machine: devices, processes, messages, safe writing and the cache."""

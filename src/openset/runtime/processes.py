@@ -1,0 +1,59 @@
+"""Sharing work between the processes of a DDP run. Outside one, there is just one."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from torch import distributed
+
+from openset.errors import OpenSetError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Processes:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> Self:
+        if distributed.is_available() and distributed.is_initialized():
+            return cls(distributed.get_rank(), distributed.get_world_size())
+        return cls()
+
+    def gather(self, mine: T) -> list[T]:
+        """Every process's value, in the order of rank."""
+        if self.size == 1:
+            return [mine]
+        values: list[Any] = [None] * self.size
+        distributed.all_gather_object(values, mine)
+        return values
+
+    def run_on_first(self, work: Callable[[], T]) -> T:
+        """Only the first process works; all get its result, or its refusal."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.rank == 0:
+            try:
+                outcome[0] = work()
+            except OpenSetError as error:
+                outcome[0] = error
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], OpenSetError):
+            raise outcome[0]
+        result: T = outcome[0]
+        return result
+
+
+def launched_layout() -> tuple[int, int] | None:
+    """Processes per machine and machines, where `torchrun` started this process."""
+    if "LOCAL_WORLD_SIZE" not in os.environ:
+        return None
+    per_machine = int(os.environ["LOCAL_WORLD_SIZE"])
+    return per_machine, int(os.environ["WORLD_SIZE"]) // per_machine
+
+
+ALONE = Processes()

@@ -1,0 +1,1 @@
+"""What follows the backbone: filter, head and calibration, and how they are fitted."""

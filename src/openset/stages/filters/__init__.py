@@ -1,0 +1,1 @@
+"""Outlier pre-filters, which run ahead of any head."""

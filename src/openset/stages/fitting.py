@@ -1,0 +1,219 @@
+"""Fits and calibrates a pipeline on embeddings, with no row scored by anything fitted on it."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.data.splits import NEVER_HELD_OUT, Origin, Role, assign_folds, balanced_sample
+from openset.errors import OpenSetError
+from openset.runtime.messages import progress
+from openset.stages.calibration import Calibration, Surprise
+from openset.stages.examples import Examples
+from openset.stages.filters.base import Filter
+from openset.stages.geometry import balancing_weights, in_chunks
+from openset.stages.heads.base import Head
+from openset.stages.pipeline import Pipeline
+from openset.stages.stage import Reviser, Task
+
+Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
+FittedStages = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method
+
+MAX_FILTER_ROWS = 4000
+_FOLDS = 5
+# A fit without a fold is weaker than the whole, which loosens the threshold. Small data feels that
+# most, and can afford twice the folds.
+_FEW_ROWS = 5000
+_CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
+_MAX_CURVE_ROWS = 5000
+TOO_FEW = (
+    "there are too few examples to set a threshold: none can be held out. "
+    "A class needs at least two that are not in one group or burst"
+)
+
+
+@torch.no_grad()
+def fit_pipeline(
+    pipeline: Pipeline, examples: Examples, fitted: FittedStages | None = None
+) -> None:
+    """Fit on the FIT rows, tune on the TUNE rows, and calibrate on the CALIBRATE rows.
+
+    Rows that are fitted on and held out at once are scored by a copy fitted without their fold.
+    Pipelines that differ only in head or filter can share their fits through `fitted`.
+    """
+    if not examples.embeddings.isfinite().all():
+        raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
+    folds = _folds(pipeline, examples, _FOLDS * (2 if len(examples) <= _FEW_ROWS else 1))
+    held_out = _apart_from_fit(examples) | (folds != NEVER_HELD_OUT)
+    held_out &= examples.labels < pipeline.task.n_classes
+    tunes = held_out & examples.have(Role.TUNE)
+    calibrates = replace(examples, roles=examples.roles * held_out).calibration_rows()
+    if not calibrates.any():
+        raise OpenSetError(TOO_FEW)
+
+    copies = _fit_copies(pipeline, examples, folds, fitted)
+
+    def gather(rows: Tensor, measure: Measure) -> Tensor:
+        """`measure` of each of the rows, by the copy that never saw it, in row order."""
+        parts = [(copy, (rows & unseen).nonzero()[:, 0]) for copy, unseen in copies]
+        values = [_apply(measure, copy, examples, part) for copy, part in parts if len(part)]
+        return torch.cat(values)[torch.cat([part for _, part in parts]).argsort()]
+
+    # Each copy is tuned on the other folds, so that its own fold stays new to it.
+    if tunes.any() and not pipeline.task.published:
+        observations, labels = gather(tunes, _observe), examples.labels[tunes]
+        for copy, unseen in copies:
+            others = ~(unseen & (folds != NEVER_HELD_OUT))[tunes]
+            if others.any():
+                copy.head.tune(observations[others], labels[others])
+
+    # Put the stages' scores on one scale; then the largest of them gives the p-values.
+    stage_scores = gather(tunes if tunes.any() else calibrates, _stage_scores)
+    for copy, _ in copies:
+        for surprise, scores in zip(copy.surprise.children(), stage_scores.T, strict=True):
+            cast(Surprise, surprise).fit(scores)
+    _calibrate(pipeline, gather(calibrates, _outcomes), examples[calibrates])
+
+
+@torch.no_grad()
+def recalibrate(pipeline: Pipeline, examples: Examples) -> None:
+    """Set the threshold again from known rows that the pipeline has never seen."""
+    outcomes = _apply(_outcomes, pipeline, examples, torch.arange(len(examples)))
+    _calibrate(pipeline, outcomes, examples)
+
+
+@torch.no_grad()
+def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, float]]:
+    """Accuracy and log-loss on training and held-out rows, as the head gets more examples."""
+    rng = np.random.default_rng(pipeline.task.seed)
+    examples = examples[balanced_sample(examples.labels.numpy(), _MAX_CURVE_ROWS, rng)]
+    folds = _folds(pipeline, examples)
+    validation = examples[(folds == 0) & (examples.labels < pipeline.task.n_classes)]
+    pool = examples[(folds != 0) & examples.have(Role.FIT)]
+    if not len(validation) or len(pool.labels.unique()) < pipeline.task.n_outputs:
+        return []
+
+    head = deepcopy(pipeline.head).cpu()
+    curve: dict[int, dict[str, float]] = {}
+    for share in (*_CURVE_SHARES, 1):
+        training = pool[balanced_sample(pool.labels.numpy(), int(share * len(pool)), rng)]
+        head.fit(training.embeddings, training.labels)
+        point = curve[len(training)] = {"examples": len(training)}
+        known = training[training.labels < pipeline.task.n_classes]
+        for name, rows in (("train", known), ("val", validation)):
+            probabilities = in_chunks(lambda chunk: head(chunk).probabilities, rows.embeddings)
+            weights = balancing_weights(rows.labels)
+            own = probabilities.gather(1, rows.labels[:, None])[:, 0].clamp_min(1e-6)
+            point[f"{name}_loss"] = float(weights @ -own.log())
+            point[f"{name}_accuracy"] = float(weights[probabilities.argmax(1) == rows.labels].sum())
+    return list(curve.values())
+
+
+def _apart_from_fit(examples: Examples) -> Tensor:
+    """A mask of the rows of whose group nothing is fitted on."""
+    return ~torch.isin(examples.groups, examples.groups[examples.have(Role.FIT)])
+
+
+def _folds(pipeline: Pipeline, examples: Examples, count: int = _FOLDS) -> Tensor:
+    """A row that is not fitted on shares the fold of its group's rows that are."""
+    fits = examples.have(Role.FIT)
+    # Field examples are spread by themselves, so that each is scored by a fit on most others.
+    kinds = 2 * examples.labels + (examples.origins == Origin.FIELD)
+    groups = examples.groups.unique(return_inverse=True)[1]
+    fold_of_group = torch.full((len(examples),), NEVER_HELD_OUT)
+    fold_of_group[groups[fits]] = torch.from_numpy(
+        assign_folds(
+            examples.labels[fits].numpy(),
+            groups[fits].numpy(),
+            examples.have(Role.TUNE | Role.CALIBRATE)[fits].numpy(),
+            pipeline.config.calibration.folds or count,
+            np.random.default_rng(pipeline.task.seed),
+            kinds=kinds[fits].numpy(),
+        )
+    )
+    return fold_of_group[groups]
+
+
+def _fit_copies(
+    pipeline: Pipeline, examples: Examples, folds: Tensor, fitted: FittedStages | None
+) -> list[tuple[Pipeline, Tensor]]:
+    """A copy for each fold, then the pipeline itself; each with the rows that it never saw."""
+    fits = examples.have(Role.FIT)
+    if not (fitted and (0, type(pipeline.head)) in fitted):
+        known = examples[fits & (examples.labels < pipeline.task.n_classes)]
+        pipeline.head.choose(known.embeddings, known.labels, known.groups)
+        del known
+
+    numbers = [fold for fold in folds.unique().tolist() if fold != NEVER_HELD_OUT]
+    copies = [(deepcopy(pipeline), folds == fold) for fold in numbers]
+    copies.append((pipeline, _apart_from_fit(examples)))
+    with progress("Fitting", len(copies)) as advance:
+        for number, (copy, unseen) in enumerate(copies):
+            rows = examples[fits & ~unseen]
+            if copy.filter:
+                whole = min(MAX_FILTER_ROWS, int(fits.sum()))
+                copy.filter.data_share = min(MAX_FILTER_ROWS, len(rows)) / whole
+            steps: list[tuple[Any, Any]] = [(copy.head, _fit_head), (copy.filter, _fit_filter)]
+            steps += [(one, partial(_fit_reviser, copy.task)) for one in copy.revisers.values()]
+            for stage, fit in steps:
+                if stage and fitted and (number, type(stage)) in fitted:
+                    stage.load_state_dict(fitted[number, type(stage)])
+                elif stage:
+                    fit(stage, rows)
+                    if fitted is not None:
+                        fitted[number, type(stage)] = deepcopy(stage.state_dict())
+            advance(1)
+    return copies
+
+
+def _fit_head(head: Head, examples: Examples) -> None:
+    head.fit(examples.embeddings, examples.labels)
+
+
+def _fit_filter(stage: Filter, examples: Examples) -> None:
+    known = (examples.labels < stage.task.n_classes).nonzero()[:, 0]
+    rng = np.random.default_rng(stage.task.seed)
+    rows = known[balanced_sample(examples.labels[known].numpy(), MAX_FILTER_ROWS, rng)]
+    stage.fit(stage.task.prepare(examples.embeddings[rows]))
+
+
+def _fit_reviser(task: Task, reviser: Reviser, examples: Examples) -> None:
+    known = examples[examples.labels < task.n_classes]
+    reviser.fit(known.embeddings, known.labels)
+
+
+def _apply(measure: Measure, pipeline: Pipeline, examples: Examples, rows: Tensor) -> Tensor:
+    embeddings, labels = examples.embeddings, examples.labels
+    return in_chunks(lambda chunk: measure(pipeline, embeddings[chunk], labels[chunk]), rows)
+
+
+def _observe(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
+    return pipeline.head.observe(embeddings, labels)
+
+
+def _stage_scores(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
+    return torch.stack(list(pipeline.stage_scores(embeddings)[1].values()), dim=1)
+
+
+def _outcomes(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
+    scores = pipeline.scores(embeddings)
+    return torch.stack([scores.total, scores.head.probabilities.argmax(1).float()], dim=1)
+
+
+def _calibrate(pipeline: Pipeline, outcomes: Tensor, examples: Examples) -> None:
+    def fit(calibration: Calibration, rows: Tensor) -> Calibration:
+        scores, nearest = outcomes[rows].T
+        labels, n_groups = examples.labels[rows], len(examples.groups[rows].unique())
+        calibration.fit(scores, labels, nearest.long(), n_groups, examples.weights[rows])
+        return calibration
+
+    field = examples.origins == Origin.FIELD
+    fit(pipeline.calibration, torch.ones_like(field))
+    # Classes without field examples must not outvote those with them.
+    if field.any() and not field.all():
+        pipeline.calibration.also_hold_for(fit(Calibration(), field), pipeline.config.reject_rate)

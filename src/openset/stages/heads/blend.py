@@ -1,0 +1,134 @@
+"""The default head: four views of "unknown", each standardised on held-out rows, added up.
+
+q is the unit-length embedding, centred, and whitened by the pooled within-class covariance with
+Ledoit-Wolf shrinkage; m_c is class c's mean there.
+
+- logit: the largest logit.
+- reach: max_c q.m_c / (|m_c|^2 sqrt|q|), the share of the way that q gets towards a class mean.
+- distance: from q to the nearest m_c, within the subspace that the means span.
+- angle: min_c angle(q, m_c) / r_c, where r_c is the mean angle of class c's held-out rows. A carton
+  looks the same on every shelf and an apple does not, so each class gets its own tolerance.
+
+The class is named by the cosine between q and m_c.
+
+Logit and reach grow with a measurement's size, and an angle ignores it. On a table the score is
+therefore the distance to the nearest m_c, in the whole space and the subspace, which also names it.
+"""
+
+import torch
+from torch import Tensor
+
+from openset.config.options import BlendOptions
+from openset.stages.geometry import (
+    class_means,
+    distances,
+    nearest,
+    shrunk_class_means,
+    unit,
+    whitening,
+)
+from openset.stages.heads.base import HeadOutput
+from openset.stages.heads.linear import LinearHead
+from openset.stages.stage import Task
+
+_VIEWS = 4
+# A few rows say little about a class's radius, so each borrows this many average rows.
+_PRIOR_ROWS = 4
+_WIDEST_QUANTILE = 0.85
+# In radians. Copies of one picture, or a table, would otherwise give a radius of 0.
+_MIN_ANGLE = 0.01
+_USUAL_SHARPNESS = 16
+_SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
+
+
+class BlendHead(LinearHead):
+    options_schema = BlendOptions
+    options: BlendOptions
+    centre: Tensor
+    whiten: Tensor
+    basis: Tensor
+    means: Tensor  # in `basis`
+    radius: Tensor
+    view_mean: Tensor
+    view_weight: Tensor
+    sharpness: Tensor
+
+    def __init__(self, task: Task, options: BlendOptions) -> None:
+        super().__init__(task, options)
+        self.declare("centre", "whiten", "basis", "means")
+        self.declare("radius", "view_mean", "view_weight", "sharpness")
+
+    def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
+        rows = self.task.prepare(embeddings)
+        means = class_means(rows, labels, self.task.n_classes)
+        self.centre = means.mean(0)
+        self.whiten = whitening(rows - means[labels])
+        means = (means - self.centre) @ self.whiten
+        directions = torch.linalg.svd(means, full_matrices=False).Vh
+        self.basis = directions[: self.task.n_classes - 1].T.contiguous()
+        self.means = means @ self.basis
+
+    def observe(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        """Three views, the angle to the own class, if that is named, and log-loss by sharpness."""
+        whitened = self._whitened(embeddings)
+        views, cosines = self._measure(embeddings, whitened)
+        angle = self._angle_to(labels, whitened)[:, None]
+        is_right = (cosines.argmax(1) == labels).float()[:, None]
+        losses = [self.loss(cosines * sharpness, labels) for sharpness in _SHARPNESS_CHOICES]
+        return torch.cat([views, angle, is_right, torch.stack(losses, dim=1)], dim=1)
+
+    def tune(self, observations: Tensor, labels: Tensor) -> None:
+        views, losses = observations[:, :_VIEWS].clone(), observations[:, _VIEWS + 1 :]
+        self.radius = self._radii(views[:, -1], labels, observations[:, _VIEWS] > 0)
+        views[:, -1] /= self.radius[labels]
+
+        given = self.options
+        listed = given.logit_weight, given.reach_weight, given.distance_weight, given.angle_weight
+        weights = torch.tensor(listed)
+        self.view_mean = views.mean(0)
+        spread = views.std(0, correction=0).maximum(1e-3 * self.view_mean.abs() + 1e-6)
+        self.view_weight = weights / spread
+        self.sharpness = _SHARPNESS_CHOICES[losses.mean(0).argmin()].clone()
+
+    def forward(self, embeddings: Tensor) -> HeadOutput:
+        whitened = self._whitened(embeddings)
+        views, cosines = self._measure(embeddings, whitened)
+        closest = (cosines.clamp(-1, 1).acos() / self.radius).argmin(1)
+        angle = (self._angle_to(closest, whitened) / self.radius[closest])[:, None]
+        score = ((torch.cat([views, angle], dim=1) - self.view_mean) * self.view_weight).sum(1)
+        probabilities = (cosines * self.sharpness).softmax(1)
+        return HeadOutput(probabilities, score, self.catch_all_lead(embeddings))
+
+    def _radii(self, angles: Tensor, labels: Tensor, is_right: Tensor) -> Tensor:
+        """Neither wrong labels nor a grab-bag class may make a radius that lets everything in."""
+        rows = is_right | ~is_right.any()
+        radii = shrunk_class_means(angles[rows], labels[rows], self.task.n_classes, _PRIOR_ROWS)
+        return radii.clamp_max(radii.quantile(_WIDEST_QUANTILE)).clamp_min(_MIN_ANGLE)
+
+    def _whitened(self, embeddings: Tensor) -> Tensor:
+        return (self.task.prepare(embeddings) - self.centre) @ self.whiten
+
+    def _angle_to(self, classes: Tensor, whitened: Tensor) -> Tensor:
+        """From the chord, because a small angle's cosine rounds towards 1."""
+        if self.task.length_matters:
+            return torch.zeros_like(whitened[:, 0])
+        chord = (unit(whitened) - unit(self.means[classes] @ self.basis.T)).norm(dim=1)
+        angle: Tensor = 2 * (chord / 2).clamp_max(1).asin()
+        return angle.clamp_min(_MIN_ANGLE)
+
+    def _measure(self, embeddings: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
+        """The first three views, each higher for more unknown, and the cosine to each class."""
+        length = whitened.norm(dim=1, keepdim=True).clamp_min(1e-12)
+        projected = whitened @ self.basis
+        mean_lengths = self.means.norm(dim=1).clamp_min(1e-12)
+        along = projected @ self.means.T / mean_lengths
+        if self.task.length_matters:
+            distance = nearest(projected, self.means, 1)[0][:, 0]
+            aside = (whitened - projected @ self.basis.T).norm(dim=1)
+            whole = (distance.square() + aside.square()).sqrt()
+            closeness = -distances(projected, self.means).square() / _USUAL_SHARPNESS
+            return torch.stack([torch.zeros_like(whole), whole, distance], dim=1), closeness
+        logit = self.known_logits(embeddings).amax(1)
+        reach = (along / mean_lengths / length.sqrt()).amax(1)
+        views = [-logit, -reach, nearest(projected, self.means, 1)[0][:, 0]]
+        return torch.stack(views, dim=1), along / length

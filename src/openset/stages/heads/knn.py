@@ -1,0 +1,56 @@
+"""k nearest neighbours vote for the class, by Euclidean, Manhattan or cosine distance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.config.options import KnnOptions
+from openset.data.sample import Array
+from openset.stages.geometry import distances, unit
+from openset.stages.heads.classic import ClassicHead
+from openset.stages.stage import Task
+
+
+class KnnHead(ClassicHead):
+    is_always_confident, needs_two_classes = True, False
+    options_schema = KnnOptions
+    options: KnnOptions
+    setting_name = "k"
+    candidates = (25, 15, 9, 5, 3, 1)
+    fallback = 1
+    voters: Tensor  # only its length counts; a shape is a constant to the ONNX exporter
+
+    def __init__(self, task: Task, options: KnnOptions) -> None:
+        super().__init__(task, options)
+        self.declare("voters")
+
+    def fit_classifier(self, rows: Array, labels: Array) -> None:
+        self.voters = torch.zeros(min(int(self.setting), len(rows)))
+
+    def classify(self, rows: Tensor) -> Tensor:
+        away = self._distances(rows, self.references)
+        neighbours = away.topk(len(self.voters), largest=False).indices
+        classes = torch.arange(self.task.n_classes, device=rows.device)
+        return (self.labels[neighbours][:, :, None] == classes).float().mean(1)
+
+    def try_settings(
+        self, rows: Array, labels: Array, queries: Array, settings: Sequence[float]
+    ) -> list[Array]:
+        away = self._distances(torch.from_numpy(queries), torch.from_numpy(rows))
+        order = away.argsort(1).numpy()
+        votes = labels[order[:, : int(max(settings))], None] == np.arange(self.task.n_classes)
+        return [votes[:, : int(k)].sum(1).argmax(1) for k in settings]
+
+    def _distances(self, rows: Tensor, references: Tensor) -> Tensor:
+        if self.options.metric == "euclidean":
+            return distances(rows, references)
+        if self.options.metric == "cosine":
+            return -unit(rows) @ unit(references).T
+        if torch.compiler.is_compiling():  # cdist does not export
+            return (rows[:, None] - references).abs().sum(2)
+        return torch.cdist(rows, references, p=1)
+
+    def _centred(self, rows: Tensor) -> Tensor:
+        return rows if self.options.metric == "cosine" else super()._centred(rows)

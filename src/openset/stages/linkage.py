@@ -1,0 +1,89 @@
+"""Agglomerative clustering in one float32 matrix.
+
+SciPy's would hold two float64 copies, which for 20,000 rows is twice the memory.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from openset.data.sample import Array
+
+Distance = Callable[[Tensor, Tensor], Tensor]  # all pairs of two sets of rows
+Linkage = Literal["average", "complete"]
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Dendrogram:
+    """The merges, lowest first. Each names one row of either side, and both sides' sizes."""
+
+    heights: Array
+    rows: Array
+    sizes: Array
+
+    def clusters_after(self, merges: int) -> Array:
+        count = len(self.heights) + 1
+        graph = coo_array((np.ones(merges), tuple(self.rows[:merges].T)), shape=(count, count))
+        return np.asarray(connected_components(graph, directed=False)[1])
+
+    def merges_below(self, height: float) -> int:
+        return int(np.searchsorted(self.heights, height, side="right"))
+
+    def height_after(self, merges: int) -> float:
+        """Halfway between that merge and the next."""
+        return float(self.heights[max(merges - 1, 0) : merges + 1].mean())
+
+    def merges_for(self, clusters: int, min_size: int = 1) -> int:
+        """The most merges that leave this many clusters of `min_size`, or as near as can be."""
+        change = (self.sizes.sum(1) >= min_size) - (self.sizes >= min_size).sum(1)
+        at_first = (len(self.heights) + 1) * (min_size <= 1)
+        miss = np.abs(np.cumsum([at_first, *change]) - clusters)
+        return int(np.flatnonzero(miss == miss.min())[-1])
+
+
+@torch.no_grad()
+def link(rows: Tensor, distance: Distance, linkage: Linkage) -> Dendrogram:
+    """By the nearest-neighbour chain, in time and memory that grow as the square of the rows."""
+    count = len(rows)
+    matrix = np.empty((count, count), dtype=np.float32)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        # Each pair is measured once: the chain would loop on a matrix that is not quite symmetric.
+        stop = start + _ROWS_AT_ONCE
+        block = distance(rows[start:stop], rows[:stop]).numpy()
+        block[:, start:] = np.minimum(block[:, start:], block[:, start:].T)
+        matrix[start:stop, :stop], matrix[:stop, start:stop] = block, block.T
+    np.fill_diagonal(matrix, np.inf)
+
+    sizes = np.ones(count, dtype=np.float32)
+    gone = np.zeros(count, dtype=np.float32)  # infinite for rows that were merged away
+    merges = np.empty((count - 1, 5))
+    chain: list[int] = []
+    for merge in merges:
+        chain = chain or [int(gone.argmin())]
+        while True:
+            away = matrix[chain[-1]] + gone
+            nearest = int(away.argmin())
+            if len(chain) > 1 and away[chain[-2]] <= away[nearest]:
+                break
+            chain.append(nearest)
+        a, b = chain.pop(), chain.pop()
+        merge[:] = matrix[a, b], a, b, sizes[a], sizes[b]
+        if linkage == "complete":
+            joined = np.maximum(matrix[a], matrix[b])
+        else:
+            joined = (sizes[a] * matrix[a] + sizes[b] * matrix[b]) / (sizes[a] + sizes[b])
+            # Rounding must not bring the union nearer to a row than either side was.
+            joined = np.maximum(joined, np.minimum(matrix[a], matrix[b]))
+        matrix[a], matrix[:, a] = joined, joined
+        sizes[a] += sizes[b]
+        gone[b] = np.inf
+
+    merges = merges[np.argsort(merges[:, 0], kind="stable")]
+    return Dendrogram(merges[:, 0], merges[:, 1:3].astype(int), merges[:, 3:].astype(int))

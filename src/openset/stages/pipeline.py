@@ -1,0 +1,139 @@
+"""Everything after the backbone: embedding -> filter -> head -> calibration -> verdict."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from openset.config.methods import REVISERS
+from openset.config.schema import Config
+from openset.prediction import rejecting_stage
+from openset.stages.calibration import Calibration, Surprise
+from openset.stages.filters.base import build_filter
+from openset.stages.geometry import CHUNK
+from openset.stages.heads.base import HeadOutput, build_head
+from openset.stages.heads.linear import LinearHead
+from openset.stages.stage import Reviser, Task
+
+# Where negatives look like a known class, the catch-all spends about this part of the reject rate.
+_CATCH_ALL_SHARE = 1 / 3
+
+
+class Verdicts(NamedTuple):
+    """One value per row. A row that could not be scored is rejected, with an infinite score."""
+
+    nearest: Tensor
+    confidence: Tensor
+    score: Tensor
+    p_value: Tensor
+    rejected_by: Tensor  # an index into `prediction.STAGES`; 0 is accepted
+
+    @property
+    def answers(self) -> Tensor:
+        """The class, or -1 for unknown."""
+        return self.nearest.masked_fill(self.rejected_by > 0, -1)
+
+    def take(self, rows: Tensor) -> "Verdicts":
+        return Verdicts(*(column[rows] for column in self))
+
+
+class Scores(NamedTuple):
+    head: HeadOutput
+    filter: Tensor  # the filter's part of `total`
+    caught: Tensor  # where the catch-all wins
+    total: Tensor
+
+
+class Pipeline(nn.Module):
+    def __init__(self, config: Config, task: Task) -> None:
+        super().__init__()
+        self.config = config
+        self.task = task
+        self.filter = build_filter(config, task)
+        self.head = build_head(config, task)
+        for name, kind in REVISERS.load_all().items():
+            self.add_module(name, kind(task) if kind.is_needed(task) else None)
+        filter_share = config.calibration.filter_share
+        shares = {"head": 0.5, "filter": filter_share, "catch-all": _CATCH_ALL_SHARE}
+        present = {"head": True, "filter": self.filter is not None, "catch-all": task.catch_all}
+        # A stage with a smaller share of the rate starts lower on the common scale.
+        odds = {name: share / (1 - share) for name, share in shares.items() if present[name]}
+        self.surprise = nn.ModuleDict({name: Surprise(math.log(odds[name])) for name in odds})
+        self.calibration = Calibration()
+
+    @property
+    def revisers(self) -> dict[str, Reviser]:
+        return {name: part for name, part in self.named_children() if isinstance(part, Reviser)}
+
+    def keep_trained_layer(self, other: "Pipeline") -> None:
+        """The layer that trained with a backbone serves any head with the same loss and outputs."""
+        ours, theirs = self.head, other.head
+        if (
+            other.task.trained_layer
+            and self.task.n_outputs == other.task.n_outputs
+            and isinstance(ours, LinearHead)
+            and isinstance(theirs, LinearHead)
+            and ours.loss is theirs.loss
+        ):
+            ours.linear.load_state_dict(theirs.linear.state_dict())
+            self.task = ours.task = replace(self.task, trained_layer=True)
+
+    def stage_scores(self, embeddings: Tensor) -> tuple[HeadOutput, dict[str, Tensor]]:
+        """The raw score of each stage in `surprise`."""
+        head: HeadOutput = self.head(embeddings)
+        scores = {"head": head.score}
+        if self.filter:
+            scores["filter"] = self.filter(self.task.prepare(embeddings))
+        if self.task.catch_all:
+            # A head that ignores negatives never lets the catch-all win.
+            lead = head.catch_all_lead
+            scores["catch-all"] = torch.full_like(head.score, -1) if lead is None else lead
+        return head, scores
+
+    def scores(self, embeddings: Tensor) -> Scores:
+        """The most surprised stage sets the score. The catch-all has a say only where it wins."""
+        head, raw = self.stage_scores(embeddings)
+        surprise = {name: self.surprise[name](score) for name, score in raw.items()}
+        filtered = surprise.get("filter", torch.full_like(head.score, -math.inf))
+        total = surprise["head"].maximum(filtered)
+        caught = torch.zeros_like(total, dtype=torch.bool)
+        if self.task.catch_all:
+            caught = raw["catch-all"] > 0
+            total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
+        for reviser in self.revisers.values():
+            head = head._replace(probabilities=reviser(embeddings, head.probabilities))
+        sound = (total + (0 * embeddings).sum(1)).isfinite()
+        return Scores(head, filtered, caught, torch.where(sound, total, math.inf))
+
+    def forward(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
+        """Giving a reject rate overrides the model's own rate or fixed threshold."""
+        with torch.autocast(embeddings.device.type, enabled=False):
+            return self.decide(self.scores(embeddings.float()), reject_rate)
+
+    @torch.no_grad()
+    def judge(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
+        """Verdicts on the CPU for any number of embeddings."""
+        device = self.calibration.steps.device
+        parts = [self(rows.to(device), reject_rate) for rows in embeddings.split(CHUNK)]
+        return Verdicts(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
+
+    def decide(self, scores: Scores, reject_rate: float | None = None) -> Verdicts:
+        head, filtered, caught, score = scores
+        confidence, nearest = head.probabilities.max(1)
+        p_value = self.calibration(score)
+
+        rule = self.config.threshold if reject_rate is None else "calibrated"
+        asked = self.config.reject_rate if reject_rate is None else reject_rate
+        rate = self.calibration.p_values[-1].clamp_min(asked)
+        by_filter = self.calibration(filtered) <= rate
+        if rule == "calibrated":
+            rejected = p_value <= rate
+        else:
+            by_head = head.rejected if rule == "published" else confidence < float(rule)
+            assert by_head is not None, "the config admits only heads with a published rule"
+            rejected = by_head | by_filter | caught | (score == math.inf)
+
+        stage = rejecting_stage(rejected, by_filter, caught)
+        return Verdicts(nearest, confidence, score, p_value, stage)

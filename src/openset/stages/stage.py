@@ -1,0 +1,72 @@
+"""What heads and filters have in common, and what an extension provides to join a model."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel
+from torch import Tensor
+
+from openset.config.options import Options
+from openset.config.schema import Config
+from openset.stages.fitted import Fitted
+from openset.stages.geometry import unit
+
+
+@dataclass(frozen=True)
+class Task:
+    """The problem that a head or filter is built for."""
+
+    n_features: int
+    n_classes: int
+    catch_all: bool = False  # if so, negatives come with the label `n_classes`
+    published: bool = False  # follow the paper's own procedure and constants
+    seed: int = 0
+    length_matters: bool = False  # an image embedding's says little; a measurement's says much
+    trained_layer: bool = False  # a head's linear layer trained with the backbone, so it stays
+    described: tuple[int, ...] = ()  # classes whose examples are all synthetic
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes + self.catch_all
+
+    def prepare(self, embeddings: Tensor) -> Tensor:
+        return embeddings if self.length_matters else unit(embeddings)
+
+
+class Stage(Fitted):
+    options_schema: ClassVar[type[BaseModel]] = Options
+
+    def __init__(self, task: Task, options: Any) -> None:
+        super().__init__()
+        self.task = task
+        self.options = options
+
+
+class Reviser(Fitted, ABC):
+    """Changes which class is named, after the head. It is fitted with the head, fold by fold."""
+
+    @staticmethod
+    @abstractmethod
+    def is_needed(task: Task) -> bool: ...
+
+    @abstractmethod
+    def fit(self, embeddings: Tensor, labels: Tensor) -> None: ...
+
+    @abstractmethod
+    def forward(self, embeddings: Tensor, probabilities: Tensor) -> Tensor: ...
+
+    def take_over(self, earlier: Self) -> None:
+        """Keep what `fit` cannot make again."""
+
+
+class Companion(Fitted, ABC):
+    """A network that trains with the backbone and is saved with it, but gives no verdict."""
+
+    @staticmethod
+    @abstractmethod
+    def is_needed(config: Config) -> bool: ...
+
+    @abstractmethod
+    def require_trained(self) -> None:
+        """Called where the backbone is frozen, so that this cannot train either."""

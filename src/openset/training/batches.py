@@ -1,0 +1,121 @@
+"""Batches for gradient training. Everything here pickles, as the `spawn` start method needs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from openset.config.schema import Config
+from openset.data.prefetch import usable_cores
+from openset.data.sample import Array, Checked
+from openset.data.splits import Role, members_of
+from openset.errors import OpenSetError, UnreadableInputError
+from openset.runtime.processes import Processes
+from openset.training.preparing import Run
+
+_MIN_STEPS_PER_EPOCH = 8
+_MAX_WORKERS = 8
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # batch x size x size x 3 bytes
+    labels: Tensor
+    rows: Tensor
+
+
+class Pictures(Dataset[Batch]):
+    """Serves pixels from memory where the check kept them, and otherwise from the files."""
+
+    def __init__(self, run: Run, role: Role) -> None:
+        rows = np.flatnonzero(run.plan.roles == role)
+        self._pictures, self._modality = [run.plan.samples[row] for row in rows], run.model.modality
+        self.labels = run.plan.labels[rows]
+        self._resident: Tensor | None = None
+
+    def keep_on(self, device: torch.device) -> None:
+        """Hold all pixels as one tensor there, so that a batch is a single indexing."""
+        self._resident = self._stack(range(len(self))).to(device)
+
+    def __len__(self) -> int:
+        return len(self._pictures)
+
+    def __getitems__(self, rows: list[int]) -> Batch:
+        indices = torch.tensor(rows)
+        pixels = self._stack(rows) if self._resident is None else self._resident[indices]
+        return Batch(pixels, torch.from_numpy(self.labels[rows]), indices)
+
+    def _stack(self, rows: Iterable[int]) -> Tensor:
+        return torch.from_numpy(np.stack([self._pixels(self._pictures[row]) for row in rows]))
+
+    def _pixels(self, picture: Checked) -> Array:
+        if picture.values is not None:
+            return picture.values
+        try:
+            return self._modality.read(picture.sample)
+        except UnreadableInputError as error:
+            raise OpenSetError(f"{picture.sample.name} changed during the run: {error}") from None
+
+
+def already_collated(batch: Batch) -> Batch:
+    return batch
+
+
+class BalancedSampler(DistributedSampler[int]):
+    """Equally many rows of each class, in whole batches that the processes share out.
+
+    The order depends on the seed and the epoch alone: not on the number of processes, nor on
+    whether the run was resumed.
+    """
+
+    def __init__(self, dataset: Pictures, config: Config, epoch: Callable[[], int]) -> None:
+        processes = Processes.current()
+        super().__init__(dataset, processes.size, processes.rank, seed=config.seed)
+        self._classes = members_of(dataset.labels)
+        self._current_epoch = epoch
+        whole_batch = min(config.training.batch_size, len(dataset) // _MIN_STEPS_PER_EPOCH)
+        self.batch_size = max(2, whole_batch // processes.size)
+        self._steps = -(-len(dataset) // (self.batch_size * processes.size))
+
+    def __len__(self) -> int:
+        return self._steps * self.batch_size
+
+    def __iter__(self) -> Iterator[int]:
+        rng = np.random.default_rng([self.seed, self._current_epoch()])
+        total = len(self) * self.num_replicas
+        per_class = -(-total // len(self._classes))
+        draws = [np.resize(rng.permutation(members), per_class) for members in self._classes]
+        rows = np.concatenate(draws)
+        yield from rng.permutation(rows)[self.rank : total : self.num_replicas].tolist()
+
+
+def training_batches(run: Run) -> DataLoader[Batch]:
+    dataset, config, history = Pictures(run, Role.FIT), run.model.config, run.model.history
+    # On resuming, Lightning starts the workers before it restores its own epoch count.
+    sampler = BalancedSampler(dataset, config, lambda: len(history.curves))
+    return _loader(run, dataset, sampler=sampler, batch_size=sampler.batch_size)
+
+
+def validation_batches(run: Run) -> DataLoader[Batch] | list[Any]:
+    dataset = Pictures(run, Role.TUNE)
+    return _loader(run, dataset, batch_size=run.model.batch_size) if len(dataset) else []
+
+
+def _loader(run: Run, dataset: Pictures, **options: Any) -> DataLoader[Batch]:
+    workers, device = run.model.config.training.workers, run.model.device
+    in_memory = run.plan.samples[0].values is not None
+    if workers is None:
+        workers = 0 if in_memory else min(_MAX_WORKERS, usable_cores() - 1)
+    if resident := in_memory and not workers and device.type != "cpu":
+        dataset.keep_on(device)
+    return DataLoader(
+        dataset,
+        collate_fn=already_collated,  # type: ignore[arg-type]
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        pin_memory=device.type == "cuda" and not resident,
+        generator=torch.Generator(),  # so that starting a loader draws no shared random number
+        **options,
+    )

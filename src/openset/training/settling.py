@@ -1,0 +1,64 @@
+"""Settles a run's config, from what the user gave and what a reused model brings along."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import nn
+
+from openset.backbones.encoders import encoder_kind
+from openset.config.merging import ConfigSource, make_config, merge_settings
+from openset.config.schema import CUSTOM_BACKBONE, Config
+from openset.data.tables.frames import ARRAY_LABEL
+from openset.errors import OpenSetError
+from openset.model.classifier import OpenSetClassifier
+from openset.runtime.messages import log
+
+_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn", "features", "standardise")
+_NOT_INHERITED = {"mode", "weights", "known", "hold_out", "training", "augment", "cache"}
+
+
+def settle_config(
+    layers: Sequence[ConfigSource],
+    backbone: nn.Module | str | None,
+    source: OpenSetClassifier | None,
+) -> Config:
+    """The config with its mode chosen, and with what a reused model brings along."""
+    given = merge_settings(*layers, {"backbone": backbone} if isinstance(backbone, str) else None)
+    if source:
+        return _inherit(given, source)
+    if isinstance(backbone, nn.Module):
+        mode = given.get("mode") or "scratch"
+        return make_config(given, {"backbone": CUSTOM_BACKBONE, "mode": mode})
+    config = make_config(given)
+    return encoder_kind(config).settle(config)
+
+
+def with_array_label(data: Any, config: ConfigSource) -> dict[str, Any]:
+    """The `y` of `(X, y)` has no name of its own."""
+    return merge_settings({"label": ARRAY_LABEL} if isinstance(data, tuple) else None, config)
+
+
+def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:
+    inherited = source.config.model_dump(exclude=_NOT_INHERITED | {"device", "data_root"})
+    # A fixed threshold belongs to the stages that it was chosen for.
+    if given.keys() & {"head", "filter", "reject_rate"}:
+        del inherited["threshold"]
+    if given.get("threshold", "calibrated") != "calibrated":
+        del inherited["filter"]
+    config = make_config(inherited, {"mode": "frozen"}, given)
+
+    changed = [k for k in _FIXED_BY_SOURCE if getattr(config, k) != getattr(source.config, k)]
+    if changed or config.weights or config.mode == "scratch":
+        setting = changed[0] if changed else "weights" if config.weights else "mode scratch"
+        raise OpenSetError(f"--from reuses that model's backbone as it is; leave out {setting}")
+    if source.described:
+        log.warning("The described classes do not come along; add them with `learn --describe`.")
+    if source.history.backbone_trained:
+        real = [name for name in source.classes if name not in source.described]
+        if config.hold_out or set(config.known or real) != set(real):
+            raise OpenSetError(
+                "that backbone was trained, so its known classes come with it; "
+                "leave out known and hold_out"
+            )
+        config = config.model_copy(update={"known": real})
+    return config

@@ -1,0 +1,69 @@
+"""`train`: the whole way from DATA to a model file."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from openset.config.merging import ConfigSource
+from openset.model.classifier import OpenSetClassifier
+from openset.model.file import read_checkpoint, record_in
+from openset.model.opening import read_model
+from openset.runtime.files import StrPath, check_output_file
+from openset.runtime.messages import log
+from openset.runtime.processes import Processes
+from openset.training.finish import finish
+from openset.training.preparing import prepare
+from openset.training.resuming import resume_point, take_up
+from openset.training.settling import settle_config, with_array_label
+from openset.training.trainer import make_logger, start_processes, train_network
+
+_LAST_EPOCH = "last.ckpt"
+
+
+def train(
+    data: Any,
+    config: ConfigSource = None,
+    *,
+    output: StrPath | None = None,
+    backbone: nn.Module | str | None = None,
+    source: OpenSetClassifier | StrPath | None = None,
+    resume: bool = False,
+    force: bool = False,
+    **options: Any,
+) -> OpenSetClassifier:
+    """Train, fit and calibrate a model on DATA.
+
+    DATA may also be a data frame, with `label`, or arrays `(X, y)`.
+    `config` is a YAML path, a mapping or a `Config`, and `options` override its keys. `source` is
+    a model whose backbone is reused. With `output`, the model is saved there, and the logs and the
+    last finished epoch go to a `.run` folder beside it; without, nothing but the cache is written.
+    """
+    last_epoch = None
+    if output is not None:
+        inputs = [data, config, source, options.get("weights")]
+        check_output_file(Path(output), force=force, inputs=inputs)
+        last_epoch = Path(output).with_name(f"{Path(output).name}.run") / _LAST_EPOCH
+    resume_from = resume_point(last_epoch, resume=resume, force=force)
+    own_backbone = backbone if isinstance(backbone, nn.Module) else None
+    if source is not None and not isinstance(source, OpenSetClassifier):
+        source = read_model(source, own_backbone)
+
+    settled = settle_config([with_array_label(data, config), options], backbone, source)
+    logger = make_logger(settled, last_epoch and last_epoch.parent)
+    device = start_processes(settled)
+    run = prepare(data, settled, own_backbone, source, device)
+    if resume_from:
+        take_up(run, record_in(read_checkpoint(resume_from)))
+    if settled.mode != "frozen":
+        train_network(run, logger, last_epoch, resume_from)
+    finish(run, logger)
+
+    def save() -> None:
+        if output is not None and last_epoch is not None:
+            run.model.save(output)
+            last_epoch.unlink(missing_ok=True)
+            log.info("Saved %s.", output)
+
+    Processes.current().run_on_first(save)
+    return run.model

@@ -1,0 +1,66 @@
+import shutil
+
+import imagecodecs
+import numpy as np
+import pytest
+from PIL import Image
+from support import picture, write_classes
+
+import openset
+from openset.data.images.preprocessing import Preprocessing
+from openset.data.images.sources import read_samples
+from openset.data.images.survey import survey
+from openset.data.sample import Sample
+
+
+def test_damage_copies_and_conflicts_are_named(tmp_path, caplog):
+    write_classes(tmp_path, {"red": 3, "blue": 3})
+    (tmp_path / "red" / "empty.jpg").touch()
+    (tmp_path / "red" / "notes.txt").write_text("notes")
+    Image.open(tmp_path / "red" / "0-0.png").save(tmp_path / "red" / "again.bmp")
+    shutil.copy(tmp_path / "red" / "0-1.png", tmp_path / "blue" / "misfiled.png")
+    pictures, _ = survey(read_samples(tmp_path, "train", tmp_path), Preprocessing(16))
+    assert [(p.sample.label, len(p.digests)) for p in pictures] == [("blue", 1)] * 3 + [
+        ("red", 2),
+        ("red", 1),
+    ]
+    for expected in (
+        "2 unreadable inputs",
+        "empty.jpg: the file is empty",
+        "notes.txt: not an image",
+        "misfiled.png (blue) = ",
+    ):
+        assert expected in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype", "expected"),
+    [
+        (3, 4000, np.uint16, (0, 4095)),
+        (0, 40_000, np.uint16, (0, 65_535)),
+        (30_000, 30_500, np.uint16, (30_000, 30_500)),
+        (-1000, 3000, np.int16, (-1000, 3000)),
+        (0.125, 0.75, np.float32, (0, 1)),
+        (0, 250, np.float32, (0, 255)),
+    ],
+)
+def test_one_range_is_chosen_for_all_deep_pictures(low, high, dtype, expected):
+    samples = [
+        Sample(row, np.full((8, 8), value, dtype), "a") for row, value in enumerate((low, high))
+    ]
+    (dark, bright), chosen = survey(samples, Preprocessing(8), fix_ranges=True)
+    assert (chosen.float_range if dtype is np.float32 else chosen.integer_range) == expected
+    assert bright.thumbnail.min() - dark.thumbnail.max() > 128
+
+
+def test_the_model_stores_the_range_and_reads_by_it(tmp_path, frozen):
+    def twelve_bits(image):
+        return imagecodecs.png_encode(np.rint(np.array(image) / 255 * 4095).astype(np.uint16))
+
+    for file in write_classes(tmp_path / "data", {"red": 15, "blue": 15}).glob("*/*"):
+        file.write_bytes(twelve_bits(Image.open(file)))
+    openset.train(tmp_path / "data", frozen, output=tmp_path / "model.ckpt")
+    dim = picture("red", np.random.default_rng(5)).point(lambda value: value // 3)
+    (tmp_path / "dim.png").write_bytes(twelve_bits(dim))
+    deep, plain = openset.load(tmp_path / "model.ckpt").predict([tmp_path / "dim.png", dim])
+    assert deep.score == pytest.approx(plain.score, abs=1e-3)

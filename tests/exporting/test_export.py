@@ -1,0 +1,178 @@
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import KNOWN, ROOT, Blobs, fitted_pipeline, write_classes
+
+import openset
+from openset import OpenSetError
+from openset.config.methods import HEADS
+from openset.exporting import graphs
+from openset.exporting.runner import OUTPUTS, OnnxClassifier, open_session
+
+
+@pytest.fixture(scope="module")
+def exported(model_file, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
+    openset.export(model_file, path)
+    return path
+
+
+def verdicts(predictions):
+    return [(p.input, p.status, p.nearest, p.rejected_by) for p in predictions]
+
+
+@pytest.mark.parametrize("rate", [None, 0.4])
+def test_the_export_predicts_as_the_model_does(model, exported, photos, rate):
+    ours, theirs = (
+        m.predict(photos / "test", reject_rate=rate) for m in (model, openset.load(exported))
+    )
+    assert verdicts(theirs) == verdicts(ours)
+    assert [p.score for p in theirs] == pytest.approx([p.score for p in ours], abs=1e-2, rel=1e-3)
+    assert {p.status for p in ours} == {"known", "unknown"}
+    assert str(ROOT).encode() not in exported.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *(
+            {"head": head, "filter": ("lof", "iforest", "none")[n % 3]}
+            for n, head in enumerate(HEADS.names)
+        ),
+        {"head": "blend", "filter": "cluster"},
+        {"head": "openmax", "threshold": "published"},
+    ],
+    ids=str,
+)
+def test_every_head_and_filter_exports(method):
+    blobs = Blobs(spread=0.6)
+    pipeline = fitted_pipeline(*blobs.draw([30] * 4), negatives=True, **method)
+    rows, _ = blobs.draw([10] * 8)
+    rows[0, 0] = torch.nan
+    session = open_session(graphs.pipeline_graph(pipeline).SerializeToString())
+    actual, expected = session.run(OUTPUTS, {graphs.EMBEDDING: rows.numpy()}), pipeline(rows)
+    assert actual[4][0] > 0
+    for ours, theirs in zip(expected, actual, strict=False):
+        np.testing.assert_allclose(theirs[1:], ours[1:], atol=5e-3, rtol=1e-3)
+
+
+def test_predict_imports_no_torch(exported, photos):
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "openset",
+        "predict",
+        exported,
+        photos / "test/red",
+    ]
+    outcome = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()}
+    assert ("onnxruntime" in imported, "torch" in imported, outcome.stdout.count("\n")) == (
+        True,
+        False,
+        21,
+    )
+
+
+def test_the_documented_program_agrees_with_predict(exported, photos, tmp_path, monkeypatch):
+    files = []
+    for index, file in enumerate(sorted((photos / "test").glob("*/1-[0-7].png"))):
+        exif = Image.Exif()
+        exif[0x0112] = index % 8 + 1
+        files.append(tmp_path / f"{index}.jpg")
+        Image.open(file).resize((240, 170)).save(files[-1], exif=exif)
+    Image.new("RGBA", (30, 30), (220, 40, 40, 99)).save(tmp_path / "clear.png")
+    files.append(tmp_path / "clear.png")
+
+    (program,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL
+    )
+    monkeypatch.chdir(exported.parent)
+    names = {"__name__": "documented"}
+    exec(program, names)
+    expected = openset.load(exported).predict(files)
+    assert [names["classify"](file) for file in files] == [
+        (p.label, pytest.approx(p.p_value)) for p in expected
+    ]
+
+
+@pytest.mark.parametrize("data", ["training", "field"])
+def test_int8_keeps_the_verdicts_and_the_rate(run, model, model_file, photos, tmp_path, data):
+    field = write_classes(tmp_path / "field", dict.fromkeys([*KNOWN, "pink"], 40), seed=6)
+    outcome = run(
+        "export",
+        model_file,
+        "-o",
+        "small.onnx",
+        "--int8",
+        "--data",
+        photos if data == "training" else field,
+    )
+    assert (outcome.status, "Verdicts changed" in outcome.out) == (0, True)
+    assert ("AUROC in int8" in outcome.out) == (data == "field")
+    small = openset.load("small.onnx")
+    predictions = small.predict(photos / "test")
+    exact = model.predict(photos / "test")
+    assert np.mean([a.nearest == b.nearest for a, b in zip(predictions, exact, strict=True)]) > 0.97
+    assert np.mean([a.label == b.label for a, b in zip(predictions, exact, strict=True)]) > 0.9
+    known = [p for p in predictions if "/pink/" not in p.input]
+    assert np.mean([p.label is not None and f"/{p.label}/" in p.input for p in known]) > 0.85
+    assert np.mean([p.label is None for p in predictions if p not in known]) > 0.7
+    assert small.predict(predictions[7].input)[0].score == pytest.approx(
+        predictions[7].score, abs=1e-3
+    )
+    assert b"QuantizeLinear" in (tmp_path / "small.onnx").read_bytes()
+
+
+def test_int8_does_not_calibrate_on_part_of_the_training_images(model, photos, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "red").symlink_to(photos / "train" / "red")
+    with pytest.raises(OpenSetError, match="lacks 100 of those"):
+        openset.export(model, tmp_path / "small.onnx", int8=True, data=tmp_path / "data")
+
+
+def test_an_export_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        graphs._Embed,
+        "forward",
+        lambda self, pixels: self.encoder(pixels.permute(0, 3, 1, 2) / 128),
+    )
+    with pytest.raises(OpenSetError, match="disagrees with the torch model"):
+        openset.export(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_refusals(run, model_file, exported, photos, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(exported.read_bytes()[:999])
+    for message, *arguments in (
+        ("truncated", "predict", "cut.onnx", photos),
+        ("can only predict", "evaluate", exported, photos),
+        ("go together", "export", model_file, "-o", "a.onnx", "--int8"),
+        ("--force", "export", model_file, "-o", "cut.onnx"),
+    ):
+        outcome = run(*arguments)
+        assert (outcome.status, message in outcome.err) == (2, True)
+
+
+def test_another_rate_names_the_same_stage_as_the_pipeline():
+    blobs = Blobs(spread=0.6)
+    pipeline = fitted_pipeline(*blobs.draw([60] * 4), negatives=True)
+    rows, _ = blobs.draw([40] * 8)
+    runner = OnnxClassifier.__new__(OnnxClassifier)
+    session = open_session(graphs.pipeline_graph(pipeline).SerializeToString())
+    runner._session = SimpleNamespace(
+        run=lambda names, _: session.run(names, {graphs.EMBEDDING: rows.numpy()})
+    )
+    runner._lowest_rate = pipeline.calibration.lowest_rate
+    for rate in (0.001, 0.05, 0.3):
+        expected = pipeline(rows, rate).rejected_by.tolist()
+        assert runner._judge_batch(None, rate)[-1].tolist() == expected
+    assert set(expected) == {0, 1, 2, 3}
