@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import IO, Any, Literal
 
-Stage = Literal["filter", "head", "catch-all"]
+RejectedBy = Literal["filter", "head", "catch-all"]
 # A verdict's `rejected_by` tensor indexes this.
-STAGES: tuple[Stage | None, ...] = (None, "filter", "head", "catch-all")
+STAGES: tuple[RejectedBy | None, ...] = (None, "filter", "head", "catch-all")
 
 
 def rejecting_stage(rejected: Any, by_filter: Any, caught: Any) -> Any:
@@ -30,7 +30,7 @@ class Prediction:
     confidence: float | None = None
     score: float | None = None
     p_value: float | None = None
-    rejected_by: Stage | None = None
+    rejected_by: RejectedBy | None = None
     error: str | None = None
 
 

@@ -15,6 +15,8 @@ from openset.config.methods import HEADS
 from openset.exporting import graphs
 from openset.exporting.runner import OUTPUTS, OnnxClassifier, open_session
 
+FILTER_OF = {"blend": "lof", "softmax": "iforest", "doc": "lof", "knn": "iforest", "svm": "lof"}
+
 
 @pytest.fixture(scope="module")
 def exported(model_file, tmp_path_factory):
@@ -41,10 +43,7 @@ def test_the_export_predicts_as_the_model_does(model, exported, photos, rate):
 @pytest.mark.parametrize(
     "method",
     [
-        *(
-            {"head": head, "filter": ("lof", "iforest", "none")[n % 3]}
-            for n, head in enumerate(HEADS.names)
-        ),
+        *({"head": head, "filter": FILTER_OF.get(head, "none")} for head in HEADS.names),
         {"head": "blend", "filter": "cluster"},
         {"head": "openmax", "threshold": "published"},
     ],

@@ -134,3 +134,10 @@ def test_the_catch_all_takes_negatives_and_is_never_a_label(method, blobs):
     verdicts = pipeline(blobs.draw([0, 0, 0, 50])[0])
     assert (verdicts.rejected_by == 3).float().mean() > 0.9
     assert verdicts.nearest.max() < 3
+
+
+def test_it_gets_its_own_section_of_the_config(method):
+    pipeline = new_pipeline(16, 4, **method)
+    name = pipeline.config.filter if pipeline.filter else pipeline.config.head
+    section = getattr(pipeline.config, name, None)
+    assert section is None or stage_of(pipeline).options is section

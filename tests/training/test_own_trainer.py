@@ -49,8 +49,8 @@ class DistanceToMean(openset.Filter):
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(HEADS, "_registered", {})
-    monkeypatch.setattr(FILTERS, "_registered", {})
+    monkeypatch.setattr(HEADS, "registered", {})
+    monkeypatch.setattr(FILTERS, "registered", {})
     openset.register_head("nearest-mean", NearestMean)
     openset.register_filter("mean", DistanceToMean)
 

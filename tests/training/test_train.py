@@ -141,3 +141,20 @@ def test_nothing_to_hold_out_is_refused(tmp_path):
 def test_divergence_is_reported(photos):
     with pytest.raises(OpenSetError, match="learning_rate"):
         openset.train(photos, TINY, training={"learning_rate": 1e30})
+
+
+def test_the_weights_named_in_a_config_are_never_the_output(photos, frozen, tmp_path):
+    weights = shutil.copy(frozen["weights"], tmp_path / "weights.pt")
+    with pytest.raises(OpenSetError, match="is an input"):
+        openset.train(photos, {**frozen, "weights": weights}, output=weights, force=True)
+
+
+def test_the_filter_comes_back_with_a_calibrated_threshold(photos, frozen):
+    published = openset.train(photos, frozen, head="doc", threshold="published")
+    assert openset.train(photos, source=published).config.filter == "none"
+    assert openset.train(photos, source=published, head="blend").config.filter == "lof"
+
+
+def test_options_that_no_method_reads_are_named(photos, frozen, caplog):
+    openset.train(photos, frozen, custom={"blend": {"penalty": 1}})
+    assert "ignores blend" in caplog.text

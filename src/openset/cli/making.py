@@ -68,7 +68,7 @@ def train(
 ) -> None:
     """Train a model and calibrate its threshold."""
     settings = o.settings_from(context)
-    # The reused model's head is not known yet, and may well have a published rule.
+    # With --from the head is not known yet, so check with one that allows every threshold.
     make_config({"head": "softmax"} if source else None, settings)
     check_output_file(output, force=force, inputs=[data, config, source, settings.get("weights")])
     openset.train(data, settings, output=output, source=source, resume=resume, force=force)

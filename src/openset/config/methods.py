@@ -13,11 +13,11 @@ from openset.errors import OpenSetError
 class NameTable:
     def __init__(self, built_in: dict[str, str | None]) -> None:
         self._built_in = built_in
-        self._registered: dict[str, type] = {}
+        self.registered: dict[str, type] = {}
 
     @property
     def names(self) -> list[str]:
-        return [*self._built_in, *self._registered]
+        return [*self._built_in, *self.registered]
 
     def register(self, name: str, method: type, base: type) -> None:
         kind = base.__name__
@@ -25,12 +25,12 @@ class NameTable:
             raise OpenSetError(f"a {kind.lower()} is a subclass of openset.{kind}, not {method!r}")
         if name in self._built_in:
             raise OpenSetError(f"{name!r} is a built-in {kind.lower()}; choose another name")
-        self._registered[name] = method
+        self.registered[name] = method
 
     def load(self, name: str) -> Any:
         """The class with this name, or None where the name stands for no method."""
-        if name in self._registered:
-            return self._registered[name]
+        if name in self.registered:
+            return self.registered[name]
         path = self._built_in[name]
         return path and resolve_name(f"openset.{path}")
 

@@ -25,7 +25,7 @@ from openset.model.new_data import read_data
 from openset.runtime.files import StrPath, check_output_folder
 from openset.runtime.messages import counted, log, quiet
 from openset.stages.examples import Examples
-from openset.stages.fitting import FittedStages, fit_pipeline
+from openset.stages.fitting import SharedFits, fit_pipeline
 from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Pipeline
 from openset.training.finish import finish
@@ -128,11 +128,11 @@ def _make_trial(data: Any, config: Config) -> Trial:
 def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, dict[str, Any]]]:
     model, test = trial.model, trial.test
     nudged = _nudged(model, test.samples)
-    fitted: FittedStages = {}
+    shared: SharedFits = {}
     for method in methods:
         pipeline = Pipeline(method, replace(model.pipeline.task, trained_layer=False))
         pipeline.keep_trained_layer(model.pipeline)
-        fit_pipeline(pipeline, trial.examples, fitted)
+        fit_pipeline(pipeline, trial.examples, shared)
         verdicts = pipeline.judge(test.embeddings)
         metrics = compute_metrics(verdicts, test.truth, model.classes)
         if nudged:

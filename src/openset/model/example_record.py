@@ -130,8 +130,8 @@ class ExampleRecord:
 
         roles = torch.full_like(groups, wanted)
         # Fitting again can hold out a group, unless a backbone has trained on it.
-        never_new = self.roles == Role.FIT if wanted & Role.FIT else (self.roles & Role.FIT) > 0
-        roles[joins(never_new)] &= Role.FIT
+        trained_on, fitted_on = self.roles == Role.FIT, (self.roles & Role.FIT) > 0
+        roles[joins(trained_on if wanted & Role.FIT else fitted_on)] &= Role.FIT
         roles[joins(~self.used)] = Role.SET_ASIDE
         return roles
 
@@ -151,7 +151,7 @@ class ExampleRecord:
     def with_new_field(self, field: Self) -> Self:
         """Earlier field examples stay as learned ones, and no longer decide the threshold."""
         retired = self.from_field & ((self.roles & Role.CALIBRATE) > 0)
-        roles = torch.where(retired, self.roles & Role.FIT | Role.TUNE, self.roles)
+        roles = torch.where(retired, (self.roles & Role.FIT) | Role.TUNE, self.roles)
         origins = self.origins.masked_fill(self.from_field, Origin.LEARNED)
         return self.join([replace(self, roles=roles, origins=origins), field])
 

@@ -58,7 +58,7 @@ class Calibration(Fitted):
     labels: Tensor
     nearest: Tensor
     steps: Tensor
-    p_values: Tensor  # of a score above exactly that many steps
+    p_values: Tensor  # entry i is that of a score above exactly i of the `steps`
 
     def __init__(self) -> None:
         super().__init__()
@@ -116,7 +116,7 @@ class Calibration(Fitted):
         return round(1 / self.lowest_rate - 1)
 
     def threshold(self, rate: float) -> float:
-        """Scores above this are rejected at the rate."""
+        """For display: scores above this are rejected. `Pipeline.decide` compares p-values."""
         return float(self.steps[int((self.p_values[1:-1] > rate).sum())])
 
 

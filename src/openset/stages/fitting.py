@@ -22,7 +22,7 @@ from openset.stages.pipeline import Pipeline
 from openset.stages.stage import Reviser, Task
 
 Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
-FittedStages = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method
+SharedFits = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method
 
 MAX_FILTER_ROWS = 4000
 _FOLDS = 5
@@ -38,13 +38,11 @@ TOO_FEW = (
 
 
 @torch.no_grad()
-def fit_pipeline(
-    pipeline: Pipeline, examples: Examples, fitted: FittedStages | None = None
-) -> None:
+def fit_pipeline(pipeline: Pipeline, examples: Examples, shared: SharedFits | None = None) -> None:
     """Fit on the FIT rows, tune on the TUNE rows, and calibrate on the CALIBRATE rows.
 
     Rows that are fitted on and held out at once are scored by a copy fitted without their fold.
-    Pipelines that differ only in head or filter can share their fits through `fitted`.
+    Pipelines that differ only in head or filter can share their fits through `shared`.
     """
     if not examples.embeddings.isfinite().all():
         raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
@@ -56,7 +54,7 @@ def fit_pipeline(
     if not calibrates.any():
         raise OpenSetError(TOO_FEW)
 
-    copies = _fit_copies(pipeline, examples, folds, fitted)
+    copies = _fit_copies(pipeline, examples, folds, shared)
 
     def gather(rows: Tensor, measure: Measure) -> Tensor:
         """`measure` of each of the rows, by the copy that never saw it, in row order."""
@@ -140,11 +138,11 @@ def _folds(pipeline: Pipeline, examples: Examples, count: int = _FOLDS) -> Tenso
 
 
 def _fit_copies(
-    pipeline: Pipeline, examples: Examples, folds: Tensor, fitted: FittedStages | None
+    pipeline: Pipeline, examples: Examples, folds: Tensor, shared: SharedFits | None
 ) -> list[tuple[Pipeline, Tensor]]:
     """A copy for each fold, then the pipeline itself; each with the rows that it never saw."""
     fits = examples.have(Role.FIT)
-    if not (fitted and (0, type(pipeline.head)) in fitted):
+    if not (shared and (0, type(pipeline.head)) in shared):
         known = examples[fits & (examples.labels < pipeline.task.n_classes)]
         pipeline.head.choose(known.embeddings, known.labels, known.groups)
         del known
@@ -161,12 +159,12 @@ def _fit_copies(
             steps: list[tuple[Any, Any]] = [(copy.head, _fit_head), (copy.filter, _fit_filter)]
             steps += [(one, partial(_fit_reviser, copy.task)) for one in copy.revisers.values()]
             for stage, fit in steps:
-                if stage and fitted and (number, type(stage)) in fitted:
-                    stage.load_state_dict(fitted[number, type(stage)])
+                if stage and shared and (number, type(stage)) in shared:
+                    stage.load_state_dict(shared[number, type(stage)])
                 elif stage:
                     fit(stage, rows)
-                    if fitted is not None:
-                        fitted[number, type(stage)] = deepcopy(stage.state_dict())
+                    if shared is not None:
+                        shared[number, type(stage)] = deepcopy(stage.state_dict())
             advance(1)
     return copies
 

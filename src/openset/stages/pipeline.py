@@ -58,7 +58,7 @@ class Pipeline(nn.Module):
         filter_share = config.calibration.filter_share
         shares = {"head": 0.5, "filter": filter_share, "catch-all": _CATCH_ALL_SHARE}
         present = {"head": True, "filter": self.filter is not None, "catch-all": task.catch_all}
-        # A stage with a smaller share of the rate starts lower on the common scale.
+        # The head starts at 0 on the common scale, and a stage with a smaller share lower.
         odds = {name: share / (1 - share) for name, share in shares.items() if present[name]}
         self.surprise = nn.ModuleDict({name: Surprise(math.log(odds[name])) for name in odds})
         self.calibration = Calibration()
@@ -104,6 +104,7 @@ class Pipeline(nn.Module):
             total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
         for reviser in self.revisers.values():
             head = head._replace(probabilities=reviser(embeddings, head.probabilities))
+        # 0 times NaN or infinity is NaN, so this also catches a broken embedding.
         sound = (total + (0 * embeddings).sum(1)).isfinite()
         return Scores(head, filtered, caught, torch.where(sound, total, math.inf))
 
@@ -126,7 +127,7 @@ class Pipeline(nn.Module):
 
         rule = self.config.threshold if reject_rate is None else "calibrated"
         asked = self.config.reject_rate if reject_rate is None else reject_rate
-        rate = self.calibration.p_values[-1].clamp_min(asked)
+        rate = self.calibration.p_values[-1].clamp_min(asked)  # at least the lowest one there is
         by_filter = self.calibration(filtered) <= rate
         if rule == "calibrated":
             rejected = p_value <= rate

@@ -6,7 +6,6 @@ import torch
 from lightning_fabric.loggers.logger import Logger
 
 from openset.backbones.embedding import embed_checked
-from openset.data.splits import Role
 from openset.model.refitting import fit_again
 from openset.runtime.processes import Processes
 from openset.stages.examples import Examples
@@ -20,20 +19,20 @@ def finish(run: Run, logger: Logger | None = None) -> Examples:
     Returns every embedding, of which the model keeps a sample.
     """
     model, plan, processes = run.model, run.plan, Processes.current()
-    rows = plan.rows(Role.CROSS)
+    rows = plan.used_rows
     if plan.embeddings is None:
         samples = [plan.samples[row].sample for row in rows]
-        record = plan.record(embed_checked(model.encoder, samples, model.config, processes))
+        examples = plan.examples(embed_checked(model.encoder, samples, model.config, processes))
     else:
-        record = plan.record(plan.embeddings[rows])
-    fit_again(model, record, processes)
+        examples = plan.examples(plan.embeddings[rows])
+    fit_again(model, examples, processes)
 
     if not model.history.backbone_trained:
         with torch.autocast(model.device.type, enabled=False):
-            curve = partial(learning_curve, model.pipeline, record.embedded)
+            curve = partial(learning_curve, model.pipeline, examples.embedded)
             model.history.curves = processes.run_on_first(curve)
     if logger and model.config.mode == "frozen":
         for point in model.history.curves:
             logger.log_metrics(point, int(point.get("examples") or point["epoch"]))
         logger.finalize("success")
-    return record.embedded
+    return examples.embedded

@@ -34,23 +34,25 @@ class Inheritance:
         recogniser = Recogniser(record)
         self._rows = recogniser.rows_of(samples, torch.from_numpy(labels))
         self._in_data = recogniser.found(samples, self._rows)
-        self._field = record.from_field & ((record.roles & Role.CALIBRATE) > 0)
-        # The roles that these rows had when the backbone trained are theirs for good.
-        self._bound = record.hashed & ~record.cross_validated & ~self._field
-        self._bound &= source.history.backbone_trained
+        self._calibrating_field = record.from_field & ((record.roles & Role.CALIBRATE) > 0)
+        # What a backbone trained, tuned or calibrated on keeps that role for as long as it is used.
+        self._fixed_role = record.hashed & ~record.cross_validated & ~self._calibrating_field
+        self._fixed_role &= source.history.backbone_trained
 
     def groups(self, found: Array) -> Array:
         return self._record.with_named_groups(self._rows, torch.from_numpy(found)).numpy()
 
     def origins(self) -> Array:
-        return np.where(self._of_samples(self._field), Origin.FIELD, Origin.TRAINING)
+        return np.where(self._of_samples(self._calibrating_field), Origin.FIELD, Origin.TRAINING)
 
     def roles(self, groups: Array) -> Array:
         """A sample keeps its role, and a new one takes its group's."""
-        roles = np.where(self._of_samples(self._bound), self._record.roles[self._rows], UNDECIDED)
-        bound = self._record[self._bound]
-        known_groups = np.concatenate([groups, bound.groups])
-        known_roles = np.concatenate([roles, bound.roles])
+        roles = np.where(
+            self._of_samples(self._fixed_role), self._record.roles[self._rows], UNDECIDED
+        )
+        fixed = self._record[self._fixed_role]
+        known_groups = np.concatenate([groups, fixed.groups])
+        known_roles = np.concatenate([roles, fixed.roles])
         for role in SPLIT_NAMES:
             roles[(roles == UNDECIDED) & np.isin(groups, known_groups[known_roles == role])] = role
         return roles
@@ -58,7 +60,7 @@ class Inheritance:
     def carried(self, embeddings: Tensor | None, *, frozen: bool) -> ExampleRecord:
         """The rows that stay in the record although their samples are not in the data."""
         record, absent = self._record, ~self._in_data
-        field = self._field & absent & (record.labels != NO_CLASS)
+        field = self._calibrating_field & absent & (record.labels != NO_CLASS)
         if embeddings is not None and (unhashed := field & ~record.hashed).any():
             # An older format stored no hash beside an embedding, so compare the embeddings.
             stored = unit(record[unhashed].embeddings)
@@ -72,11 +74,12 @@ class Inheritance:
                     "Run `openset calibrate` on them again.",
                     count,
                 )
-            trained_on = self._bound & (record.roles != Role.CALIBRATE)
+            trained_on = self._fixed_role & (record.roles != Role.CALIBRATE)
             return record[trained_on & absent].without_embeddings()
         if field.any():
             log.info("Keeping the calibration on %s from the field.", count)
-        seen = (self._bound | self._field) & absent & ~field & record.hashed
+        # The others lose their embeddings, but must still never count as new.
+        seen = (self._fixed_role | self._calibrating_field) & absent & ~field & record.hashed
         return ExampleRecord.join([record[seen].without_embeddings(), record[field]])
 
     def _of_samples(self, mask: Tensor) -> Array:

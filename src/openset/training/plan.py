@@ -37,12 +37,12 @@ class Plan:
     def catch_all(self) -> bool:
         return bool(self.labels.max() == len(self.classes))
 
-    def rows(self, role: Role) -> Array:
-        """The rows with any part of this role."""
-        return np.flatnonzero(self.roles & role)
+    @property
+    def used_rows(self) -> Array:
+        return np.flatnonzero(self.roles != Role.SET_ASIDE)
 
-    def record(self, embeddings: Tensor | None = None) -> ExampleRecord:
-        """`embeddings` are those of the rows that are not set aside."""
+    def examples(self, embeddings: Tensor | None = None) -> ExampleRecord:
+        """`embeddings` are those of the `used_rows`."""
         own = ExampleRecord.of(self.samples, self.labels, self.groups, self.roles, self.origins)
         own = own if embeddings is None else own.with_embeddings(embeddings)
         return ExampleRecord.join([own, *self.carried])
@@ -75,9 +75,9 @@ def make_plan(
     plan = Plan(classes, samples, labels, groups, roles, origins, final, carried)
     _decide_roles(plan, config, set_test_aside=set_test_aside)
 
-    if not (labels[plan.rows(Role.CALIBRATE)] < len(classes)).any():
+    if not (labels[(roles & Role.CALIBRATE) > 0] < len(classes)).any():
         raise OpenSetError(TOO_FEW)
-    if absent := set(labels.tolist()) - set(labels[plan.rows(Role.FIT)].tolist()):
+    if absent := set(labels.tolist()) - set(labels[(roles & Role.FIT) > 0].tolist()):
         name = [*classes, CATCH_ALL][min(absent)]
         raise OpenSetError(f"the data has none of the backbone's training images of {name!r}")
     return plan

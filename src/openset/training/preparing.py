@@ -12,7 +12,6 @@ from openset.backbones.encoders import Encoder, encoder_kind
 from openset.config.schema import Config
 from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
-from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
@@ -54,7 +53,7 @@ def prepare(
     checked = modality.check_for_training(samples, config, may_adapt=not trained)
     usable = [one.sample for one in checked]
     classes = usable_classes(samples, usable)
-    embeddings = None
+    embeddings = None  # before fine-tuning, they serve only to find the bursts
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
         as_frozen = config.model_copy(update={"mode": "frozen"})
         embeddings = embed_checked(encoder, usable, as_frozen, processes)
@@ -69,7 +68,7 @@ def prepare(
         _inherit(model, source)
     log.info(
         "Training on %s of %s%s, with %s.",
-        counted(len(plan.rows(Role.CROSS)), modality.noun),
+        counted(len(plan.used_rows), modality.noun),
         counted(len(classes), "class"),
         " and the catch-all" if plan.catch_all else "",
         modality.title(config),
@@ -85,7 +84,7 @@ def _unfitted_model(
 ) -> OpenSetClassifier:
     if len(plan.classes) == 1 and config.threshold != "calibrated":
         raise OpenSetError("with one class every confidence is 1; use the calibrated threshold")
-    classes, rows = plan.classes, plan.record()
+    classes, rows = plan.classes, plan.examples()
     task = Task(
         n_features,
         len(classes),

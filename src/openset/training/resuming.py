@@ -48,7 +48,7 @@ def take_up(run: Run, saved: ModelRecord) -> None:
     if saved.classes != model.classes:
         raise OpenSetError(_DATA_CHANGED)
     _restore_split(run.plan, saved.examples, model.examples)
-    model.examples, model.history.curves = run.plan.record(), saved.history.curves
+    model.examples, model.history.curves = run.plan.examples(), saved.history.curves
 
 
 def _restore_split(plan: Plan, saved: ExampleRecord, fresh: ExampleRecord) -> None:

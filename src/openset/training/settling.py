@@ -7,11 +7,12 @@ from torch import nn
 
 from openset.backbones.encoders import encoder_kind
 from openset.config.merging import ConfigSource, make_config, merge_settings
+from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import CUSTOM_BACKBONE, Config
 from openset.data.tables.frames import ARRAY_LABEL
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
-from openset.runtime.messages import log
+from openset.runtime.messages import listing, log
 
 _FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn", "features", "standardise")
 _NOT_INHERITED = {"mode", "weights", "known", "hold_out", "training", "augment", "cache"}
@@ -24,6 +25,9 @@ def settle_config(
 ) -> Config:
     """The config with its mode chosen, and with what a reused model brings along."""
     given = merge_settings(*layers, {"backbone": backbone} if isinstance(backbone, str) else None)
+    own = given.get("custom")
+    if isinstance(own, dict) and (idle := own.keys() - {*HEADS.registered, *FILTERS.registered}):
+        log.warning("custom is for registered methods, so it ignores %s.", listing(sorted(idle)))
     if source:
         return _inherit(given, source)
     if isinstance(backbone, nn.Module):
@@ -43,7 +47,9 @@ def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:
     # A fixed threshold belongs to the stages that it was chosen for.
     if given.keys() & {"head", "filter", "reject_rate"}:
         del inherited["threshold"]
-    if given.get("threshold", "calibrated") != "calibrated":
+    # So does having no filter, which is the default under one.
+    lacked_filter = source.config.threshold != "calibrated" and source.config.filter == "none"
+    if given.get("threshold", "calibrated") != "calibrated" or lacked_filter:
         del inherited["filter"]
     config = make_config(inherited, {"mode": "frozen"}, given)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from openset.config.merging import ConfigSource
+from openset.config.merging import ConfigSource, merge_settings
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import read_checkpoint, record_in
 from openset.model.opening import read_model
@@ -41,7 +41,7 @@ def train(
     """
     last_epoch = None
     if output is not None:
-        inputs = [data, config, source, options.get("weights")]
+        inputs = [data, config, source, merge_settings(config, options).get("weights")]
         check_output_file(Path(output), force=force, inputs=inputs)
         last_epoch = Path(output).with_name(f"{Path(output).name}.run") / _LAST_EPOCH
     resume_from = resume_point(last_epoch, resume=resume, force=force)

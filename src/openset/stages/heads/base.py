@@ -28,7 +28,7 @@ class Head(Stage, ABC):
     """Names a class and scores how unknown each embedding is, whatever else is in the batch."""
 
     has_published_rule: ClassVar[bool] = False  # if so, `forward` fills in `rejected`
-    is_always_confident: ClassVar[bool] = False  # also far from the data: no numeric threshold
+    is_always_confident: ClassVar[bool] = False  # a vote, often exactly 1: no numeric threshold
     needs_two_classes: ClassVar[bool] = False
     trains_by_gradient: ClassVar[bool] = False  # see `LinearHead`
 

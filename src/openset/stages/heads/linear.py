@@ -32,7 +32,7 @@ class LinearHead(Head):
 
     @staticmethod
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
-        """One value per row."""
+        """One value per row. Heads that keep the same function can share a trained layer."""
         return functional.cross_entropy(logits, labels, reduction="none")
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
