@@ -111,7 +111,12 @@ if __name__ == "__main__":
     run_parts(
         __doc__,
         {
-            "grocery": lambda root: report(root / "grocery", known_classes("grocery")),
+            "grocery": lambda root: report(
+                root / "grocery",
+                known_classes("grocery"),
+                heads=["blend", "softmax", "openmax", "doc"],
+                filters=["lof"],
+            ),
             "filters": filters,
             "mnist": lambda root: report(
                 "torchvision:MNIST",

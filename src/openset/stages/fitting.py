@@ -170,6 +170,9 @@ def _fit_copies(
 
 
 def _fit_head(head: Head, examples: Examples) -> None:
+    # Field examples are few, and show what the model will meet, so each counts twice.
+    if (field := examples.origins == Origin.FIELD).any():
+        examples = Examples.join([examples, examples[field]])
     head.fit(examples.embeddings, examples.labels)
 
 
