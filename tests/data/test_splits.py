@@ -58,6 +58,15 @@ def test_independent_rows_are_split_by_the_share():
     assert np.bincount(labels[roles == Role.TUNE]).tolist() == [90] * 3
 
 
+@pytest.mark.parametrize(("classes", "size"), [(6, 40), (10, 30), (20, 15), (8, 25)])
+def test_rounding_never_leaves_a_group_too_few_for_the_rate(classes, size):
+    labels = np.arange(classes * size) // size
+    groups = np.arange(len(labels)) - (np.arange(len(labels)) % 10 == 1)
+    for seed in range(20):
+        roles = split_for_training(labels, groups, 0.1, 0.05, np.random.default_rng(seed))
+        assert 39 <= len(set(groups[roles == Role.CALIBRATE])) <= 60
+
+
 def splits_of(model, files):
     return model.examples.roles[rows_in_record(model, files)].numpy()
 

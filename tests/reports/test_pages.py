@@ -89,9 +89,9 @@ def test_the_evaluation_report(visit, results, width):
 
 
 @WIDTHS
-def test_the_groups_report(visit, results, width):
+def test_the_clusters_report(visit, results, width):
     page = visit(results[0] / "groups" / "report.html", width)
-    assert page.inner_text("h1").startswith("336 inputs gave 5 groups")
+    assert page.inner_text("h1").startswith("336 inputs gave 5 clusters")
     assert page.locator("h3:has-text('nearest known class') + .sheet").count() == 5
 
 

@@ -71,10 +71,14 @@ def split_for_training(
 ) -> Array:
     """Roles for a network that is trained: calibration and validation rows never reach it."""
     usual = min(share, _MAX_HELD_OUT / len(labels))
-    # Twice the groups that the rate needs, where the data can spare them.
-    needed = min(2 / reject_rate / len(np.unique(groups)), _MAX_SHARE)
-    roles = np.full(len(labels), Role.FIT)
-    roles[take_groups(labels, groups, max(usual, needed), rng)] = Role.CALIBRATE
+    # Twice the groups that the rate needs, where the data can spare them. One too few would halve
+    # the rate, so the share grows until there are enough.
+    needed = 2 / reject_rate
+    part = max(usual, min(needed / len(np.unique(groups)), _MAX_SHARE))
+    taken = take_groups(labels, groups, part, rng)
+    while len(np.unique(groups[taken])) < needed - 1 and (part := 1.1 * part) <= _MAX_SHARE:
+        taken = take_groups(labels, groups, part, rng)
+    roles = np.where(taken, Role.CALIBRATE, Role.FIT)
     rest = np.flatnonzero(roles == Role.FIT)
     roles[rest[take_groups(labels[rest], groups[rest], usual, rng)]] = Role.TUNE
     return roles
