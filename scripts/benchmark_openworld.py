@@ -35,7 +35,7 @@ def clustering(found: Discovery, truth: list[str]) -> dict[str, float]:
         "NMI": normalized_mutual_info_score(truth, groups),
         "ARI": adjusted_rand_score(truth, groups),
         "accuracy": table[linear_sum_assignment(table, maximize=True)].sum() / len(truth),
-        "groups": len(found.groups),
+        "clusters": len(found.groups),
         "strays": groups.count("") / len(groups),
     }
 
