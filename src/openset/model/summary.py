@@ -77,7 +77,7 @@ def report_calibration(model: OpenSetClassifier) -> None:
     if model.described:
         names = listing(model.described)
         log.warning(
-            "The reject rate cannot be promised for classes without real images: %s.", names
+            "The reject rate cannot be promised for classes that have no real images: %s.", names
         )
     present = {*calibration.labels.tolist(), *model.pipeline.task.described}
     if absent := [name for index, name in enumerate(model.classes) if index not in present]:
