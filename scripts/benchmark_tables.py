@@ -1,6 +1,7 @@
-"""Feature tables: python scripts/benchmark_tables.py ROOT penguins"""
+"""Feature tables: python scripts/benchmark_tables.py ROOT PART"""
 
 import csv
+import time
 from pathlib import Path
 
 import numpy as np
@@ -41,5 +42,33 @@ def penguins(root: Path) -> None:
     print_means(seeds)
 
 
+def few_rows(root: Path) -> None:
+    """Made rows of 30 columns, with five to a class."""
+    for n_classes in (4, 8):
+        rejected = []
+        for seed in range(100):
+            rng = np.random.default_rng(seed)
+            centres, labels = rng.normal(0, 0.5, (n_classes, 30)), np.arange(n_classes).repeat(5)
+            rows, later = (rng.normal(centres[y]) for y in (labels, labels.repeat(20)))
+            predictions = openset.train((rows, labels)).predict(later)
+            rejected += [p.status == "unknown" for p in predictions]
+        print(f"| {n_classes} classes | {np.mean(rejected):.3f} |", flush=True)
+
+
+def many_rows(root: Path) -> None:
+    """Made rows of 20 columns, in five classes. The first run only loads the libraries."""
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(5, 20))
+    for count in (100, 10_000, 100_000):
+        labels, later = rng.integers(5, size=count), rng.integers(5, size=5000)
+        start = time.perf_counter()
+        model = openset.train((rng.normal(centres[labels]), labels))
+        seconds = time.perf_counter() - start
+        rejected = np.mean(
+            [p.status == "unknown" for p in model.predict(rng.normal(centres[later]))]
+        )
+        print(f"| {count} rows | {seconds:.1f} s | {rejected:.3f} |", flush=True)
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, {"penguins": penguins})
+    run_parts(__doc__, {"penguins": penguins, "few-rows": few_rows, "many-rows": many_rows})

@@ -17,7 +17,7 @@ from openset.stages.pipeline import Pipeline
 from openset.stages.stage import Task
 
 ROOT = Path(__file__).parent.parent
-DIGITS_MODEL = ROOT / "checkpoints" / "digits.ckpt"
+DIGITS_MODEL = ROOT / "tests" / "model" / "released" / "format-1-digits.ckpt"
 COLOURS = {
     "red": (220, 40, 40),
     "green": (40, 200, 60),

@@ -1,4 +1,5 @@
 from .config.schema import Config as Config
+from .data.sources import Data as Data
 from .errors import OpenSetError as OpenSetError
 from .evaluation.comparison import compare as compare
 from .evaluation.demo import demo as demo

@@ -91,7 +91,7 @@ def test_the_documented_program_agrees_with_predict(exported, photos, tmp_path, 
     Image.new("RGBA", (30, 30), (220, 40, 40, 99)).save(tmp_path / "clear.png")
     files.append(tmp_path / "clear.png")
 
-    (program,) = re.findall(
+    program, _ = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL
     )
     monkeypatch.chdir(exported.parent)
@@ -170,8 +170,48 @@ def test_another_rate_names_the_same_stage_as_the_pipeline():
     runner._session = SimpleNamespace(
         run=lambda names, _: session.run(names, {graphs.EMBEDDING: rows.numpy()})
     )
+    runner.modality = SimpleNamespace(input_name="pixels")
     runner._lowest_rate = pipeline.calibration.lowest_rate
     for rate in (0.001, 0.05, 0.3):
         expected = pipeline(rows, rate).rejected_by.tolist()
         assert runner._judge_batch(None, rate)[-1].tolist() == expected
     assert set(expected) == {0, 1, 2, 3}
+
+
+def test_a_changed_byte_is_refused(exported, tmp_path):
+    content = exported.read_bytes()
+    in_metadata = content.rindex(b"openset_format") + len("openset_format") + 2
+    for place in (0, len(content) // 2, in_metadata, len(content) - 70, len(content) - 1):
+        changed = bytearray(content)
+        changed[place] ^= 3
+        (tmp_path / "changed.onnx").write_bytes(changed)
+        with pytest.raises(OpenSetError, match="damaged"):
+            openset.load(tmp_path / "changed.onnx")
+
+
+def test_a_frame_with_no_content_is_unknown(exported):
+    for rate in (None, 0.02):
+        (blank,) = openset.load(exported).predict(Image.new("RGB", (9, 9), "red"), reject_rate=rate)
+        assert (blank.status, blank.rejected_by) == ("unknown", "filter")
+
+
+def test_a_model_of_a_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, kind = np.random.default_rng(0), np.repeat(["a", "b"], 40)
+    table = {"length": rng.normal(10 + 6 * (kind == "b")), "site": rng.choice(["N", "S"], 80)}
+    table["length"][0] = -999
+    model = openset.train(table | {"kind": kind}, label="kind")
+    openset.export(model, "model.onnx")
+    rows = {"length": [10, 16, 40, None, -999, 10], "site": ["N", "s", "N", "S", "S", "E"]}
+    ours = model.predict(rows)
+    assert verdicts(openset.load("model.onnx").predict(rows)) == verdicts(ours)
+    assert [p.label for p in ours[:3]] == ["a", "b", None]
+
+    program = {}
+    exec(
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.S)[1], program
+    )
+    records = [dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True)]
+    assert [program["classify"](record) for record in records] == [p.label for p in ours]
+    with pytest.raises(OpenSetError, match="has none"):
+        openset.export(model, "small.onnx", int8=True, data=table)

@@ -120,7 +120,7 @@ def _interleave(shares: list[Embedded], count: int) -> Embedded:
 def _cache_for(encoder: Encoder, config: Config) -> EmbeddingCache | None:
     """Only frozen weights come round again, and a user's own code may change under them."""
     is_fixed = config.mode == "frozen" and config.backbone != CUSTOM_BACKBONE
-    if not (config.cache and is_fixed and encoder.is_worth_caching):
+    if not (config.cache and is_fixed and encoder.has_network):
         return None
     settings = config.backbone, config.pooling, *encoder.modality.stored().values()
     recipe = hashlib.sha256(repr((version("openset"), version("pillow"), *settings)).encode())

@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from openset.backbones.families import choose_mode, find_architecture, starting_network
 from openset.config.schema import Config
+from openset.data.images.blank import MAX_CONTRAST, patch_side
 from openset.data.images.modality import Images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import typical_size
@@ -28,7 +30,7 @@ def encoder_kind(config: Config) -> type["Encoder"]:
 
 class Encoder(nn.Module, ABC):
     modality_kind: ClassVar[type[Modality]]
-    is_worth_caching: ClassVar[bool] = True
+    has_network: ClassVar[bool] = True
     anchor: Tensor
 
     def __init__(self, modality: Modality) -> None:
@@ -58,6 +60,10 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def count_features(self) -> int: ...
 
+    @abstractmethod
+    def made_up_values(self, count: int) -> Tensor:
+        """A batch for `embed_values`, always the same, on which to trace and check an export."""
+
     def chosen_settings(self) -> dict[str, Any]:
         """The keys of the config that `start` has decided."""
         return {}
@@ -72,9 +78,10 @@ class Encoder(nn.Module, ABC):
 
 
 class ImageEncoder(Encoder):
-    """Normalisation, then the backbone."""
+    """Normalisation, then the backbone. A frame with no content is embedded as zeros."""
 
     modality_kind = Images
+    modality: Images
     mean: Tensor
     std: Tensor
 
@@ -113,7 +120,14 @@ class ImageEncoder(Encoder):
         """batch x 3 x size x size, from 0 to 1, to batch x features."""
         normalised = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         features: Tensor = self.backbone(normalised)
-        return features.mean(dim=(2, 3)) if features.ndim == 4 else features
+        features = features.mean(dim=(2, 3)) if features.ndim == 4 else features
+        if self.modality.preprocessing.rejects_blank and not self.training:
+            return features.masked_fill(self._are_blank(images)[:, None], 0)
+        return features
+
+    def _are_blank(self, images: Tensor) -> Tensor:
+        patches = functional.avg_pool2d(images, patch_side(self._size)).flatten(2)
+        return (patches.amax(2) - patches.amin(2)).amax(1) <= MAX_CONTRAST / 255
 
     def embed_values(self, values: Tensor) -> Tensor:
         embeddings: Tensor = self(as_images(values))
@@ -132,6 +146,11 @@ class ImageEncoder(Encoder):
             raise OpenSetError("the backbone must return one vector or feature map per image")
         return int(features.shape[1])
 
+    def made_up_values(self, count: int) -> Tensor:
+        coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+        smooth = functional.interpolate(coarse, self._size, mode="bilinear")
+        return (255 * smooth).byte().permute(0, 2, 3, 1).contiguous()
+
     def chosen_settings(self) -> dict[str, Any]:
         return {"image_size": self._size}
 
@@ -140,7 +159,7 @@ class TableEncoder(Encoder):
     """There is no network: the columns have made each row a vector already."""
 
     modality_kind = Tables
-    is_worth_caching = False
+    has_network = False
 
     @classmethod
     def start(cls, config: Config, samples: Sequence[Sample], own: nn.Module | None) -> Self:
@@ -157,6 +176,9 @@ class TableEncoder(Encoder):
 
     def count_features(self) -> int:
         return self.modality.shape[0]
+
+    def made_up_values(self, count: int) -> Tensor:
+        return torch.randn(count, *self.modality.shape, generator=torch.Generator().manual_seed(0))
 
 
 def as_images(pixels: Tensor) -> Tensor:

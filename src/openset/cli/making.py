@@ -8,10 +8,10 @@ import typer
 import openset
 from openset.cli import display
 from openset.cli import options as o
-from openset.config.merging import make_config
+from openset.config.merging import files_in_settings, make_config
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import DEFAULT_FILTER
-from openset.runtime.files import check_output_file
+from openset.outputs import check_output_file
 from openset.runtime.messages import log
 
 
@@ -62,6 +62,10 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
     seed: o.Seed = None,
     device: o.Device = None,
+    layout: o.Layout = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -70,11 +74,14 @@ def train(
     settings = o.settings_from(context)
     # With --from the head is not known yet, so check with one that allows every threshold.
     make_config({"head": "softmax"} if source else None, settings)
-    check_output_file(output, force=force, inputs=[data, config, source, settings.get("weights")])
-    openset.train(data, settings, output=output, source=source, resume=resume, force=force)
+    given = o.data_from(context, data)
+    inputs = [given, config, source, *files_in_settings(settings)]
+    check_output_file(output, force=force, inputs=inputs)
+    openset.train(given, settings, output=output, source=source, resume=resume, force=force)
 
 
 def calibrate(
+    context: typer.Context,
     model: o.Model,
     data: o.Data,
     output: o.NewModel,
@@ -83,13 +90,18 @@ def calibrate(
         bool, typer.Option("--threshold-only", help="Move the threshold, and fit nothing.")
     ] = False,
     device: o.Device = None,
+    layout: o.Layout = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Adapt to known images from the field, and set the threshold on them."""
-    check_output_file(output, force=force, inputs=[model, data])
+    given = o.data_from(context, data)
+    check_output_file(output, force=force, inputs=[model, given])
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
-    openset.calibrate(model, data, threshold_only=threshold_only, **flags).save(output)
+    openset.calibrate(model, given, threshold_only=threshold_only, **flags).save(output)
     log.info("Saved %s.", output)
 
 
@@ -108,6 +120,10 @@ def learn(
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
     device: o.Device = None,
+    layout: o.Layout = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -115,14 +131,16 @@ def learn(
     """Add classes or examples, without the old images or training the network."""
     settings = o.settings_from(context, but="describe")
     make_config(settings)
-    check_output_file(output, force=force, inputs=[model, data, describe, config])
-    learned = openset.learn(model, data, settings, describe=describe)
+    given = o.data_from(context, data)
+    check_output_file(output, force=force, inputs=[model, given, describe, config])
+    learned = openset.learn(model, given, settings, describe=describe)
     learned.model.save(output)
     display.show_learned(learned.before, learned.after)
     log.info("Saved %s.", output)
 
 
 def export(
+    context: typer.Context,
     model: o.Model,
     output: Annotated[Path, o.output_flag("The .onnx file to write.")],
     int8: Annotated[
@@ -131,9 +149,13 @@ def export(
     data: Annotated[
         str | None, o.flag("The training data, or new images of the known classes.", "DATA")
     ] = None,
+    layout: o.Layout = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Write the whole model as one ONNX file, which predicts without torch."""
-    flags = o.given(data=data, data_root=data_root)
+    flags = o.given(data=o.data_from(context, data), data_root=data_root)
     display.show_export(openset.export(model, output, int8=int8, force=force, **flags))

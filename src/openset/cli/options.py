@@ -1,5 +1,6 @@
 """Arguments and flags that several commands share."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 from openset.config.merging import make_config, merge_settings, parse_assignments
 from openset.config.schema import DEFAULT_BACKBONE, Config
+from openset.data import sources
 from openset.data.sources import check_data, check_inputs
 from openset.errors import OpenSetError
 
@@ -53,13 +55,13 @@ _FROM = typer.Option(
 )
 Source = Annotated[Path | None, _FROM]
 _DATA = typer.Argument(
-    help="A folder of class folders, one with train/ and test/, a CSV of path and label, "
+    help="A folder or zip of class folders, one with train/ and test/, a list of images, "
     "torchvision:MNIST, builtin:digits, or a table of features.",
     callback=_existing_data,
 )
 Data = Annotated[str, _DATA]
 OptionalData = Annotated[str | None, _DATA]
-_INPUTS = "Images, folders, CSVs with a path column, or feature tables."
+_INPUTS = "Images, folders, zips, lists of images, or feature tables."
 Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_inputs)]
 NewModel = Annotated[Path, output_flag("The new model file.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file of settings.")]
@@ -74,6 +76,11 @@ ImageSize = Annotated[int | None, flag("The side of the network's input, in pixe
 Label = Annotated[str | None, flag("DATA is a table, with the class in this column.", "COLUMN")]
 Features = Annotated[str | None, flag("The table's columns to use. Default: all others.", "A,B")]
 DataRoot = Annotated[Path | None, flag("Where torchvision data sets are kept. Default: data.")]
+_LAYOUTS = "Where DATA can be read in two ways: what gives the labels."
+Layout = Annotated[str | None, flag(_LAYOUTS, "classes|folders|list")]
+PathColumn = Annotated[str | None, flag("In a list of images, the column of files.", "NAME")]
+LabelColumn = Annotated[str | None, flag("In a list of images, the column of classes.", "NAME")]
+Images = Annotated[str | None, flag("The folder that holds a list's images.", "FOLDER")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
 
 
@@ -84,6 +91,12 @@ def names(listed: str | None) -> list[str] | None:
 def given(**flags: Any) -> dict[str, Any]:
     """The flags that the user passed, so that the others keep their defaults."""
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def data_from(context: typer.Context, source: Any) -> Any:
+    """DATA or the inputs, with the flags that say how to read them."""
+    choices = {f.name: context.params.get(f.name) for f in fields(sources.Data) if f.kw_only}
+    return sources.Data(source, **choices) if source and given(**choices) else source
 
 
 def settings_from(context: typer.Context, but: str = "") -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,24 +9,22 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from openset.errors import OpenSetError
+from openset.outputs import check_output_file, starts_with
 from openset.prediction import FIELDS, Prediction, write_predictions
-from openset.runtime.files import atomic_write, check_output_file
+from openset.runtime.files import atomic_write
 from openset.runtime.messages import log, progress
 
 _SOME_UNREADABLE = 1
 _CLOSED_PIPE = 141  # as the shell reports SIGPIPE
-_JSON_LINE = "{" + ", ".join(f'"{field}": .+' for field in FIELDS) + "}\n"
-_OWN_FIRST_LINE = re.compile(",".join(FIELDS) + "\n|" + _JSON_LINE)
+_JSON_LINE = "{" + ", ".join(f'"{field}": [^\n]+' for field in FIELDS) + "}\n"
+_is_own = starts_with(",".join(FIELDS) + "\n|" + _JSON_LINE)
 
 
 def check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object]) -> None:
     """Earlier predictions are replaced without asking; any other file is the user's."""
     if path.suffix.lower() not in (".csv", ".jsonl"):
         raise OpenSetError(f"predictions go to a .csv or .jsonl file, not {path}")
-    if path.is_file():
-        with path.open(encoding="utf-8", errors="replace") as file:
-            force = force or _OWN_FIRST_LINE.fullmatch(file.readline(4096)) is not None
-    check_output_file(path, force=force, inputs=inputs)
+    check_output_file(path, force=force, inputs=inputs, is_own=_is_own)
 
 
 def deliver_predictions(predictions: Iterable[Prediction], output: Path | None) -> int:

@@ -11,9 +11,11 @@ from openset.cli import display
 from openset.cli import options as o
 from openset.cli.results import check_predictions_file, deliver_predictions
 from openset.config.merging import make_config
+from openset.outputs import check_output_file
 
 
 def predict(
+    context: typer.Context,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[
@@ -21,18 +23,22 @@ def predict(
     ] = None,
     reject_rate: o.RejectRate = None,
     device: o.Device = None,
+    path_column: o.PathColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Name each image's class, or say that it is unknown."""
+    given = o.data_from(context, inputs)
     if output:
-        check_predictions_file(output, force=force, inputs=[model, *inputs])
+        check_predictions_file(output, force=force, inputs=[model, given])
     classifier = openset.load(model, **o.given(device=device))
-    predictions = classifier.stream(inputs, **o.given(reject_rate=reject_rate, data_root=data_root))
+    predictions = classifier.stream(given, **o.given(reject_rate=reject_rate, data_root=data_root))
     raise typer.Exit(deliver_predictions(predictions, output))
 
 
 def evaluate(
+    context: typer.Context,
     model: o.Model,
     data: o.Data,
     output: Annotated[
@@ -40,13 +46,18 @@ def evaluate(
     ] = None,
     reject_rate: o.RejectRate = None,
     device: o.Device = None,
+    layout: o.Layout = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Measure a model on labelled images that it has not seen."""
     folder = output or model.with_name(f"{model.stem}-evaluation")
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
-    display.show_metrics(openset.evaluate(model, data, folder, force=force, **flags).metrics)
+    evaluation = openset.evaluate(model, o.data_from(context, data), folder, force=force, **flags)
+    display.show_metrics(evaluation.metrics)
 
 
 def compare(
@@ -74,6 +85,10 @@ def compare(
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
     device: o.Device = None,
+    layout: o.Layout = None,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -83,11 +98,13 @@ def compare(
     make_config(settings, {"head": "softmax"})
     flags = o.given(heads=o.names(heads), filters=o.names(filters), output=output, force=force)
     flags["splits"] = int(splits) if splits.isdecimal() else splits
-    comparison = openset.compare(data, settings, **flags)
+    check_output_file(output / "comparison.json", force=True, inputs=[config])
+    comparison = openset.compare(o.data_from(context, data), settings, **flags)
     display.show_ranking(comparison["ranking"])
 
 
 def discover(
+    context: typer.Context,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path, o.output_flag("A new folder for the clusters and their report.")],
@@ -104,13 +121,16 @@ def discover(
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
     device: o.Device = None,
+    path_column: o.PathColumn = None,
+    images: o.Images = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Cluster the rejected inputs into folders that can be renamed and learned."""
     flags = o.given(groups=groups, min_size=min_size, reject_rate=reject_rate, seed=seed)
     flags |= o.given(everything=everything, device=device, data_root=data_root)
-    found = openset.discover(model, inputs, output, method=method, force=force, **flags)
+    given = o.data_from(context, inputs)
+    found = openset.discover(model, given, output, method=method, force=force, **flags)
     display.show_clusters(found.groups)
 
 

@@ -51,12 +51,26 @@ def merge_settings(*layers: ConfigSource) -> dict[str, Any]:
             layer = layer.model_dump(exclude_unset=True)
         elif isinstance(layer, str | PathLike):
             layer = _read_config(Path(layer))
+        elif not isinstance(layer, Mapping | None):
+            kind = type(layer).__name__
+            raise OpenSetError(
+                f"a config is a YAML path, a dict or a Config, not {kind}. "
+                "Labels go with their inputs, as one argument: (inputs, labels)"
+            )
         for key, value in (layer or {}).items():
             if isinstance(value, Mapping):
                 earlier = merged.get(key)
                 value = merge_settings(earlier if isinstance(earlier, dict) else None, value)
+            elif hasattr(value, "tolist"):  # from NumPy, pandas or torch
+                value = value.tolist()
             merged[key] = value
     return merged
+
+
+def files_in_settings(settings: Mapping[str, Any]) -> list[Any]:
+    """What merged settings name for a run to read."""
+    pcn = settings.get("pcn")
+    return [settings.get("weights"), pcn.get("validation") if isinstance(pcn, dict) else None]
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

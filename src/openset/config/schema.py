@@ -105,6 +105,8 @@ class Config(Options):
     def _split_names(cls, names: Any) -> Any:
         if isinstance(names, str):
             names = [name.strip() for name in names.split(",") if name.strip()]
+        elif isinstance(names, list | tuple | set):
+            names = [name.item() if hasattr(name, "item") else name for name in names]
         if names == []:
             raise ValueError("should name at least one")
         return names
@@ -138,7 +140,10 @@ class Config(Options):
         if self.label and (
             self.backbone != NO_BACKBONE or self.weights or self.mode not in (None, "frozen")
         ):
-            conflicts.append("label: a table has no backbone, weights or mode")
+            conflicts.append(
+                "label: a table has no backbone, weights or mode; "
+                "a list of images takes --label-column"
+            )
         if self.mode == "scratch" and self.weights:
             conflicts.append("weights: mode scratch starts without any; use finetune")
         if conflicts:

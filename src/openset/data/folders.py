@@ -1,32 +1,38 @@
 """Walking folders in a stable order, past system files and around link loops."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import PurePath
 
+from openset.data.archives import File
 from openset.data.names import folded, natural_order
+from openset.errors import OpenSetError
 
+MAX_DEPTH = 100
 _MAX_STEM = 50  # characters; at four bytes each, a name still fits any file system
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
+_HIDDEN = (".", "~$")  # the second marks Office's lock files
 
 
-def entries(folder: Path) -> list[Path]:
+def entries(folder: File) -> list[File]:
     """What a folder holds, without hidden and system files."""
-    unhidden = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    unhidden = (entry for entry in folder.iterdir() if not entry.name.startswith(_HIDDEN))
     visible = (entry for entry in unhidden if entry.name.casefold() not in _SYSTEM_NAMES)
     return sorted(visible, key=lambda entry: natural_order(entry.name))
 
 
-def subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: File) -> list[File]:
     """The folders directly inside, without links that lead back up."""
     above = _itself_and_above(folder)
     return [entry for entry in entries(folder) if entry.is_dir() and entry.resolve() not in above]
 
 
-def files_below(folder: Path, avoid: Iterable[Path] = ()) -> Iterator[Path]:
+def files_below(folder: File, avoid: Iterable[File] = ()) -> Iterator[File]:
     """Every file at any depth. A folder is entered once, and never one of the resolved `avoid`."""
     visited = _itself_and_above(folder) | set(folder.absolute().parents) | set(avoid)
 
-    def walk(current: Path) -> Iterator[Path]:
+    def walk(current: File, depth: int) -> Iterator[File]:
+        if depth > MAX_DEPTH:
+            raise OpenSetError(f"{folder} has folders nested over the limit of {MAX_DEPTH} deep")
         try:
             inside = entries(current)
         except OSError:
@@ -37,23 +43,24 @@ def files_below(folder: Path, avoid: Iterable[Path] = ()) -> Iterator[Path]:
                 yield entry
             elif (target := entry.resolve()) not in visited:
                 visited.add(target)
-                yield from walk(entry)
+                yield from walk(entry, depth + 1)
 
-    return walk(folder)
+    return walk(folder, 0)
 
 
-def _itself_and_above(folder: Path) -> set[Path]:
+def _itself_and_above(folder: File) -> set[File]:
     target = folder.resolve()
     return {target, *target.parents}
 
 
-def unique_name(original: Path, taken: set[str]) -> str:
+def unique_name(original: str, taken: set[str]) -> str:
     """A name for a copy that is not among the `taken` ones, to which it is added."""
     # A leading dot would hide the copy from `learn`.
-    stem = original.stem.lstrip(".")[:_MAX_STEM] or "image"
-    name, number = stem + original.suffix, len(taken)
+    stem = PurePath(original).stem.lstrip(".~")[:_MAX_STEM] or "image"
+    suffix = PurePath(original).suffix
+    name, number = stem + suffix, len(taken)
     while folded(name) in taken:
         number += 1
-        name = f"{stem}-{number}{original.suffix}"
+        name = f"{stem}-{number}{suffix}"
     taken.add(folded(name))
     return name

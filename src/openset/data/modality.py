@@ -10,7 +10,6 @@ import numpy as np
 
 from openset.config.schema import Config
 from openset.data.sample import Array, Checked, Sample
-from openset.errors import OpenSetError
 from openset.runtime.messages import counted, warn_with_lines
 
 Part = Literal["train", "test"]
@@ -28,6 +27,8 @@ class Modality(ABC):
 
     noun: ClassVar[str]  # for one input, in messages
     length_matters: ClassVar[bool]  # whether an embedding's length says something about the input
+    zero_is_blank: ClassVar[bool] = False  # whether an input with no content is embedded as zeros
+    input_name: ClassVar[str]  # of the values, in an export
     batch_size: int
     shape: tuple[int, ...]  # of one sample's values
 
@@ -43,8 +44,13 @@ class Modality(ABC):
         """`check` for those samples. With `may_adapt`, the modality may fit itself to them."""
 
     @abstractmethod
-    def read_data(self, data: Any, part: Part, config: Config, data_root: Path) -> list[Sample]:
-        """The labelled samples of one part of DATA, or all of them where it has no parts."""
+    def read_data(
+        self, data: Any, part: Part, config: Config, data_root: Path, classes: Sequence[str]
+    ) -> list[Sample]:
+        """The labelled samples of one part of DATA, or all of them where it has no parts.
+
+        `classes` are the model's.
+        """
 
     @abstractmethod
     def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
@@ -73,6 +79,10 @@ class Modality(ABC):
         """Its fields in the model's record."""
 
     @abstractmethod
+    def export_metadata(self) -> dict[str, str]:
+        """How a program without this package should prepare the input."""
+
+    @abstractmethod
     def title(self, config: Config) -> str:
         """What makes the embeddings, in a few words."""
 
@@ -87,6 +97,10 @@ class Modality(ABC):
     def read(self, sample: Sample) -> Array:
         with self.open(sample) as opened:
             return opened.values()
+
+    def admit(self, samples: Sequence[Any]) -> None:
+        """Called with checked samples that are to become examples, before they are embedded."""
+        return
 
     def has_test_part(self, data: Any) -> bool:
         return False
@@ -107,9 +121,10 @@ class Modality(ABC):
         """The sample with a change so small that no verdict should follow it, if there is one."""
         return None
 
-    def export_metadata(self) -> dict[str, str]:
-        """How a program without this package should prepare the input."""
-        raise OpenSetError("export takes models of images; load one of tables with openset.load")
+    @property
+    def scaled_features(self) -> tuple[int, ...]:
+        """Those of the embedding that are measurements, each in a unit of its own."""
+        return ()
 
 
 class Hints(NamedTuple):

@@ -3,10 +3,26 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from openset.runtime.messages import listing, log
 
 CATCH_ALL = "unknown"
+_WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]0+")
+
+
+def as_text(value: Any) -> str:
+    """A cell or a label of any type. A missing one is empty, and the label 1.0 is the class `1`."""
+    if isinstance(value, str):
+        return str(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, float):
+        return "" if value != value else str(int(value)) if value.is_integer() else repr(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, list) and len(value) < 2:
+        return as_text(value[0]) if value else ""
+    return "" if value is None or str(value) in ("<NA>", "NaT") else str(value)
 
 
 def clean(name: str) -> str:
@@ -16,6 +32,16 @@ def clean(name: str) -> str:
 
 def folded(name: str) -> str:
     return clean(name).casefold()
+
+
+def as_whole(name: str) -> str:
+    """`1` for `1.0`, which is how a spreadsheet or a data frame may save it."""
+    return match[1] if (match := _WHOLE_DECIMAL.fullmatch(name)) else name
+
+
+def words_of(name: str) -> list[str]:
+    """`TrainSet_2` is train, set and 2."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name)]
 
 
 def is_negative(name: str, catch_all: str | None) -> bool:
@@ -37,17 +63,17 @@ def match_classes(
 ) -> dict[str, int]:
     """The index in `classes` of each name that has one.
 
-    An exact match wins. Otherwise letter case is ignored, except for the `distinct` names, which
-    are known to be classes of their own (`a` beside `A`).
+    An exact match wins. Otherwise letter case and a decimal `.0` are ignored, except for the
+    `distinct` names, which are known to be classes of their own (`a` beside `A`).
     """
     exact = {name: index for index, name in enumerate(classes)}
     by_folded: dict[str, list[str]] = {}
     for name in classes:
-        by_folded.setdefault(folded(name), []).append(name)
+        by_folded.setdefault(as_whole(folded(name)), []).append(name)
 
     matches = {}
     for name in in_order(names):
-        candidates = [] if clean(name) in distinct else by_folded.get(folded(name), [])
+        candidates = [] if clean(name) in distinct else by_folded.get(as_whole(folded(name)), [])
         if clean(name) in exact:
             matches[name] = exact[clean(name)]
         elif len(candidates) == 1:

@@ -9,6 +9,7 @@ import numpy as np
 from openset.backbones.encoders import encoder_kind
 from openset.config.merging import read_yaml
 from openset.config.schema import Config
+from openset.data.names import as_text
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES, StrPath
 from openset.training.classes import class_names, find_classes
@@ -21,7 +22,7 @@ def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
     samples = encoder_kind(config).modality_kind.read_for_training(data, config)
     names, _ = class_names(samples, config)
     if not isinstance(splits, int):
-        given = read_yaml(Path(splits)) if isinstance(splits, PATH_TYPES) else splits
+        given = read_yaml(Path(splits)) if isinstance(splits, PATH_TYPES) else _as_lists(splits)
         if not (
             _is_list_of(given, list, tuple) and all(_is_list_of(known, str) for known in given)
         ):
@@ -41,6 +42,14 @@ def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
         out, waiting = waiting[:n_unknown], waiting[n_unknown:]
         lists.append([name for index, name in enumerate(names) if index not in out])
     return lists
+
+
+def _as_lists(splits: Any) -> Any:
+    """Also from NumPy's arrays, and with classes that are numbers."""
+    try:
+        return [k if isinstance(k, str) else [as_text(name) for name in k] for k in splits]
+    except TypeError:
+        return splits
 
 
 def _is_list_of(value: Any, *kinds: type) -> bool:

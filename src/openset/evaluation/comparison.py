@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from openset.backbones.embedding import embed_checked
-from openset.config.merging import ConfigSource, make_config, merge_settings
+from openset.config.merging import ConfigSource, files_in_settings, make_config, merge_settings
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import Config, heads_with_published_rule
 from openset.data.sample import Sample
@@ -22,7 +22,8 @@ from openset.evaluation.metrics import compute_metrics
 from openset.evaluation.ranking import RANKING_FILES, rank, write_ranking
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import read_data
-from openset.runtime.files import StrPath, check_output_folder
+from openset.outputs import check_output_folder
+from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, log, quiet
 from openset.stages.examples import Examples
 from openset.stages.fitting import SharedFits, fit_pipeline
@@ -30,7 +31,7 @@ from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Pipeline
 from openset.training.finish import finish
 from openset.training.preparing import prepare
-from openset.training.settling import settle_config, with_array_label
+from openset.training.settling import settle_config, settle_data
 from openset.training.trainer import start_processes, train_network
 
 _NUDGED_INPUTS = 100
@@ -65,9 +66,10 @@ def compare(
 
     `splits` is a number of seeded splits, lists of known classes, or a JSON file of such lists.
     """
+    data, settings = settle_data(data, merge_settings(config, options))
     if output is not None:
-        check_output_folder(Path(output), force=force, own_files=RANKING_FILES)
-    settings = merge_settings(with_array_label(data, config), options)
+        inputs = [data, config, splits, *files_in_settings(settings)]
+        check_output_folder(Path(output), RANKING_FILES, force=force, inputs=inputs)
     methods = _methods(settings, heads, filters)
     base = settle_config([methods[0]], None, None)
     known_lists = class_splits(data, base, splits)

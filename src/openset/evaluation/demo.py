@@ -4,8 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from openset.data.named_sets import DIGITS
+from openset.errors import OpenSetError
 from openset.evaluation.evaluate import RESULT_FILES, evaluate
-from openset.runtime.files import StrPath, check_output_folder
+from openset.model.file import make_checkpoint, read_checkpoint, write_checkpoint
+from openset.outputs import check_output_folder
+from openset.runtime.files import StrPath
 from openset.runtime.messages import log, quiet
 from openset.training.train import train
 
@@ -19,7 +22,7 @@ _SETTINGS = {
 }
 _OTHER_HEADS = ("softmax", "openmax", "doc")
 _MODEL = "digits.ckpt"
-_FILES = (_MODEL, *RESULT_FILES)
+_MARK = "openset_demo"  # `save` never writes it, so a model made from the demo's has none
 
 
 def demo(
@@ -31,9 +34,10 @@ def demo(
 ) -> dict[str, dict[str, Any]]:
     """Train on the digits 0 to 5, test with 6 to 9 as unknowns, and return each head's metrics."""
     folder = Path(output)
-    check_output_folder(folder, force=force, own_files=_FILES)
+    check_output_folder(folder, {_MODEL: _is_demo_model, **RESULT_FILES}, force=force, inputs=[])
     model = train(DIGITS, _SETTINGS, seed=seed, device=device)
-    model.save(folder / _MODEL)
+    checkpoint = make_checkpoint(model.record, model.state_dict())
+    write_checkpoint({**checkpoint, _MARK: True}, folder / _MODEL)
     log.info("Saved %s.", folder / _MODEL)
     results = {model.config.head: evaluate(model, DIGITS, folder, force=True).metrics}
     for head in _OTHER_HEADS:
@@ -42,3 +46,10 @@ def demo(
             swapped = train(DIGITS, source=model, head=head, device=device, cache=False)
             results[head] = evaluate(swapped, DIGITS).metrics
     return results
+
+
+def _is_demo_model(path: Path) -> bool:
+    try:
+        return _MARK in read_checkpoint(path)
+    except OpenSetError:
+        return False

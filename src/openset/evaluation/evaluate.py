@@ -9,11 +9,18 @@ from openset.evaluation.report import write_results_report
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import read_data
 from openset.model.opening import load_classifier
+from openset.outputs import check_output_folder, starts_with
 from openset.prediction import FIELDS, write_csv
-from openset.runtime.files import StrPath, atomic_write, check_output_file, check_output_folder
+from openset.reports.page import is_page
+from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import listing, log
 
-RESULT_FILES = ("metrics.json", "predictions.csv", "report.html")
+_COLUMNS = (*FIELDS, "truth")
+RESULT_FILES = {
+    "metrics.json": starts_with(r'{(?=.*"oscr": )(?=.*"fpr95": )(?=.*"known_rejected": )'),
+    "predictions.csv": starts_with(",".join(_COLUMNS) + "\n"),
+    "report.html": is_page("evaluation"),
+}
 
 
 def evaluate(
@@ -28,9 +35,7 @@ def evaluate(
 ) -> Evaluation:
     """Measure the model on DATA's test part. Classes that the model lacks are the unknowns."""
     if output is not None:
-        check_output_folder(Path(output), force=force, own_files=RESULT_FILES)
-        for name in RESULT_FILES:
-            check_output_file(Path(output) / name, force=True, inputs=[model, data])
+        check_output_folder(Path(output), RESULT_FILES, force=force, inputs=[model, data])
     model = load_classifier(model, device=device)
     model.check_rate(reject_rate)
     evaluation = evaluate_samples(model, read_data(model, data, "test", data_root), reject_rate)
@@ -47,6 +52,6 @@ def _write(
         out.write("\n")
     with atomic_write(folder / "predictions.csv", text=True) as out:
         pairs = zip(evaluation.predictions, evaluation.labels, strict=True)
-        write_csv(({**vars(p), "truth": label} for p, label in pairs), (*FIELDS, "truth"), out)
+        write_csv(({**vars(p), "truth": label} for p, label in pairs), _COLUMNS, out)
     write_results_report(folder / "report.html", model, evaluation, reject_rate)
     log.info("Wrote %s to %s.", listing(RESULT_FILES), folder)

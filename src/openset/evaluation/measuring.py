@@ -42,6 +42,12 @@ def evaluate_samples(
     truth = labels.masked_fill(labels == len(model.classes), UNKNOWN)
     if unknowns := in_order(s.label for s in compress(samples, (truth == UNKNOWN).tolist())):
         log.info("Unknown to the model: %s.", listing(unknowns))
+    if (truth == UNKNOWN).all():
+        message = "The data has none of the model's classes, so all of it counts as unknown. Its "
+        log.warning(
+            message + "classes are %s; the model's are %s.",
+            *map(listing, (unknowns, model.classes)),
+        )
     recogniser = Recogniser(model.examples[model.examples.used])
 
     def are_seen(rows: list[int], checked: list[Checked]) -> list[bool]:

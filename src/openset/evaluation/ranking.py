@@ -9,11 +9,16 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from openset.outputs import starts_with
 from openset.reports.charts import KNOWN_COLOUR
 from openset.runtime.files import atomic_write
 from openset.runtime.messages import listing, log
 
-RANKING_FILES = ("comparison.json", "comparison.png")
+_SOFTWARE = "openset compare"
+RANKING_FILES = {
+    "comparison.json": starts_with(r'{\n "splits": \[\n  \[\n'),
+    "comparison.png": starts_with(f".PNG.*Software.{_SOFTWARE}"),
+}
 _FIGURES = ["auroc", "oscr", "aupr", "fpr95", "macro_f1", "closed_accuracy"]
 _FIGURES += ["known_rejected", "unknown_rejected", "pixel_flips"]
 _PLOTTED = {
@@ -36,7 +41,8 @@ def write_ranking(comparison: Mapping[str, Any], folder: Path) -> None:
     with atomic_write(folder / "comparison.json", text=True) as out:
         json.dump(comparison, out, indent=1, allow_nan=False)
     with atomic_write(folder / "comparison.png") as out:
-        _plot(comparison["ranking"]).savefig(out, format="png", dpi=110)
+        plot = _plot(comparison["ranking"])
+        plot.savefig(out, format="png", dpi=110, metadata={"Software": _SOFTWARE})
     log.info("Wrote %s to %s.", listing(RANKING_FILES), folder)
 
 

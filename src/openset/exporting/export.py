@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn import functional
 
-from openset.data.sample import Array
 from openset.errors import OpenSetError
-from openset.exporting.runner import INPUT, OUTPUTS, open_session, require_packages
+from openset.exporting.runner import OUTPUTS, open_session, require_packages
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
-from openset.runtime.files import StrPath, atomic_write, check_output_file
+from openset.outputs import check_output_file
+from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import log
 from openset.stages.pipeline import Verdicts
 
 _CHECKED_ROWS = 200
-_CHECKED_IMAGES = 5
+_CHECKED_INPUTS = 5
 _TOLERANCE = 0.02
 
 
@@ -27,7 +26,7 @@ def export(
     output: StrPath,
     *,
     int8: bool = False,
-    data: StrPath | None = None,
+    data: Any = None,
     data_root: StrPath = "data",
     force: bool = False,
 ) -> dict[str, float | None]:
@@ -36,22 +35,24 @@ def export(
         raise OpenSetError(f"the export goes to a .onnx file, not {output}")
     if int8 != (data is not None):
         raise OpenSetError("--int8 and --data DATA go together: quantising moves the threshold")
-    check_output_file(Path(output), force=force, inputs=[model])
+    check_output_file(Path(output), force=force, inputs=[model, data])
     require_packages("onnx", "onnxruntime", "onnxscript")
     from openset.exporting import graphs
     from openset.exporting.int8 import to_int8
 
     model = deepcopy(load_classifier(model, device="cpu")).cpu().eval()
-    metadata = model.modality.export_metadata()
+    if int8 and not model.encoder.has_network:
+        raise OpenSetError("--int8 quantises a backbone, and this model has none")
+    metadata, name = model.modality.export_metadata(), model.modality.input_name
     log.info("Tracing the model.")
-    encoder, pixels = graphs.encoder_graph(model), _test_images(model.modality.shape[0])
+    encoder, values = graphs.encoder_graph(model), model.encoder.made_up_values(_CHECKED_INPUTS)
     with torch.no_grad():
-        embeddings = model.encoder.embed_values(torch.from_numpy(pixels))
+        embeddings = model.encoder.embed_values(values)
     changes: dict[str, float | None] = {}
     if data is not None:
         model, encoder, changes = to_int8(model, encoder, data, Path(data_root))
         session = open_session(encoder.SerializeToString())
-        embeddings = torch.from_numpy(session.run(None, {INPUT: pixels})[0])
+        embeddings = torch.from_numpy(session.run(None, {name: values.numpy()})[0])
     pipeline = graphs.pipeline_graph(model.pipeline)
     content = graphs.join(encoder, pipeline, model, metadata)
 
@@ -61,20 +62,14 @@ def export(
     judge = open_session(pipeline.SerializeToString())
     _check(judge.run(OUTPUTS, {graphs.EMBEDDING: rows.numpy()}), model.pipeline.judge(rows))
     whole = open_session(content)
-    for count in (1, _CHECKED_IMAGES):
-        outputs = whole.run(OUTPUTS, {INPUT: pixels[:count]})
+    for count in (1, _CHECKED_INPUTS):
+        outputs = whole.run(OUTPUTS, {name: values[:count].numpy()})
         _check(outputs, model.pipeline.judge(embeddings[:count]))
 
     with atomic_write(Path(output)) as out:
         out.write(content)
     log.info("Checked the verdicts against torch, and saved %s.", output)
     return {"megabytes": len(content) / 1e6, **changes}
-
-
-def _test_images(size: int) -> Array:
-    coarse = torch.rand(_CHECKED_IMAGES, 3, 6, 6, generator=torch.Generator().manual_seed(0))
-    smooth = functional.interpolate(coarse, size, mode="bilinear")
-    return (255 * smooth).byte().permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def _check(outputs: Sequence[Any], expected: Verdicts) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from openset.backbones.encoders import Encoder
 from openset.errors import OpenSetError
-from openset.exporting.runner import FORMAT_VERSION, INPUT, OUTPUTS
+from openset.exporting.runner import FORMAT_VERSION, OUTPUTS, checksum_entry
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import silenced
 from openset.stages.pipeline import Pipeline
@@ -24,8 +24,8 @@ class _Embed(nn.Module):
         super().__init__()
         self.encoder = encoder
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.encoder.embed_values(pixels)
+    def forward(self, values: Tensor) -> Tensor:
+        return self.encoder.embed_values(values)
 
 
 class _Judge(nn.Module):
@@ -40,8 +40,8 @@ class _Judge(nn.Module):
 
 
 def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
-    example = torch.zeros(_EXAMPLE_BATCH, *model.modality.shape, dtype=torch.uint8)
-    return _trace(_Embed(model.encoder), example, INPUT, [EMBEDDING])
+    example = model.encoder.made_up_values(_EXAMPLE_BATCH)
+    return _trace(_Embed(model.encoder), example, model.modality.input_name, [EMBEDDING])
 
 
 def pipeline_graph(pipeline: Pipeline) -> onnx.ModelProto:
@@ -71,7 +71,8 @@ def join(
             "lowest_rate": str(model.lowest_rate),
         },
     )
-    return bytes(whole.SerializeToString())
+    content = bytes(whole.SerializeToString())
+    return content + checksum_entry(content)
 
 
 def _trace(

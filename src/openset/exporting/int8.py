@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,10 +17,9 @@ from openset.errors import OpenSetError
 from openset.evaluation.metrics import compute_metrics
 from openset.exporting.quantising import quantise
 from openset.exporting.recalibration import choose_recalibration
-from openset.exporting.runner import INPUT, open_session
+from openset.exporting.runner import open_session
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import UNKNOWN, labels_of, read_data
-from openset.runtime.files import StrPath
 from openset.runtime.messages import progress
 from openset.stages.geometry import unit
 
@@ -28,7 +28,7 @@ _COMPARED_IMAGES = 400
 
 
 def to_int8(
-    model: OpenSetClassifier, encoder: onnx.ModelProto, data: StrPath, data_root: Path
+    model: OpenSetClassifier, encoder: onnx.ModelProto, data: Any, data_root: Path
 ) -> tuple[OpenSetClassifier, onnx.ModelProto, dict[str, float | None]]:
     """The model with a threshold for the quantised encoder, that encoder, and what changed."""
     pictures = model.modality.check(read_data(model, data, "train", data_root))
@@ -72,6 +72,6 @@ def _embed(model: OpenSetClassifier, encoder: onnx.ModelProto, samples: Sequence
             pixels = [outcome for _, outcome in batch if isinstance(outcome, np.ndarray)]
             if len(pixels) < len(batch):
                 raise OpenSetError("the data changed during the run")
-            parts.append(session.run(None, {INPUT: np.stack(pixels)})[0])
+            parts.append(session.run(None, {model.modality.input_name: np.stack(pixels)})[0])
             advance(len(batch))
     return torch.from_numpy(np.concatenate(parts))

@@ -9,13 +9,12 @@ import onnx
 from onnxruntime import quantization
 
 from openset.data.sample import Array
-from openset.exporting.runner import INPUT
 from openset.runtime.messages import silenced
 
 
 class _Images(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, pixels: Array) -> None:
-        self._feeds: Iterator[dict[str, Array]] = ({INPUT: one[None]} for one in pixels)
+    def __init__(self, name: str, pixels: Array) -> None:
+        self._feeds: Iterator[dict[str, Array]] = ({name: one[None]} for one in pixels)
 
     def get_next(self) -> dict[str, Array] | None:
         return next(self._feeds, None)
@@ -29,7 +28,7 @@ def quantise(encoder: onnx.ModelProto, pixels: Array) -> onnx.ModelProto:
         quantization.quantize_static(
             source,
             target,
-            _Images(pixels),
+            _Images(encoder.graph.input[0].name, pixels),
             nodes_to_quantize=_heavy_layers(encoder),
             op_types_to_quantize=["Conv", "MatMul"],
             per_channel=True,

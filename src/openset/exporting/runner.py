@@ -1,5 +1,6 @@
 """Runs an exported model. Imports no torch."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -10,15 +11,25 @@ import numpy as np
 
 from openset.data.images.modality import Images
 from openset.data.images.preprocessing import Preprocessing
+from openset.data.modality import Modality
 from openset.data.prefetch import usable_cores
 from openset.data.sample import Array
+from openset.data.tables.columns import Column
+from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
 from openset.model.predictor import Predictor
 from openset.prediction import rejecting_stage
 
-FORMAT_VERSION = 1
-INPUT = "pixels"
+FORMAT_VERSION = 2
 OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p_value", "caught")
+# The file ends with one more entry of metadata: this key, and the SHA-256 of all before the entry.
+# In protobuf: field 14 of 82 bytes, a key of 14, and a value of 64.
+_CHECKSUM_ENTRY = b"\x72\x52\x0a\x0eopenset_sha256\x12\x40"
+_FIRST_FORMAT_WITH_CHECKSUM = 2
+
+
+def checksum_entry(content: bytes) -> bytes:
+    return _CHECKSUM_ENTRY + hashlib.sha256(content).hexdigest().encode()
 
 
 def require_packages(*names: str) -> None:
@@ -26,7 +37,7 @@ def require_packages(*names: str) -> None:
         raise OpenSetError(f'ONNX needs {", ".join(missing)}; run pip install ".[onnx]"')
 
 
-def open_session(model: Path | bytes, device: str = "cpu") -> Any:
+def open_session(model: bytes, device: str = "cpu") -> Any:
     import onnxruntime
 
     providers = ["CPUExecutionProvider"]
@@ -50,14 +61,22 @@ class OnnxClassifier(Predictor):
         if not model.is_file():
             raise OpenSetError(f"there is no model file {model}")
         require_packages("onnxruntime")
+        # ONNX has no checksum of its own, and a flipped bit is a wrong verdict.
+        content, damaged = model.read_bytes(), f"{model} is damaged: its checksum does not match"
+        start = len(content) - len(checksum_entry(b""))
+        has_checksum = content.startswith(_CHECKSUM_ENTRY, start)
+        if has_checksum and content[start:] != checksum_entry(content[:start]):
+            raise OpenSetError(damaged)
         try:
-            self._session = open_session(model, device)
+            self._session = open_session(content, device)
             metadata = self._session.get_modelmeta().custom_metadata_map
             version = int(metadata["openset_format"])
             if version > FORMAT_VERSION:
                 raise OpenSetError(f"{model} has format {version}; upgrade openset")
+            if version >= _FIRST_FORMAT_WITH_CHECKSUM and not has_checksum:
+                raise OpenSetError(damaged)
             self.classes = json.loads(metadata["classes"])
-            self.modality = Images(Preprocessing(**json.loads(metadata["preprocessing"])))
+            self.modality = _modality_of(metadata)
             self._lowest_rate = float(metadata["lowest_rate"])
         except OpenSetError:
             raise
@@ -69,10 +88,18 @@ class OnnxClassifier(Predictor):
         return self._lowest_rate
 
     def _judge_batch(self, batch: Array, reject_rate: float | None) -> Sequence[Array]:
-        *verdicts, filter_p_value, caught = self._session.run(OUTPUTS, {INPUT: batch})
+        *verdicts, filter_p_value, caught = self._session.run(
+            OUTPUTS, {self.modality.input_name: batch}
+        )
         if reject_rate is not None:
             # The file's own threshold is a constant, so another rate is applied to its p-values.
             rate = np.float32(max(reject_rate, self._lowest_rate))
             rejected = verdicts[OUTPUTS.index("p_value")] <= rate
             verdicts[-1] = rejecting_stage(rejected, filter_p_value <= rate, caught)
         return list(verdicts)
+
+
+def _modality_of(metadata: dict[str, str]) -> Modality:
+    if "columns" in metadata:
+        return Tables([Column(**column) for column in json.loads(metadata["columns"])])
+    return Images(Preprocessing(**json.loads(metadata["preprocessing"])))

@@ -33,7 +33,7 @@ def calibrate(
 
     DATA's new images of known classes join the fit, unless `threshold_only`.
     """
-    old = load_classifier(model, device=device)
+    old = deepcopy(load_classifier(model, device=device))
     rate = {} if reject_rate is None else {"reject_rate": reject_rate}
     config = make_config(old.config.model_dump(), {"threshold": "calibrated"}, rate)
 
@@ -55,7 +55,7 @@ def calibrate(
 
     # A head that followed its paper's procedure is not the one that a calibrated threshold uses.
     if threshold_only and not old.pipeline.task.published:
-        new = deepcopy(old)
+        new = old
         new.pipeline.config = config
         calibrate_again(new, examples)
     else:

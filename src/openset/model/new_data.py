@@ -24,7 +24,7 @@ UNKNOWN = -1
 
 
 def read_data(model: OpenSetClassifier, data: Any, part: Part, data_root: StrPath) -> list[Sample]:
-    return model.modality.read_data(data, part, model.config, Path(data_root))
+    return model.modality.read_data(data, part, model.config, Path(data_root), model.classes)
 
 
 def labels_of(
@@ -79,8 +79,12 @@ def report_seen(seen: int, total: int) -> None:
 def new_examples(
     model: OpenSetClassifier, checked: Sequence[Checked], origin: Origin, role: Role
 ) -> ExampleRecord:
-    """Rows to add to the model's record, for samples of its classes from `new_samples`."""
+    """Rows to add to the model's record, for samples of its classes from `new_samples`.
+
+    Its modality adapts to them, so the model must be the command's own copy.
+    """
     samples = [one.sample for one in checked]
+    model.modality.admit(checked)
     embeddings = embed_checked(model.encoder, samples, model.config)
     labels = labels_of(model, samples, negatives=True)
     groups = groups_of(model, checked, embeddings, labels)

@@ -88,14 +88,20 @@ def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
     """The settings of a model, and the figures of each class."""
     model = load_classifier(model, device="cpu")
     record, head, count = model.record, model.pipeline.head, independent_examples(model)
-    setting = head.chosen_setting()
+    setting, scaling = head.chosen_setting(), model.pipeline.scaling
+
+    def word_limit(feature: int, limit: float) -> str:
+        return model.modality.word_limit(
+            feature, scaling.undo(feature, limit) if scaling else limit
+        )
+
     return {
         "format": FORMAT_VERSION,
         "config": model.config.for_file(),
         "preprocessing": record.preprocessing and asdict(record.preprocessing),
         "features": model.modality.feature_names,
         "setting": {setting.name: as_decimal(setting.value)} if setting else {},
-        "rules": head.rules(model.classes, model.modality.word_limit),
+        "rules": head.rules(model.classes, word_limit),
         "reject_rate": model.reject_rate,
         "lowest_rate": model.lowest_rate,
         "independent_examples": count,

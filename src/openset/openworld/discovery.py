@@ -12,11 +12,11 @@ from openset.data.modality import warn_of_unreadable
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
-from openset.openworld.cluster_folders import check_holds_no_input, cluster_name, write_clusters
+from openset.openworld.cluster_folders import check_cluster_folder, cluster_name, write_clusters
 from openset.openworld.clustering import STRAY, Method, check_method, find_clusters
 from openset.openworld.report import Cluster, write_clusters_report
 from openset.prediction import STAGES
-from openset.runtime.files import StrPath, check_output_folder
+from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, log
 
 
@@ -45,12 +45,13 @@ def discover(
     if any(number is not None and number < 1 for number in (groups, min_size)):
         raise OpenSetError("the number of clusters and their least size must be at least 1")
     if output is not None:
-        check_output_folder(Path(output), force=force)
+        check_cluster_folder(Path(output), [model, inputs], force=force)
     model = load_classifier(model, device=device)
     samples = list(model.modality.read_inputs(inputs, Path(data_root)))
     if output is not None:
-        paths = inputs if isinstance(inputs, list | tuple) else [inputs]
-        check_holds_no_input(Path(output), [*paths, *(sample.source for sample in samples)])
+        # An iterator has shown its files only now.
+        files = [sample.source for sample in samples if isinstance(sample.source, Path)]
+        check_cluster_folder(Path(output), [files], force=force)
     check_method(model, method)
     model.check_rate(reject_rate)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from openset.config.merging import ConfigSource, make_config, merge_settings
+from openset.data.labels import without_copy_marks
 from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes, warn_of_case_twins
 from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
@@ -77,7 +78,8 @@ def _add_examples(
 def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Sample]:
     """The samples of folders that the user has named, in the model's spelling of each name."""
     names = in_order(sample.label for sample in samples)
-    unnamed = [name for name in names if is_generated(name) and name not in model.classes]
+    unnamed = [name for name in names if name not in model.classes]
+    unnamed = [name for name in unnamed if is_generated(without_copy_marks(name))]
     if unnamed == names:
         raise OpenSetError("every folder still has its generated name; rename those to be learned")
     if unnamed:

@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from openset.model.classifier import OpenSetClassifier
+from openset.outputs import IsOwn, starts_with
 from openset.reports.charts import setting_curve, training_curve
 from openset.runtime.files import atomic_write
 from openset.runtime.messages import counted, percent
@@ -20,6 +21,11 @@ def write_page(path: Path, template: str, model: OpenSetClassifier, **content: A
     environment.filters["file_name"] = lambda sample: Path(str(sample.name)).name
     with atomic_write(path, text=True) as out:
         out.write(environment.get_template(template).render(**_about(model), **content))
+
+
+def is_page(title: str) -> IsOwn:
+    """Tells a page that `write_page` wrote, by the title that its template gives it."""
+    return starts_with(f"<!DOCTYPE html>\n.*<title>openset: {title}</title>")
 
 
 def _about(model: OpenSetClassifier) -> dict[str, Any]:

@@ -1,9 +1,10 @@
-"""Writing results without harming what is already on disk."""
+"""Writing a file so that a kill or a full disk harms nothing that is already there."""
 
 import os
+import sys
 import uuid
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,52 +12,58 @@ from openset.errors import OpenSetError
 
 StrPath = str | os.PathLike[str]
 PATH_TYPES = (str, os.PathLike)
+_PARTIAL_FILES = "." + "[0-9a-f]" * 32 + ".partial"
 
 
 @contextmanager
-def atomic_write(path: Path, *, text: bool = False) -> Iterator[IO[Any]]:
-    """Write beside `path`, then rename: a kill or a full disk leaves the earlier file whole."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    options: dict[str, Any] = {"mode": "xb"}
-    if text:
-        options = {"mode": "x", "encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+def writing(path: Path) -> Iterator[None]:
+    """Makes its folder. A failure is put down to this file, and not to what it was made from."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open(**options) as out:
-                yield out
-                out.flush()
-                os.fsync(out.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        yield
     except OSError as error:
         raise OpenSetError(f"could not write {path}: {error.strerror or error}") from error
 
 
-def check_output_file(path: Path, *, force: bool, inputs: Iterable[Any] = ()) -> None:
-    """Refuse, before any long work, an output that cannot or must not be written."""
-    if path.is_dir():
-        raise OpenSetError(f"{path} is a folder; name a file to write")
-    if path.exists():
-        for given in inputs:
-            if isinstance(given, PATH_TYPES) and Path(given).exists() and path.samefile(given):
-                raise OpenSetError(f"{path} is an input; write to another file")
-        if not force:
-            raise OpenSetError(f"{path} exists; pass --force to replace it")
-    _check_writable(path)
+@contextmanager
+def atomic_write(path: Path, *, text: bool = False) -> Iterator[IO[Any]]:
+    """Write beside `path`, then rename."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    options: dict[str, Any] = {"mode": "xb"}
+    if text:
+        options = {"mode": "x", "encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+    with writing(path):
+        _remove_abandoned(path.parent)
+        try:
+            with partial.open(**options) as out, _claimed(partial):
+                yield out
+                out.flush()
+                os.fsync(out.fileno())
+                out.close()  # Windows renames no open file
+                partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
-def check_output_folder(path: Path, *, force: bool, own_files: Collection[str] = ()) -> None:
-    """Accept a new or empty folder, or one that holds only an earlier run's `own_files`."""
-    if path.exists() and not path.is_dir():
-        raise OpenSetError(f"{path} is a file; name a folder to write to")
-    if path.is_dir() and not force and any(file.name not in own_files for file in path.iterdir()):
-        raise OpenSetError(f"{path} is not empty; name a new folder, or pass --force")
-    _check_writable(path / "file")
+def _remove_abandoned(folder: Path) -> None:
+    """What a killed run left behind. A live run has claimed its file."""
+    for partial in folder.glob(_PARTIAL_FILES):
+        with suppress(OSError), _claimed(partial) as is_ours:
+            if is_ours:
+                partial.unlink()
 
 
-def _check_writable(path: Path) -> None:
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise OpenSetError(f"cannot write under {folder}: it is not a writable folder")
+@contextmanager
+def _claimed(path: Path) -> Iterator[bool]:
+    """A lock that ends with its process. Windows needs none: it deletes no open file."""
+    if sys.platform == "win32":
+        yield True
+        return
+    import fcntl
+
+    with path.open("rb") as file:
+        is_ours = False
+        with suppress(OSError):  # it is taken, or the file system has no locks
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = True
+        yield is_ours

@@ -12,13 +12,18 @@ from rich.progress import MofNCompleteColumn, Progress
 log = logging.getLogger("openset")
 _SECONDS_BETWEEN_LINES = 30
 _MAX_LINES = 50
+_MAX_CHARACTERS = 300
 
 
 def listing(names: Iterable[object], most: int = 10) -> str:
     """`a, b, c and 4 more`."""
-    texts = [str(name) for name in names]
+    texts = [shortened(str(name)) for name in names]
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:40]}... ({len(text):,} characters)"
 
 
 def counted(count: int, noun: str) -> str:

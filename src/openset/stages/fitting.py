@@ -29,6 +29,7 @@ _FOLDS = 5
 # A fit without a fold is weaker than the whole, which loosens the threshold. Small data feels that
 # most, and can afford twice the folds.
 _FEW_ROWS = 5000
+_ENOUGH_GROUPS = 10_000
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _MAX_CURVE_ROWS = 5000
 TOO_FEW = (
@@ -47,6 +48,8 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples, shared: SharedFits | No
     if not examples.embeddings.isfinite().all():
         raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
     folds = _folds(pipeline, examples, _FOLDS * (2 if len(examples) <= _FEW_ROWS else 1))
+    if not pipeline.config.calibration.folds:
+        folds = _enough_folds(folds, examples)
     held_out = _apart_from_fit(examples) | (folds != NEVER_HELD_OUT)
     held_out &= examples.labels < pipeline.task.n_classes
     tunes = held_out & examples.have(Role.TUNE)
@@ -90,6 +93,9 @@ def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, flo
     """Accuracy and log-loss on training and held-out rows, as the head gets more examples."""
     rng = np.random.default_rng(pipeline.task.seed)
     examples = examples[balanced_sample(examples.labels.numpy(), _MAX_CURVE_ROWS, rng)]
+    examples = replace(
+        examples, embeddings=pipeline.scaled(examples.embeddings.to(pipeline.device)).cpu()
+    )
     folds = _folds(pipeline, examples)
     validation = examples[(folds == 0) & (examples.labels < pipeline.task.n_classes)]
     pool = examples[(folds != 0) & examples.have(Role.FIT)]
@@ -137,13 +143,27 @@ def _folds(pipeline: Pipeline, examples: Examples, count: int = _FOLDS) -> Tenso
     return fold_of_group[groups]
 
 
+def _enough_folds(folds: Tensor, examples: Examples) -> Tensor:
+    """On large data the first folds hold all that a threshold needs, so the others are not fitted.
+
+    They must also hold some of each class. Field examples are too precious to leave out.
+    """
+    for last in range(int(folds.max())):
+        kept = (folds != NEVER_HELD_OUT) & (folds <= last)
+        lost = (folds > last) & ~torch.isin(examples.labels, examples.labels[kept])
+        lost |= (folds > last) & (examples.origins == Origin.FIELD)
+        if len(examples.groups[kept].unique()) >= _ENOUGH_GROUPS and not lost.any():
+            return folds.masked_fill(~kept, NEVER_HELD_OUT)
+    return folds
+
+
 def _fit_copies(
     pipeline: Pipeline, examples: Examples, folds: Tensor, shared: SharedFits | None
 ) -> list[tuple[Pipeline, Tensor]]:
     """A copy for each fold, then the pipeline itself; each with the rows that it never saw."""
     fits = examples.have(Role.FIT)
     if not (shared and (0, type(pipeline.head)) in shared):
-        known = examples[fits & (examples.labels < pipeline.task.n_classes)]
+        known = _scaled(pipeline, examples[fits & (examples.labels < pipeline.task.n_classes)])
         pipeline.head.choose(known.embeddings, known.labels, known.groups)
         del known
 
@@ -156,17 +176,25 @@ def _fit_copies(
             if copy.filter:
                 whole = min(MAX_FILTER_ROWS, int(fits.sum()))
                 copy.filter.data_share = min(MAX_FILTER_ROWS, len(rows)) / whole
-            steps: list[tuple[Any, Any]] = [(copy.head, _fit_head), (copy.filter, _fit_filter)]
-            steps += [(one, partial(_fit_reviser, copy.task)) for one in copy.revisers.values()]
-            for stage, fit in steps:
+            scaled = _scaled(copy, rows)
+            steps: list[Any] = [(copy.head, _fit_head, scaled), (copy.filter, _fit_filter, scaled)]
+            steps += [(r, partial(_fit_reviser, copy.task), rows) for r in copy.revisers.values()]
+            for stage, fit, given in steps:
                 if stage and shared and (number, type(stage)) in shared:
                     stage.load_state_dict(shared[number, type(stage)])
                 elif stage:
-                    fit(stage, rows)
+                    fit(stage, given)
                     if shared is not None:
                         shared[number, type(stage)] = deepcopy(stage.state_dict())
             advance(1)
     return copies
+
+
+def _scaled(pipeline: Pipeline, examples: Examples) -> Examples:
+    """Fits the pipeline's scaling, if it has one, and applies it."""
+    if pipeline.scaling:
+        pipeline.scaling.fit(examples.embeddings[examples.labels < pipeline.task.n_classes])
+    return replace(examples, embeddings=pipeline.scaled(examples.embeddings))
 
 
 def _fit_head(head: Head, examples: Examples) -> None:
@@ -194,7 +222,7 @@ def _apply(measure: Measure, pipeline: Pipeline, examples: Examples, rows: Tenso
 
 
 def _observe(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
-    return pipeline.head.observe(embeddings, labels)
+    return pipeline.head.observe(pipeline.scaled(embeddings), labels)
 
 
 def _stage_scores(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:

@@ -20,9 +20,14 @@ def distances(rows: Tensor, references: Tensor) -> Tensor:
     return (squared + references.square().sum(1)).clamp_min(0).sqrt()
 
 
+def closeness(rows: Tensor, references: Tensor) -> Tensor:
+    """Orders each row's references as `distances` does, nearest largest, in one pass."""
+    return torch.addmm(-0.5 * references.square().sum(1), rows, references.T)
+
+
 def nearest(rows: Tensor, references: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The distances to the k nearest references, in ascending order, and their indices."""
-    indices = distances(rows, references).topk(k, largest=False).indices
+    indices = closeness(rows, references).topk(k).indices
     # Measured again directly: the matrix product is inexact, and varies by batch, near zero.
     return (rows[:, None] - references[indices]).norm(dim=2), indices
 

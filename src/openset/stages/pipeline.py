@@ -15,6 +15,7 @@ from openset.stages.filters.base import build_filter
 from openset.stages.geometry import CHUNK
 from openset.stages.heads.base import HeadOutput, build_head
 from openset.stages.heads.linear import LinearHead
+from openset.stages.scaling import Scaling
 from openset.stages.stage import Reviser, Task
 
 # Where negatives look like a known class, the catch-all spends about this part of the reject rate.
@@ -51,6 +52,7 @@ class Pipeline(nn.Module):
         super().__init__()
         self.config = config
         self.task = task
+        self.scaling = Scaling(task) if task.scaled else None
         self.filter = build_filter(config, task)
         self.head = build_head(config, task)
         for name, kind in REVISERS.load_all().items():
@@ -62,6 +64,10 @@ class Pipeline(nn.Module):
         odds = {name: share / (1 - share) for name, share in shares.items() if present[name]}
         self.surprise = nn.ModuleDict({name: Surprise(math.log(odds[name])) for name in odds})
         self.calibration = Calibration()
+
+    @property
+    def device(self) -> torch.device:
+        return self.calibration.steps.device
 
     @property
     def revisers(self) -> dict[str, Reviser]:
@@ -80,8 +86,14 @@ class Pipeline(nn.Module):
             ours.linear.load_state_dict(theirs.linear.state_dict())
             self.task = ours.task = replace(self.task, trained_layer=True)
 
+    def scaled(self, embeddings: Tensor) -> Tensor:
+        """As the filter and the head get them."""
+        scaled: Tensor = self.scaling(embeddings) if self.scaling else embeddings
+        return scaled
+
     def stage_scores(self, embeddings: Tensor) -> tuple[HeadOutput, dict[str, Tensor]]:
         """The raw score of each stage in `surprise`."""
+        embeddings = self.scaled(embeddings)
         head: HeadOutput = self.head(embeddings)
         scores = {"head": head.score}
         if self.filter:
@@ -104,6 +116,9 @@ class Pipeline(nn.Module):
             total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
         for reviser in self.revisers.values():
             head = head._replace(probabilities=reviser(embeddings, head.probabilities))
+        if self.task.zero_is_blank and self.calibration.is_fitted:
+            blank, highest = embeddings.abs().amax(1) == 0, self.calibration.steps[-1] + 1
+            filtered, total = (torch.where(blank, highest, score) for score in (filtered, total))
         # 0 times NaN or infinity is NaN, so this also catches a broken embedding.
         sound = (total + (0 * embeddings).sum(1)).isfinite()
         return Scores(head, filtered, caught, torch.where(sound, total, math.inf))
@@ -116,8 +131,7 @@ class Pipeline(nn.Module):
     @torch.no_grad()
     def judge(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
         """Verdicts on the CPU for any number of embeddings."""
-        device = self.calibration.steps.device
-        parts = [self(rows.to(device), reject_rate) for rows in embeddings.split(CHUNK)]
+        parts = [self(rows.to(self.device), reject_rate) for rows in embeddings.split(CHUNK)]
         return Verdicts(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
 
     def decide(self, scores: Scores, reject_rate: float | None = None) -> Verdicts:

@@ -25,6 +25,8 @@ class Task:
     length_matters: bool = False  # an image embedding's says little; a measurement's says much
     trained_layer: bool = False  # a head's linear layer trained with the backbone, so it stays
     described: tuple[int, ...] = ()  # classes whose examples are all synthetic
+    zero_is_blank: bool = False  # an embedding of zeros stands for an input with no content
+    scaled: tuple[int, ...] = ()  # features that are standardised before the filter and the head
 
     @property
     def n_outputs(self) -> int:

@@ -92,6 +92,8 @@ def _unfitted_model(
         published=config.threshold == "published",
         seed=config.seed,
         length_matters=encoder.modality.length_matters,
+        zero_is_blank=encoder.modality.zero_is_blank,
+        scaled=encoder.modality.scaled_features if config.standardise else (),
         trained_layer=config.mode != "frozen" and not _fits_on_field(rows),
     )
     record = ModelRecord(config=config, classes=classes, task=task, history=history, examples=rows)

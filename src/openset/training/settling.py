@@ -1,6 +1,7 @@
 """Settles a run's config, from what the user gave and what a reused model brings along."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -9,7 +10,9 @@ from openset.backbones.encoders import encoder_kind
 from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import CUSTOM_BACKBONE, Config
-from openset.data.tables.frames import ARRAY_LABEL
+from openset.data.images.sources import lists_only_images
+from openset.data.sources import Data
+from openset.data.tables.frames import ARRAY_LABEL, is_matrix_with_labels
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import listing, log
@@ -37,9 +40,16 @@ def settle_config(
     return encoder_kind(config).settle(config)
 
 
-def with_array_label(data: Any, config: ConfigSource) -> dict[str, Any]:
-    """The `y` of `(X, y)` has no name of its own."""
-    return merge_settings({"label": ARRAY_LABEL} if isinstance(data, tuple) else None, config)
+def settle_data(data: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """DATA and the settings, with `label` set if and only if DATA is a table of features."""
+    if isinstance(data, Iterator):  # a run reads it more than once
+        data = list(data)
+    if is_matrix_with_labels(Data.of(data).source):
+        return data, {"label": ARRAY_LABEL} | settings
+    label = settings.get("label")
+    if label and not settings.get("features") and lists_only_images(Data.of(data), str(label)):
+        return replace(Data.of(data), label_column=str(label)), settings | {"label": None}
+    return data, settings
 
 
 def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:

@@ -5,17 +5,19 @@ from typing import Any
 
 from torch import nn
 
-from openset.config.merging import ConfigSource, merge_settings
+from openset.config.merging import ConfigSource, files_in_settings, merge_settings
+from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import read_checkpoint, record_in
 from openset.model.opening import read_model
-from openset.runtime.files import StrPath, check_output_file
+from openset.outputs import check_output_file, is_input
+from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.runtime.processes import Processes
 from openset.training.finish import finish
 from openset.training.preparing import prepare
 from openset.training.resuming import resume_point, take_up
-from openset.training.settling import settle_config, with_array_label
+from openset.training.settling import settle_config, settle_data
 from openset.training.trainer import make_logger, start_processes, train_network
 
 _LAST_EPOCH = "last.ckpt"
@@ -34,22 +36,25 @@ def train(
 ) -> OpenSetClassifier:
     """Train, fit and calibrate a model on DATA.
 
-    DATA may also be a data frame, with `label`, or arrays `(X, y)`.
+    DATA is a path, or any of the forms in docs/python.md.
     `config` is a YAML path, a mapping or a `Config`, and `options` override its keys. `source` is
     a model whose backbone is reused. With `output`, the model is saved there, and the logs and the
     last finished epoch go to a `.run` folder beside it; without, nothing but the cache is written.
     """
+    data, settings = settle_data(data, merge_settings(config, options))
     last_epoch = None
     if output is not None:
-        inputs = [data, config, source, merge_settings(config, options).get("weights")]
+        inputs = [data, config, source, *files_in_settings(settings)]
         check_output_file(Path(output), force=force, inputs=inputs)
         last_epoch = Path(output).with_name(f"{Path(output).name}.run") / _LAST_EPOCH
+        if is_input(last_epoch, inputs):
+            raise OpenSetError(f"this run would delete its input {last_epoch}; name another output")
     resume_from = resume_point(last_epoch, resume=resume, force=force)
     own_backbone = backbone if isinstance(backbone, nn.Module) else None
     if source is not None and not isinstance(source, OpenSetClassifier):
         source = read_model(source, own_backbone)
 
-    settled = settle_config([with_array_label(data, config), options], backbone, source)
+    settled = settle_config([settings], backbone, source)
     logger = make_logger(settled, last_epoch and last_epoch.parent)
     device = start_processes(settled)
     run = prepare(data, settled, own_backbone, source, device)

@@ -4,6 +4,7 @@ import zlib
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 from PIL import Image
@@ -11,6 +12,8 @@ from PIL import Image
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import read_pixels
 from openset.errors import UnreadableInputError
+
+pillow_heif.register_heif_opener()  # to write the files
 
 SQUARE = Preprocessing(32)
 Y, X = np.mgrid[0:48, 0:64]

@@ -81,12 +81,12 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"file,label\na.jpg,cat", "no column 'path'; line 1 has 'file', 'label'"),
+        (b"file,label\na.jpg,cat", "no column of .* names images.*it has 'file', 'label'"),
         (b"path,label\na.jpg,cat\na,b.jpg,cat", "line 3.*3 cells"),
         (b"path,label\na.jpg,", "line 2: the label is empty"),
         (b'path,label\n"a.jpg,cat\nb.jpg,cat', "line 3"),
         (b"path,label,label\na.jpg,cat,dog", "2 columns named 'label'"),
-        ("path,label\na.jpg,été".encode("cp1252"), "not UTF-8"),
+        ("path,label\na.jpg,été".encode("utf-32"), "not UTF-8"),
         (b"path,label\n", "holds no images"),
         (b"", "is empty"),
     ],

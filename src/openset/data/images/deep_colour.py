@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from openset.data.images.formats.decoded import Decoded
 from openset.data.images.preprocessing import Preprocessing, ValueRange
 from openset.data.sample import Array
 from openset.errors import UnreadableInputError
@@ -22,10 +23,12 @@ class Extent(NamedTuple):
     high: float
 
 
-def extent_of(values: Array) -> Extent | None:
-    if values.dtype in (np.uint8, np.bool_):
+def extent_of(decoded: Decoded) -> Extent | None:
+    values = decoded.picture
+    if not isinstance(values, np.ndarray) or values.dtype in (np.uint8, np.bool_):
         return None
     colour = values[..., : 3 if values.shape[-1] >= 3 else 1]
+    colour = colour if decoded.missing is None else colour[~decoded.missing]
     return Extent(values.dtype.kind == "f", float(colour.min()), float(colour.max()))
 
 
@@ -42,7 +45,7 @@ def choose_range(extents: Sequence[Extent], *, is_float: bool) -> ValueRange | N
     return low, high if high > low else low + 1
 
 
-def to_eight_bits(values: Array, preprocessing: Preprocessing) -> Array:
+def to_eight_bits(values: Array, decoded: Decoded, preprocessing: Preprocessing) -> Array:
     """Map height x width x channels onto 0..255. Alpha keeps the range of its type."""
     if values.dtype == np.uint8:
         return values
@@ -50,12 +53,15 @@ def to_eight_bits(values: Array, preprocessing: Preprocessing) -> Array:
         return values.astype(np.uint8) * 255
     stored = preprocessing.float_range if values.dtype.kind == "f" else preprocessing.integer_range
     black, white = stored or (0.0, _type_white(values.dtype))
+    white = min(white, decoded.white or white) if not black else white
     scaled = values.astype(np.float32)
     colours = 3 if values.shape[-1] >= 3 else 1
     colour = scaled[..., :colours]
     colour -= black
     colour /= white - black
-    scaled[..., colours:] /= _type_white(values.dtype)
+    scaled[..., colours:] /= decoded.white or _type_white(values.dtype)
+    if decoded.missing is not None:
+        colour[decoded.missing] = 0
     if np.mean((colour < -_TOLERANCE) | (colour > 1 + _TOLERANCE)) > _MAX_CLIPPED_SHARE:
         raise UnreadableInputError(
             f"its values run from {values.min():g} to {values.max():g}, "

@@ -1,66 +1,206 @@
-"""Turns what `predict` is given into a stream of samples."""
+"""Images as a Python program holds them, with or without labels, as a stream of samples."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
 from openset.data import named_sets
-from openset.data.csv_files import CSV_SUFFIXES
+from openset.data.archives import locate
 from openset.data.folders import files_below
-from openset.data.images.sources import read_manifest
+from openset.data.images.layouts.finding import Finder
+from openset.data.images.layouts.lists import Listing, read_list
+from openset.data.images.layouts.portions import LIST_SUFFIXES, Portion, finder_for, split_list
+from openset.data.images.reading import as_source, is_in_memory
+from openset.data.names import as_text, clean
 from openset.data.sample import Sample
+from openset.data.sources import Data, is_frame
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
+from openset.runtime.messages import log
+
+_FORMS = """\
+An image is a path, bytes, an open file, a PIL image, an array or a tensor.
+Labelled images are:
+  a folder, a zip archive or a list of images, by its path
+  (images, labels), or pairs of an image and its label
+  a data frame or a dict of lists, with a column of images and one of labels
+  a dict from each class to its images, or a dict or Series from each path to its label
+  an ImageFolder, or another data set that gives an image and its label
+A table of features is (X, y), or a data frame with label=COLUMN"""
+_MAX_CHANNELS = 4
 
 
-def iterate_inputs(inputs: Any, data_root: Path) -> Iterator[Sample]:
-    """Paths, folders, CSVs, named sets, PIL images, arrays or tensors: one, or any number."""
-    is_batch = _is_array(inputs) and (inputs.ndim == 4 or _is_grey_batch(inputs.shape))
-    if not is_batch and (isinstance(inputs, (*PATH_TYPES, Image.Image)) or _is_array(inputs)):
-        inputs = [inputs]
-    if not isinstance(inputs, Iterable):
-        raise _not_an_input(inputs)
-    for row, given in enumerate(inputs):
-        if named_sets.is_named_set(given):
-            yield from named_sets.read_named_set(given, data_root, test=True)
-        elif isinstance(given, PATH_TYPES):
-            yield from _samples_at(given)
-        elif isinstance(given, Image.Image):
-            yield Sample(row, given)
-        elif _is_array(given):
-            yield Sample(row, _as_array(given))
-        else:
-            raise _not_an_input(given)
+def iterate_inputs(given: Any, data_root: Path, *, grey: bool | None = False) -> Iterator[Sample]:
+    """One input, any number, or any labelled form. `grey` is that of `Preprocessing`."""
+    data = Data.of(given)
+    if (table := as_listing(data)) is not None:
+        yield from _with_sources(read_list(table, data, labelled=False))
+        return
+    for row, (one, _) in enumerate(_pairs(data.source, grey)):
+        yield from _samples_of(one, row, data, data_root)
 
 
-def _samples_at(given: Any) -> Iterator[Sample]:
-    path = Path(given)
-    if path.is_dir():
+def labelled_objects(data: Data) -> list[Portion]:
+    if (table := as_listing(data)) is not None:
+        samples = _with_sources(read_list(table, data, labelled=True))
+        portions = split_list(table, samples, [None] * len(samples))
+    else:
+        samples = []
+        # With as many labels as planes, a 3 x height x width array is three images.
+        for row, (one, label) in enumerate(_pairs(data.source, grey=True)):
+            if label is _NO_LABEL:
+                raise OpenSetError(f"these images have no labels. {_FORMS}")
+            found = _samples_of(one, row, data, Path("data"))
+            samples += [replace(sample, label=clean(as_text(label))) for sample in found]
+        portions = [Portion(f"the {type(data.source).__name__}", samples, listed=True)]
+    if not any(sample.label for sample in samples):
+        raise OpenSetError(f"the data holds no labelled image. {_FORMS}")
+    return portions
+
+
+_NO_LABEL = object()
+Pairs = Iterator[tuple[Any, Any]]
+
+
+def _pairs(given: Any, grey: bool | None) -> Pairs:
+    """Each input with its label, or with `_NO_LABEL`."""
+    if _is_batch(given, grey):
+        return ((one, _NO_LABEL) for one in given)
+    if _is_input(given):
+        return iter([(given, _NO_LABEL)])
+    if isinstance(given, tuple | list) and len(given) == 2 and _are_labels(given[1], given[0]):
+        if len(given[0]) != len(given[1]):
+            raise OpenSetError(f"there are {len(given[0])} images, but {len(given[1])} labels")
+        return zip(*given, strict=True)
+    if hasattr(given, "items"):  # a dict or a Series
+        return chain.from_iterable(_keyed(key, value) for key, value in given.items())
+    whole = getattr(given, "dataset", given) if hasattr(given, "indices") else given
+    if hasattr(whole, "samples") and hasattr(whole, "classes"):
+        # The files of an ImageFolder, since the model prepares pictures in its own way.
+        rows = getattr(given, "indices", range(len(whole.samples)))
+        return ((whole.samples[row][0], whole.classes[whole.samples[row][1]]) for row in rows)
+    if not isinstance(given, Iterable):
+        if not (isinstance(given, Sized) and hasattr(given, "__getitem__")):
+            raise _not_a_form(given)
+        given = map(given.__getitem__, range(len(given)))
+    names = getattr(getattr(whole, "dataset", whole), "classes", None)
+    return chain.from_iterable(_item(item, names) for item in given)
+
+
+def _keyed(key: Any, value: Any) -> Pairs:
+    if _is_file(key) and _is_label(value):
+        return iter([(key, value)])
+    is_row_number = isinstance(key, int) and _is_input(value) and not _is_batch(value, False)
+    return ((one, _NO_LABEL if is_row_number else key) for one, _ in _pairs(value, False))
+
+
+def _item(item: Any, names: Sequence[str] | None) -> Pairs:
+    """An input, a pair, or a loader's batch of pairs. `names` are those of numbered classes."""
+    if _is_input(item):
+        yield item, _NO_LABEL
+    elif isinstance(item, tuple | list) and len(item) == 2:
+        for one, label in zip(*item, strict=True) if _are_labels(item[1], item[0]) else [item]:
+            if not _is_label(label):
+                raise _not_a_form(item)
+            yield one, names[int(label)] if names and not isinstance(label, str) else label
+    else:
+        raise _not_a_form(item)
+
+
+def as_listing(data: Data) -> Listing | None:
+    """A data frame, a dict of columns, or a list of records."""
+    given = data.source
+    if hasattr(given, "column_names"):  # a Hugging Face data set, which numbers its classes
+        names = {name: getattr(kind, "names", None) for name, kind in given.features.items()}
+        given = {
+            name: [(known[i] if i >= 0 else None) if known else i for i in given[name]]
+            for name, known in names.items()
+        }
+    elif isinstance(given, list | tuple) and given and all(isinstance(r, Mapping) for r in given):
+        given = {name: [record.get(name) for record in given] for name in given[0]}
+    elif not is_frame(given) and not (isinstance(given, Mapping) and _has_columns(given)):
+        return None
+    names = given.columns if is_frame(given) else given
+    columns: list[tuple[str, Sequence[Any]]] = [(str(name), list(given[name])) for name in names]
+    if len({len(cells) for _, cells in columns}) > 1:
+        raise OpenSetError("the columns of the data differ in their number of rows")
+    return Listing("the data frame", columns, finder_for(Path(), data, search=False))
+
+
+def _has_columns(given: Mapping[Any, Any]) -> bool:
+    """As opposed to a list of images for each class."""
+    if not all(_is_sequence(cells) for cells in given.values()):
+        return False
+
+    def holds_images(cells: Any) -> bool:
+        return any(is_in_memory(c) or (_is_input(c) and locate(c).exists()) for c in cells)
+
+    return "path" in given or not all(holds_images(c) for c in given.values() if len(c))
+
+
+def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[Sample]:
+    if named_sets.is_named_set(given):
+        yield from named_sets.read_named_set(given, data_root, test=True)
+    elif is_in_memory(given):
+        yield Sample(row, as_source(given))
+    elif not isinstance(given, PATH_TYPES):
+        raise _not_a_form(given)
+    elif (path := locate(given)).is_dir():
         yield from (Sample(str(file), file) for file in files_below(path))
-    elif path.suffix.lower() in CSV_SUFFIXES and path.is_file():
-        yield from read_manifest(path, labelled=False)
+    elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
+        try:
+            table = Listing.from_file(path, finder_for(path.parent, data), data)
+            yield from read_list(table, data, labelled=False)
+        except OpenSetError:
+            if path.suffix.lower() in (".csv", ".tsv"):
+                raise
+            yield Sample(str(given), path)  # as `folder/*` gives a README: one unreadable input
     else:
         yield Sample(str(given), path)
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "ndim") and hasattr(value, "shape")
+def _with_sources(samples: list[Sample]) -> list[Sample]:
+    return [
+        replace(s, source=as_source(s.source)) if is_in_memory(s.source) else s for s in samples
+    ]
 
 
-def _is_grey_batch(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and min(shape[0], shape[2]) > 4
+def _is_input(value: Any) -> bool:
+    return isinstance(value, PATH_TYPES) or is_in_memory(value)
 
 
-def _as_array(value: Any) -> Any:
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() else value
-    return np.asarray(value)
+def _is_sequence(value: Any) -> bool:
+    is_sized = isinstance(value, Sized) and getattr(value, "ndim", 1) > 0
+    return is_sized and not isinstance(value, str | bytes | Mapping)
 
 
-def _not_an_input(value: Any) -> OpenSetError:
-    kind = type(value).__name__
-    return OpenSetError(f"an input is a path, a PIL image, an array or a tensor, not {kind}")
+def _is_label(value: Any) -> bool:
+    is_scalar = isinstance(value, str | int | float) or not getattr(value, "ndim", 1)
+    return is_scalar or value is None or type(value).__name__ in ("bytes_", "NAType")
+
+
+def _are_labels(labels: Any, images: Any) -> bool:
+    if not (_is_sequence(images) and _is_sequence(labels) and getattr(labels, "ndim", 1) == 1):
+        return False
+    # Two pairs of a path and its label also look like paths and labels.
+    return all(map(_is_label, labels)) and not _is_file(next(iter(labels), None))
+
+
+def _is_file(value: Any) -> bool:
+    return isinstance(value, PATH_TYPES) and Finder(Path()).is_path(str(value))
+
+
+def _is_batch(value: Any, grey: bool | None) -> bool:
+    """Whether a bare array holds several images. A few planes could also be one's channels."""
+    shape: Sequence[int] = getattr(value, "shape", [])
+    if len(shape) != 3 or shape[2] <= _MAX_CHANNELS:
+        return len(shape) == 4
+    if grey is None and 1 < shape[0] <= _MAX_CHANNELS:
+        log.warning("Taking %d x %d x %d as one picture; give several as a list.", *shape)
+    return shape[0] > _MAX_CHANNELS or bool(grey)
+
+
+def _not_a_form(value: Any) -> OpenSetError:
+    return OpenSetError(f"{type(value).__name__} is no form of input. {_FORMS}")

@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import math
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -15,16 +14,17 @@ import numpy as np
 from PIL import Image
 
 from openset.config.schema import Config
-from openset.data import named_sets
+from openset.data.archives import Member
 from openset.data.folders import unique_name
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import RESIZING_RULE, open_image, read_pixels
-from openset.data.images.sources import parts_of, read_samples
+from openset.data.images.sources import has_test_part, read_samples
 from openset.data.modality import Hints, Modality, Opened, Part
 from openset.data.sample import Array, Checked, Sample
-from openset.errors import OpenSetError, UnreadableInputError
-from openset.runtime.files import PATH_TYPES
+from openset.errors import UnreadableInputError
+from openset.runtime.files import writing
+from openset.runtime.messages import listing, log
 
 _PREVIEW_SIZE = 128
 
@@ -32,6 +32,8 @@ _PREVIEW_SIZE = 128
 class Images(Modality):
     noun = "image"
     length_matters = False
+    zero_is_blank = True
+    input_name = "pixels"
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing
@@ -41,8 +43,6 @@ class Images(Modality):
 
     @staticmethod
     def read_for_training(data: Any, config: Config) -> list[Sample]:
-        if not isinstance(data, PATH_TYPES):
-            raise OpenSetError("a data frame needs label=COLUMN; arrays are given as (X, y)")
         return read_samples(data, "train", config.data_root)
 
     def check_for_training(
@@ -53,16 +53,27 @@ class Images(Modality):
         fits_in_memory = len(samples) * math.prod(self.shape) <= config.training.memory_mb * 2**20
         keep = config.mode != "frozen" and fits_in_memory
         found = survey(samples, self.preprocessing, fix_ranges=may_adapt, keep_pixels=keep)
-        pictures, self.preprocessing = found
+        pictures, steps = found
+        rejects_blank = may_adapt or steps.rejects_blank is not False
+        self.preprocessing = replace(steps, rejects_blank=rejects_blank, grey=True)
+        self.admit(pictures)
         return [*pictures]
 
-    def read_data(self, data: Any, part: Part, config: Config, data_root: Path) -> list[Sample]:
-        if not isinstance(data, PATH_TYPES):
-            raise OpenSetError("this model takes images, so DATA is a path or a data set's name")
-        return read_samples(data, part, data_root)
+    def admit(self, samples: Sequence[Any]) -> None:
+        steps = self.preprocessing
+        if steps.rejects_blank and (blank := [p.sample.name for p in samples if p.is_blank]):
+            message = "Frames with no content may pass as known, since these examples are such: %s."
+            log.warning(message, listing(blank, 5))
+            steps = replace(steps, rejects_blank=False)
+        self.preprocessing = replace(steps, grey=steps.grey and all(p.is_grey for p in samples))
+
+    def read_data(
+        self, data: Any, part: Part, config: Config, data_root: Path, classes: Sequence[str]
+    ) -> list[Sample]:
+        return read_samples(data, part, data_root, classes)
 
     def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
-        return iterate_inputs(inputs, data_root)
+        return iterate_inputs(inputs, data_root, grey=self.preprocessing.grey)
 
     @contextmanager
     def open(self, sample: Sample) -> Iterator[Opened]:
@@ -102,17 +113,16 @@ class Images(Modality):
     def copy(self, samples: Sequence[Sample], folders: Sequence[Path]) -> None:
         taken: set[str] = set()  # over all folders, so that the user can merge them
         for sample, folder in zip(samples, folders, strict=True):
-            folder.mkdir(parents=True, exist_ok=True)
-            if isinstance(sample.source, Path):
-                shutil.copyfile(sample.source, folder / unique_name(sample.source, taken))
+            if isinstance(sample.source, Path | Member):
+                name, content = sample.source.name, sample.source.read_bytes()
             else:
-                name = unique_name(Path(f"{sample.name}.png"), taken)
-                Image.fromarray(self.read(sample)).save(folder / name)
+                Image.fromarray(self.read(sample)).save(png := io.BytesIO(), "PNG")
+                name, content = f"{sample.name}.png", png.getvalue()
+            with writing(path := folder / unique_name(name, taken)):
+                path.write_bytes(content)
 
     def has_test_part(self, data: Any) -> bool:
-        if named_sets.is_named_set(data):
-            return named_sets.check_name(data) != named_sets.DIGITS
-        return Path(data).is_dir() and "test" in parts_of(Path(data))
+        return has_test_part(data)
 
     def nudged(self, sample: Sample, rng: np.random.Generator) -> Sample:
         """One random pixel is set as far from its value as can be."""

@@ -1,6 +1,6 @@
 """How a picture becomes the backbone's input. The model file stores it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ValueRange = tuple[float, float]
 
@@ -18,3 +18,7 @@ class Preprocessing:
     std: tuple[float, ...] = (0.25, 0.25, 0.25)
     integer_range: ValueRange | None = None
     float_range: ValueRange | None = None
+    # Whether a frame with no content is unknown. None in a model from before that rule.
+    rejects_blank: bool | None = None
+    # Whether every training picture was grey. It changes no pixel, so the cache's key omits it.
+    grey: bool | None = field(default=None, repr=False)

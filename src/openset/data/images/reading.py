@@ -6,25 +6,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
-from typing import IO
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from openset.data.images.decoding import (
+from openset.data.archives import File, Member
+from openset.data.images.deep_colour import to_eight_bits
+from openset.data.images.formats.decoded import (
     MAX_PIXELS,
     Decoded,
     decode_array,
-    decode_file,
     decode_image,
     orientation_of,
 )
-from openset.data.images.deep_colour import to_eight_bits
+from openset.data.images.formats.decoding import decode_file
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
-from openset.errors import UnreadableInputError
+from openset.errors import OpenSetError, UnreadableInputError
 
-Source = Path | Image.Image | Array
+Source = File | bytes | Image.Image | Array
 BACKGROUND = "white"
 RESIZING_RULE = (
     "Apply the EXIF orientation, blend transparency on white, convert to RGB, and resize the whole "
@@ -45,15 +46,39 @@ _UPRIGHT = {
 }
 
 
+def is_in_memory(value: Any) -> bool:
+    """Whether it is a picture itself, and not a path to one."""
+    is_content = isinstance(value, bytes | bytearray | memoryview | Image.Image)
+    return is_content or hasattr(value, "read") or len(getattr(value, "shape", ())) > 1
+
+
+def as_source(value: Any) -> Source:
+    """What `is_in_memory` takes, in a form that any thread may read."""
+    if isinstance(value, Image.Image):
+        return value
+    if hasattr(value, "read"):
+        if isinstance(value, io.TextIOBase) or getattr(value, "closed", False):
+            raise OpenSetError("an image's file must be open, and in binary mode")
+        if hasattr(value, "seekable") and value.seekable():
+            value.seek(0)
+        return bytes(value.read())
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() else value
+    return np.asarray(value)
+
+
 class OpenImage:
     """A source held open, so that its hash and its pixels come from the same bytes."""
 
-    def __init__(self, content: io.BufferedReader | Image.Image | Array) -> None:
+    def __init__(self, content: io.BufferedReader | io.BytesIO | Image.Image | Array) -> None:
         self._content = content
 
     def digest(self) -> int:
         """64 bits of the SHA-256 of the content."""
-        if isinstance(self._content, io.BufferedReader):
+        if isinstance(self._content, io.BufferedReader | io.BytesIO):
             self._content.seek(0)
             return as_digest(hashlib.file_digest(self._content, "sha256").digest())
         image = self._content
@@ -65,9 +90,8 @@ class OpenImage:
             return decode_image(self._content)
         if isinstance(self._content, np.ndarray):
             return decode_array(self._content)
-        file: IO[bytes] = self._content
-        file.seek(0)
-        return decode_file(file, size)
+        self._content.seek(0)
+        return decode_file(self._content, size)
 
     def pixels(self, preprocessing: Preprocessing) -> Array:
         return to_square(self.decode(preprocessing.size), preprocessing)
@@ -77,7 +101,9 @@ class OpenImage:
 def open_image(source: Source) -> Iterator[OpenImage]:
     """Whatever goes wrong with this one input becomes an `UnreadableInputError`."""
     try:
-        if not isinstance(source, Path):
+        if isinstance(source, bytes):
+            yield OpenImage(io.BytesIO(source))
+        elif not isinstance(source, Path | Member):
             yield OpenImage(source)
         elif not source.is_file():
             raise UnreadableInputError("not a readable file" if source.exists() else "no such file")
@@ -103,7 +129,7 @@ def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
 def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
     picture = decoded.picture
     if isinstance(picture, np.ndarray):
-        values = to_eight_bits(picture, preprocessing)
+        values = to_eight_bits(picture, decoded, preprocessing)
         picture = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
     picture = _opaque_rgb(picture)
     if decoded.orientation in _UPRIGHT:

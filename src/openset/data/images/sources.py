@@ -1,100 +1,145 @@
-"""Turns each form of DATA into labelled samples of images."""
+"""Turns each form of DATA into labelled samples of images, and says what it found."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
-
-from PIL import Image
+from typing import Any
 
 from openset.data import named_sets
-from openset.data.csv_files import CSV_SUFFIXES, open_csv
-from openset.data.folders import entries, files_below, subfolders
+from openset.data.archives import File, locate
+from openset.data.folders import files_below
+from openset.data.images.inputs import as_listing, labelled_objects
+from openset.data.images.layouts.lists import Listing, has_only_images, read_list
+from openset.data.images.layouts.portions import (
+    LIST_SUFFIXES,
+    FolderReader,
+    Portion,
+    finder_for,
+    split_list,
+)
+from openset.data.labels import as_classes
 from openset.data.modality import Part
-from openset.data.names import clean
+from openset.data.names import natural_order
 from openset.data.sample import Sample
-from openset.data.sources import check_data
-from openset.errors import MissingColumnError, OpenSetError
-from openset.runtime.files import StrPath
+from openset.data.sources import Data, check_data
+from openset.errors import OpenSetError
+from openset.runtime.files import PATH_TYPES
 from openset.runtime.messages import counted, listing, log
 
-_TEST_FOLDERS = ("test", "val", "valid", "validation")
 
+def read_samples(
+    given: Any, part: Part, data_root: Path, known: Collection[str] = ()
+) -> list[Sample]:
+    """The samples of one part of DATA, or all of them where it has no such part.
 
-def read_samples(data: StrPath, part: Part, data_root: Path) -> list[Sample]:
-    """The samples of one part of DATA, or all of them where it has no such part."""
-    check_data(data)
-    if named_sets.is_named_set(data):
-        return named_sets.read_named_set(str(data), data_root, test=part == "test")
-    path = Path(data)
-    if path.is_dir():
-        parts = parts_of(path)
-        path = parts.get(part, parts.get("train", path))
-        samples = _read_class_folders(path)
-    elif path.suffix.lower() not in CSV_SUFFIXES:
-        raise OpenSetError(f"{path} is a table of features; train on it with --label COLUMN")
-    else:
-        samples = list(read_manifest(path, labelled=True))
-    if not samples:
-        raise OpenSetError(f"{path} holds no images")
-    return samples
+    `known` are the classes of the model that they are for.
+    """
+    data = Data.of(given)
+    if named_sets.is_named_set(data.source):
+        samples = named_sets.read_named_set(data.source, data_root, test=part == "test")
+        return as_classes(samples, data, known, "image", folders=False)
+    portions = _portions(data, known)
+    chosen = _choose(portions, part)
+    lines = [_describe(portion, portion is chosen) for portion in portions]
+    log.info("Found:\n  %s" if lines[1:] else "Found %s", "\n  ".join(lines))
+    for warning in chosen.warnings:
+        log.warning("%s", warning)
 
-
-def read_manifest(path: Path, *, labelled: bool) -> Iterator[Sample]:
-    """The rows of a CSV with `path`, `label` and optionally `group`."""
-    try:
-        table = open_csv(path, ["path", "label"] if labelled else ["path"])
-    except MissingColumnError as error:
-        raise OpenSetError(f"{error}. Train on a table of features with --label COLUMN") from None
-    columns = [table.find(name) for name in ("path", "label", "group")]
-    for line, cells in table.rows():
-        file, label, group = ("" if column is None else cells[column] for column in columns)
-        if not file or (labelled and not label):
-            raise OpenSetError(f"{path}, line {line}: the {'label' if file else 'path'} is empty")
-        image = path.parent / file.replace("\\", "/")
-        yield Sample(str(image), image, clean(label), clean(group))
-
-
-def parts_of(folder: Path) -> dict[Part, Path]:
-    """`train` is a part only if it holds class folders: it is also a vehicle."""
-    inside = {child.name.casefold(): child for child in subfolders(folder)}
-    tests = [inside[name] for name in _TEST_FOLDERS if name in inside]
-    if "train" not in inside or not subfolders(inside["train"]):
-        return {}
-    if not tests and any(_holds_images(child) for name, child in inside.items() if name != "train"):
-        log.warning("Taking %s as one class: the folders beside it hold images.", inside["train"])
-        return {}
-    labelled = [test for test in tests if subfolders(test)]
-    parts: dict[Part, Path] = {"train": inside["train"]}
-    return parts | {"test": labelled[0]} if labelled else parts
-
-
-def _looks_like_image(file: Path) -> bool:
-    return file.suffix.lower() in Image.registered_extensions()
-
-
-def _holds_images(folder: Path) -> bool:
-    return any(map(_looks_like_image, files_below(folder)))
-
-
-def _read_class_folders(root: Path) -> list[Sample]:
-    folders = subfolders(root)
-    if not folders:
-        raise OpenSetError(f"{root} has no class folders; put each class's images in a folder")
-    if loose := [
-        entry.name for entry in entries(root) if entry.is_file() and _looks_like_image(entry)
-    ]:
+    samples = [sample for sample in chosen.samples if sample.label]
+    if blank := [sample.name for sample in chosen.samples if not sample.label]:
         log.warning(
-            "Left out %s in no class folder: %s.", counted(len(loose), "file"), listing(loose)
+            "Left out %s without a label: %s.", counted(len(blank), "image"), listing(blank)
         )
-
-    # A link from one class into another must not relabel that class's images.
-    class_folders = {folder.resolve() for folder in folders}
-    samples, empty = [], []
-    for folder in folders:
-        label = clean(folder.name)
-        found = [Sample(str(file), file, label) for file in files_below(folder, class_folders)]
-        samples += found
-        if not found:
-            empty.append(label)
-    if empty and samples:
-        log.warning("Left out empty class folders: %s.", listing(empty))
+    samples = as_classes(samples, data, known, "image", folders=not chosen.listed)
+    if chosen.listed and part == "train":
+        # As class folders would give them: the order decides the folds, and shows videos.
+        samples.sort(key=lambda s: (natural_order(s.label), natural_order(str(s.name))))
     return samples
+
+
+def has_test_part(given: Any) -> bool:
+    data = Data.of(given)
+    if named_sets.is_named_set(data.source):
+        return named_sets.check_name(data.source) != named_sets.DIGITS
+    portions = _portions(data, ())
+    return _choose(portions, "test") is not _choose(portions, "train")
+
+
+def lists_only_images(data: Data, label: str) -> bool:
+    """Whether what was given as a table has no features, but a column that names images."""
+    try:
+        if not isinstance(data.source, PATH_TYPES):
+            table = as_listing(data)
+        elif (path := locate(data.source)).is_file() and path.suffix.lower() in LIST_SUFFIXES:
+            table = Listing.from_file(path, finder_for(path.parent, data), data)
+        else:
+            return False
+        return table is not None and has_only_images(table, data, label)
+    except OpenSetError:
+        return False
+
+
+def _portions(data: Data, known: Collection[str]) -> list[Portion]:
+    if not isinstance(data.source, PATH_TYPES):
+        return labelled_objects(data)
+    check_data(data.source)
+    path = locate(data.source)
+    if path.is_dir():
+        portions = FolderReader(data, known).read(path)
+        if not any(portion.classes for portion in portions):
+            raise _nothing_labelled(path, portions)
+        return portions
+    if path.suffix.lower() not in LIST_SUFFIXES:
+        raise OpenSetError(f"{path} is a table of features; train on it with --label COLUMN")
+    table = Listing.from_file(path, finder_for(path.parent, data), data)
+    samples = read_list(table, data, labelled=True)
+    if not any(sample.label for sample in samples):
+        raise OpenSetError(f"{table.where(0)}: the label is empty")
+    return split_list(table, samples, [None] * len(samples))
+
+
+def _choose(portions: list[Portion], part: Part) -> Portion:
+    labelled = [portion for portion in portions if portion.classes]
+    if len(labelled) == 1:
+        if part == "train" and portions[1:] and labelled[0].kind not in (None, "training"):
+            raise _no_single_training_part(portions)
+        return labelled[0]
+    training = [portion for portion in labelled if portion.kind == "training"]
+    training = training or [portion for portion in labelled if portion.kind is None]
+    tests = [p for kind in ("test", "validation") for p in labelled if p.kind == kind]
+    if part == "test" and tests:
+        # `test/unknown/` is how images without labels are often published.
+        classes = set().union(*(portion.classes for portion in training))
+        return next((test for test in tests if test.classes & classes), tests[0])
+    if len(training) != 1:
+        raise _no_single_training_part(portions)
+    return training[0]
+
+
+def _describe(portion: Portion, is_used: bool = False) -> str:
+    count, classes = counted(len(portion.samples), "image"), len(portion.classes)
+    labels = f"of {counted(classes, 'class')}" if classes else "without labels"
+    if portion.kind is None:
+        return f"{portion.origin}: {count} {labels}"
+    return f"{portion.origin}: {count} {labels}, {portion.kind} part{' (used)' * is_used}"
+
+
+def _no_single_training_part(portions: list[Portion]) -> OpenSetError:
+    found = "\n  ".join(map(_describe, portions))
+    advice = "Give the folder or list that you mean as DATA, or pass --layout classes"
+    return OpenSetError(f"the data has no single labelled training part:\n  {found}\n{advice}")
+
+
+def _nothing_labelled(folder: File, portions: list[Portion]) -> OpenSetError:
+    lists = [file for file in files_below(folder) if file.suffix.lower() in LIST_SUFFIXES]
+    why = f" To see why a list does not serve, give it as DATA: {listing(lists, 4)}." * bool(lists)
+    if not any(portion.samples for portion in portions):
+        return OpenSetError(
+            f"{folder} has no class folders, and holds no images. Unpack any archives in it, or "
+            f"train on a table of features with --label COLUMN.{why}"
+        )
+    return OpenSetError(
+        f"{folder} has no class folders, and no list of labels:\n  "
+        + "\n  ".join(map(_describe, portions))
+        + "\nPut each class's images in a folder of its name. If the folders directly inside are "
+        f"the classes, pass --layout classes.{why}"
+    )

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
+from openset.data.images.blank import is_blank
 from openset.data.images.deep_colour import Extent, choose_range, extent_of
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image, to_square
@@ -22,12 +21,18 @@ _BATCH = 16
 @dataclass
 class Picture(Checked):
     thumbnail: Array = field(kw_only=True)
+    is_blank: bool = field(kw_only=True)
+
+    @property
+    def is_grey(self) -> bool:
+        return bool((self.thumbnail == self.thumbnail[..., :1]).all())
 
 
 def picture_of(sample: Sample, digest: int, pixels: Array, *, keep_pixels: bool = False) -> Picture:
     thumbnail = make_thumbnail(pixels)
     signature = [digest], digest_of_array(pixels), fingerprint(thumbnail)
-    return Picture(sample, *signature, pixels if keep_pixels else None, thumbnail=thumbnail)
+    kept = pixels if keep_pixels else None
+    return Picture(sample, *signature, kept, thumbnail=thumbnail, is_blank=is_blank(pixels))
 
 
 def survey(
@@ -74,8 +79,7 @@ def _read(
 ) -> Picture | Extent:
     with open_image(sample.source) as image:
         decoded = image.decode(preprocessing.size)
-        values = decoded.picture
-        if defer_deep and isinstance(values, np.ndarray) and (extent := extent_of(values)):
+        if defer_deep and (extent := extent_of(decoded)):
             return extent
         pixels = to_square(decoded, preprocessing)
         return picture_of(sample, image.digest(), pixels, keep_pixels=keep_pixels)

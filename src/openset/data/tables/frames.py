@@ -1,18 +1,18 @@
-"""Feature tables from CSV, TSV, NPZ, arrays and data frames, as one kind of object."""
+"""Feature tables from text files, workbooks, NPZ, arrays and data frames, as one kind of object."""
 
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from openset.data.csv_files import TABLE_SUFFIXES, open_csv
-from openset.data.names import clean, folded
+from openset.data.archives import File, locate
+from openset.data.names import as_text, clean, folded
 from openset.data.sample import Array
+from openset.data.sheets import TABLE_SUFFIXES, open_sheet
 from openset.data.tables.numbers import decimal_mark
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
@@ -30,12 +30,27 @@ class Frame:
     lines: Sequence[int] | None = None  # of each row in a text file
     mark: str | None = "."  # the decimal mark of columns that do not show their own
     positional: bool = False  # a bare array, whose columns have no names of their own
+    numbers: Sequence[int] | None = None  # of each row in the source, if some were left out
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
+    def number(self, row: int) -> int:
+        return self.numbers[row] if self.numbers else row
+
+    def place(self, row: int) -> str:
+        return f"line {self.lines[row]}" if self.lines else f"row {self.number(row)}"
+
     def where(self, row: int) -> str:
-        return f"{self.origin}, " + (f"line {self.lines[row]}" if self.lines else f"row {row}")
+        return f"{self.origin}, {self.place(row)}"
+
+    def without(self, rows: Collection[int]) -> "Frame":
+        if not rows:
+            return self
+        kept = [row for row in range(len(self)) if row not in rows]
+        columns = {name: values[kept] for name, values in self.columns.items()}
+        lines = self.lines and [self.lines[row] for row in kept]
+        return replace(self, columns=columns, lines=lines, numbers=[*map(self.number, kept)])
 
     def find(self, name: str) -> str | None:
         return name if name in self.columns else self._by_folded.get(folded(name))
@@ -56,18 +71,25 @@ class Frame:
         return [clean(as_text(value)) for value in self.columns[column].tolist()]
 
 
-def as_text(value: Any) -> str:
-    """A whole number is written as one, so that the label 1.0 is the class `1`."""
-    if isinstance(value, float):
-        return "" if np.isnan(value) else str(int(value)) if value.is_integer() else repr(value)
-    return str(value)
+def is_matrix_with_labels(data: Any) -> bool:
+    """`(X, y)` with a row of features for each label, as opposed to an image."""
+    if not (isinstance(data, tuple) and len(data) == 2):
+        return False
+    matrix = data[0]
+    if isinstance(matrix, list | tuple) and matrix:
+        return isinstance(matrix[0], list | tuple | np.ndarray) and _is_flat(matrix[0])
+    return len(getattr(matrix, "shape", ())) == 2
+
+
+def _is_flat(row: Any) -> bool:
+    return not any(hasattr(cell, "__len__") and not isinstance(cell, str) for cell in row)
 
 
 def read_frame(data: Any, expected: Sequence[str] = (), label: str | None = None) -> Frame:
     """`expected` names help to find a file's header. `label` names the `y` of an `(X, y)`."""
     if isinstance(data, PATH_TYPES):
-        frame = _read_file(Path(data), expected)
-    elif isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 2:
+        frame = _read_file(locate(data), expected)
+    elif is_matrix_with_labels(data):
         frame, labels = read_frame(data[0]), _column(data[1])
         if labels.shape != (len(frame),):
             raise OpenSetError(f"there are {len(frame)} rows, but labels of shape {labels.shape}")
@@ -76,6 +98,15 @@ def read_frame(data: Any, expected: Sequence[str] = (), label: str | None = None
         names = list(data.columns if hasattr(data, "columns") else data)
         _check_distinct("the data frame", [str(name) for name in names])
         frame = _from_arrays("the data frame", {str(name): data[name] for name in names})
+    elif isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        frame = read_frame({name: [row.get(name) for row in data] for name in data[0]})
+    elif hasattr(data, "items") and set(expected) <= {*map(str, data.keys())} and expected:
+        frame = read_frame(dict(data.items()))  # one row of a data frame
+    elif not hasattr(data, "__len__") or isinstance(data, bytes):
+        raise OpenSetError(
+            f"{type(data).__name__} is no form of table. A table is the path of a file, a data "
+            "frame, a dict of columns, a list of records, an array, or (X, y)"
+        )
     else:
         frame = _from_arrays("the array", {"X": np.atleast_2d(_column(data))})
         frame.positional = True
@@ -84,18 +115,18 @@ def read_frame(data: Any, expected: Sequence[str] = (), label: str | None = None
     return frame
 
 
-def _read_file(path: Path, expected: Sequence[str]) -> Frame:
+def _read_file(path: File, expected: Sequence[str]) -> Frame:
     if not path.is_file() or path.suffix.lower() not in TABLE_SUFFIXES:
-        raise OpenSetError(f"{path} is not a table: a .csv, .tsv or .npz file")
+        raise OpenSetError(f"{path} is not a table: a CSV or TSV file, a workbook or an .npz file")
     if path.suffix.lower() == ".npz":
         try:
-            with np.load(path, allow_pickle=False) as arrays:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                 return _from_arrays(str(path), dict(arrays))
         except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise OpenSetError(
                 f"{path} is damaged, or holds Python objects; save plain arrays"
             ) from error
-    table = open_csv(path, expected)
+    table = open_sheet(path, expected)
     _check_distinct(str(path), [name for name in table.columns if name])
     rows = list(table.rows())
     cells = np.array([row for _, row in rows], dtype=object).reshape(len(rows), len(table.columns))
@@ -133,9 +164,7 @@ def _column(given: Any) -> Array:
         raise OpenSetError("the rows of a table must all have the same length") from None
     if values.dtype.kind in "fiu":
         return values.astype(np.float64)
-    if values.dtype.kind == "S":
-        values = np.char.decode(values, "utf-8")
-    texts = ["" if str(v) == "<NA>" or v is None else as_text(v) for v in values.flat]
+    texts = [*map(as_text, values.astype(str).flat if values.dtype.kind == "M" else values.flat)]
     return np.array(texts, dtype=object).reshape(values.shape)
 
 

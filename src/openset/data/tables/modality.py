@@ -1,27 +1,32 @@
 """Feature tables. A row's encoded values are its embedding."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from openset.config.schema import Config
+from openset.data.archives import locate
 from openset.data.folders import subfolders
+from openset.data.labels import as_classes
 from openset.data.modality import Hints, Modality, Opened, Part, warn_of_unreadable
-from openset.data.names import CATCH_ALL, clean, is_negative
+from openset.data.names import CATCH_ALL, as_text, clean, is_negative
 from openset.data.sample import Array, Checked, Sample
+from openset.data.sources import Data
 from openset.data.splits import UNNAMED, named_groups
-from openset.data.tables.columns import MAX_FEATURES, Column, fit_columns
-from openset.data.tables.frames import as_text, read_frame
+from openset.data.tables.choosing import MAX_FEATURES, choose_columns
+from openset.data.tables.columns import Column
+from openset.data.tables.copies import value_digest
+from openset.data.tables.frames import read_frame
 from openset.data.tables.rows import (
     group_column,
     labelled_rows,
     read_rows,
-    row_digest,
     tables_among,
     with_values,
 )
@@ -34,6 +39,7 @@ from openset.runtime.messages import counted, listing, log
 class Tables(Modality):
     noun = "row"
     length_matters = True
+    input_name = "features"
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = list(columns)
@@ -43,71 +49,99 @@ class Tables(Modality):
     @classmethod
     def fitted_to(cls, samples: Sequence[Sample], config: Config) -> Self:
         """With the columns, and their scaling, that these rows of `read_for_training` call for."""
-        frame, label = samples[0].source.frame, str(config.label)
-        others = {frame.find(label), group_column(frame, label)}
-        names = frame.require(config.features or [n for n in frame.columns if n not in others])
+        frame, label, given = samples[0].source.frame, str(config.label), config.features or []
+        others = frame.find(label), (group := group_column(frame, label, given))
+        names = frame.require(given or [name for name in frame.columns if name not in others])
         if frame.find(label) in names:
             raise OpenSetError(f"the label {label!r} cannot also be a feature")
         if len(names) > MAX_FEATURES:
             raise OpenSetError(f"{len(names):,} columns is over the limit of {MAX_FEATURES:,}")
-        rows, named = np.array([sample.name for sample in samples]), bool(config.features)
-        tables = cls(fit_columns(frame, names, rows, named=named, standardise=config.standardise))
+        if group and not given:
+            log.warning(
+                "The column %r is not a feature: it names %s, whose rows stay on one side of every "
+                "split. If it is a feature, rename it or list it in --features.",
+                group,
+                counted(len({sample.group for sample in samples} - {""}), "group"),
+            )
+        rows = np.array([sample.source.number for sample in samples])
+        classes, labels = np.unique([sample.label for sample in samples], return_inverse=True)
+        labels[classes[labels] == CATCH_ALL] = -1
+        choices = {"named": bool(given), "standardise": config.standardise}
+        tables = cls(choose_columns(frame, names, rows, labels, **choices))
         frame.positional = False  # the model's columns took their names from this very frame
         log.info("Features: %s.", listing(tables.feature_names))
         return tables
 
     @staticmethod
     def read_for_training(data: Any, config: Config) -> list[Sample]:
-        label = str(config.label)
-        return labelled_rows(read_frame(data, [label, *(config.features or [])], label), label)
+        return _read_labelled(Data.of(data), str(config.label), config.features or [], ())
 
     def check_for_training(
         self, samples: Sequence[Sample], config: Config, *, may_adapt: bool
     ) -> list[Checked]:
-        return self.check(with_values(samples, self.columns))
+        return self.check(with_values(samples, self.columns, str(config.label)))
 
-    def read_data(self, data: Any, part: Part, config: Config, data_root: Path) -> list[Sample]:
+    def read_data(
+        self, data: Any, part: Part, config: Config, data_root: Path, classes: Sequence[str]
+    ) -> list[Sample]:
         """A table, or a folder of class folders that hold tables."""
-        if isinstance(data, PATH_TYPES) and Path(data).is_dir():
-            found = [(f.name, self.read_inputs(f, data_root)) for f in subfolders(Path(data))]
-            samples = [replace(row, label=clean(name)) for name, rows in found for row in rows]
+        data, label = Data.of(data), str(config.label)
+        if isinstance(data.source, PATH_TYPES) and Path(data.source).is_dir():
+            folders = subfolders(locate(data.source))
+            samples = [s for one in folders for s in self._read(str(one), clean(one.name))]
+            if not samples:
+                raise OpenSetError(f"{data.source} has no class folders that hold tables")
+            samples = as_classes(samples, data, classes, self.noun, folders=True)
         else:
-            label = str(config.label)
-            frame = read_frame(data, [label, *self.feature_names], label)
-            samples = with_values(labelled_rows(frame, label), self.columns)
+            samples = _read_labelled(data, label, self.feature_names, classes)
+            samples = with_values(samples, self.columns, label)
         # A row's hash includes its label, and negatives were hashed under the catch-all's.
         negatives = {row.label for row in samples if is_negative(row.label, config.catch_all)}
         return [replace(s, label=CATCH_ALL) if s.label in negatives else s for s in samples]
 
     def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
+        return self._read(Data.of(inputs).source)
+
+    def _read(self, inputs: Any, label: str = "") -> Iterator[Sample]:
         """A row is named by its number and, among several files, by its file too."""
         tables = tables_among(inputs)
         for table in tables:
-            for row in read_rows(read_frame(table, self.feature_names), self.columns):
-                yield Sample(f"{table}:{row.number}" if len(tables) > 1 else row.number, row)
+            frame = read_frame(table, self.feature_names)
+            for row in read_rows(frame, self.columns, [label] * len(frame) if label else ()):
+                yield Sample(f"{table}:{row.number}" if tables[1:] else row.number, row, label)
 
     def open(self, sample: Sample) -> AbstractContextManager[Opened]:
-        if sample.source.error:
-            raise UnreadableInputError(sample.source.error)
-        return nullcontext(Opened(lambda: row_digest(sample), lambda: sample.source.vector))
+        row = sample.source
+        if row.error:
+            raise UnreadableInputError(row.error)
+        return nullcontext(
+            Opened(lambda: value_digest(row.vector, sample.label), lambda: row.vector)
+        )
 
     def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
-        return Checked(sample, [digest], 0, values[:0])
+        """A record keeps the first hash and the last. All are looked up."""
+        in_table, *runs = sample.source.company
+        run = next((one for one in reversed(runs) if one != in_table), in_table)
+        own = [digest, in_table] if sample.source.is_distinctive else [in_table, digest]
+        return Checked(sample, [*own, *runs], run, values[:0])
 
     def check(self, samples: Sequence[Sample]) -> list[Checked]:
         """Equal rows all stay: they are real observations."""
         warn_of_unreadable({s.name: s.source.error for s in samples if s.source.error})
-        if not (usable := [sample for sample in samples if not sample.source.error]):
+        if not (usable := [(s, s.source.vector) for s in samples if not s.source.error]):
             raise OpenSetError("none of the rows can be used")
-        return [self.as_checked(s, row_digest(s), s.source.vector) for s in usable]
+        return [self.as_checked(s, value_digest(vector, s.label), vector) for s, vector in usable]
 
     def find_groups(self, samples: Sequence[Any], labels: Array, cut: float, hints: Hints) -> Array:
-        """Equal rows are one group, unless they name their own."""
+        """Copies of a row are one group, unless they name their own."""
         named = named_groups([row.sample.group for row in samples])
         return np.where(named == UNNAMED, [row.digests[0] for row in samples], named)
 
     def stored(self) -> dict[str, Any]:
         return {"columns": self.columns}
+
+    def export_metadata(self) -> dict[str, str]:
+        return {"columns": json.dumps([asdict(column) for column in self.columns])}
 
     def title(self, config: Config) -> str:
         return counted(len(self.columns), "feature")
@@ -127,8 +161,16 @@ class Tables(Modality):
     def feature_names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def scaled_features(self) -> tuple[int, ...]:
+        return tuple(i for i, (_, category) in enumerate(self._features) if category is None)
+
+    @property
+    def _features(self) -> list[tuple[Column, str | None]]:
+        return [(column, name) for column in self.columns for name in column.categories or [None]]
+
     def word_limit(self, feature: int, limit: float) -> str:
-        column, category = [(c, n) for c in self.columns for n in c.categories or [None]][feature]
+        column, category = self._features[feature]
         if category is not None:
             return f"{column.name} is not {category}"
         return f"{column.name} <= {limit * column.scale + column.centre:.5g}"
@@ -138,3 +180,17 @@ class Tables(Modality):
             return None
         scale, centre = np.array([(column.scale, column.centre) for column in self.columns]).T
         return scale, centre
+
+
+def _read_labelled(
+    data: Data, label: str, features: Sequence[str], classes: Sequence[str]
+) -> list[Sample]:
+    """One table, which may be the only one in an archive."""
+    tables = tables_among(data.source) if isinstance(data.source, PATH_TYPES) else [data.source]
+    if len(tables) != 1:
+        raise OpenSetError(
+            f"{data.source} holds {counted(len(tables), 'table')}; give one as DATA"
+            + (f": {listing(tables)}" if tables else ". For images, leave out --label")
+        )
+    samples = labelled_rows(read_frame(tables[0], [label, *features], label), label, features)
+    return as_classes(samples, data, classes, Tables.noun, folders=False)

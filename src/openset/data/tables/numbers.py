@@ -4,8 +4,13 @@ import math
 import re
 from collections.abc import Iterable
 
+from openset.runtime.messages import shortened
+
 _MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null"}
 _MISSING_NUMBER = _MISSING_TEXT | {"none", "-", "?", "."}
+TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y", "wahr", "vrai"), 1.0)
+TRUTHS |= dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "faux"), 0.0)
+_MAX_LENGTH = 400  # no number is longer, and the patterns below would take minutes on a long cell
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DIGITS_AND_MARKS = re.compile(r"[+-]?[\d., ']*\d[.,]?([eE][+-]?\d+)?")
@@ -23,6 +28,7 @@ def is_missing_text(cell: str) -> bool:
 
 def looks_numeric(cell: str) -> bool:
     """Also `12%` and `3 kg`: such a column is meant as numbers, and is refused if it is not."""
+    cell = cell[:_MAX_LENGTH]
     return bool(_DIGITS_AND_MARKS.fullmatch(cell) or _WITH_UNIT.fullmatch(cell))
 
 
@@ -33,6 +39,8 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     either could be decimal, and `?` refuses both.
     """
     for cell in cells:
+        if len(cell) > _MAX_LENGTH or not ("." in cell or "," in cell):
+            continue
         if _DIGITS_AND_MARKS.fullmatch(cell) and not _COULD_BE_THOUSANDS.fullmatch(cell):
             marks = [character for character in cell if character in ".,"]
             if marks and marks.count(marks[-1]) == 1:
@@ -44,6 +52,10 @@ def parse_number(cell: str, mark: str | None) -> float:
     """NaN for a missing value. Raises a ValueError that says what is wrong."""
     if is_missing(cell):
         return math.nan
+    if len(cell) > _MAX_LENGTH:
+        raise ValueError(f"{shortened(cell)} is not a number")
+    if len(cell) > 1 and cell.casefold() in TRUTHS:
+        return TRUTHS[cell.casefold()]
     text = cell.replace("\N{MINUS SIGN}", "-")
     if _COULD_BE_THOUSANDS.fullmatch(text) and (mark == "?" or (mark is None and "," in text)):
         raise ValueError(

@@ -1,17 +1,20 @@
 """A table's rows as samples."""
 
-import hashlib
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from openset.data.csv_files import TABLE_SUFFIXES
+from openset.data.archives import locate
 from openset.data.folders import files_below
-from openset.data.sample import Array, Sample, digest_of_array
+from openset.data.names import folded
+from openset.data.sample import Array, Sample
+from openset.data.sheets import TABLE_SUFFIXES
 from openset.data.tables.columns import Column
+from openset.data.tables.copies import are_distinctive, company_digests
 from openset.data.tables.frames import Frame
 from openset.data.tables.numbers import is_missing_text
 from openset.errors import OpenSetError
@@ -19,6 +22,8 @@ from openset.runtime.files import PATH_TYPES
 from openset.runtime.messages import counted, listing, log
 
 GROUP_COLUMN = "group"
+_SUMMARY = re.compile(r"(.* |sub)?totals?|sum|summe|gesamt|average|avg|mean|median|count")
+_FOOTER_ROWS = 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,29 +33,53 @@ class Row:
     vector: Array | None = None  # once there are columns to encode it
     error: str | None = None
     cells: Sequence[Array] = ()  # the whole table's features before scaling, shared by its rows
+    is_distinctive: bool = True
+    company: Sequence[int] = ()  # as `company_digests` gives them, once it has a label
 
 
-def labelled_rows(frame: Frame, label: str) -> list[Sample]:
+def without_summaries(frame: Frame, label: str) -> Frame:
+    """Without a spreadsheet's rows of totals: one with such a label, or such a cell at the foot."""
+
+    def is_summary(cell: str, counts: Counter[str]) -> bool:
+        return counts[cell] == 1 and bool(_SUMMARY.fullmatch(folded(cell).rstrip(":")))
+
+    labels = frame.texts(frame.require([label])[0])
+    sizes = Counter(labels)
+    rows = {row for row, name in enumerate(labels) if is_summary(name, sizes)}
+    for row in range(len(frame))[-_FOOTER_ROWS:]:
+        if sizes[labels[row]] == 1 or not labels[row]:
+            texts = (cells for cells in frame.columns.values() if cells.dtype.kind == "O")
+            if any(is_summary(cells[row], Counter(cells)) for cells in texts):
+                rows.add(row)
+    if rows:
+        places = listing(f"{frame.place(row)} ({labels[row]!r})" for row in sorted(rows))
+        log.warning("Left out %s of totals: %s.", counted(len(rows), "row"), places)
+    return frame.without(rows)
+
+
+def labelled_rows(frame: Frame, label: str, features: Collection[str]) -> list[Sample]:
     """Samples that have a row number, a label and a group, and no values yet."""
-    labels, group = frame.texts(frame.require([label])[0]), group_column(frame, label)
+    frame = without_summaries(frame, label)
+    labels, group = frame.texts(frame.require([label])[0]), group_column(frame, label, features)
     groups = frame.texts(group) if group else [""] * len(frame)
     groups = ["" if is_missing_text(name) else name for name in groups]
     if doubtful := {name for name in set(labels) if name and is_missing_text(name)}:
         names = listing(sorted(doubtful))
         log.warning("Taking %s as a class; a missing label is an empty cell.", names)
-    if blank := [
-        frame.where(row).rpartition(", ")[2] for row, name in enumerate(labels) if not name
-    ]:
+    if blank := [frame.place(row) for row, name in enumerate(labels) if not name]:
         log.warning("Left out %s without a label: %s.", counted(len(blank), "row"), listing(blank))
-    return [Sample(i, Row(frame, i), name, groups[i]) for i, name in enumerate(labels) if name]
+    if len(blank) == len(frame):
+        raise OpenSetError(f"{frame.origin} has no labelled row")
+    rows = [row for row, name in enumerate(labels) if name]
+    return [Sample(frame.number(row), Row(frame, row), labels[row], groups[row]) for row in rows]
 
 
-def group_column(frame: Frame, label: str) -> str | None:
+def group_column(frame: Frame, label: str, features: Collection[str]) -> str | None:
     column = frame.find(GROUP_COLUMN)
-    return None if column == frame.find(label) else column
+    return None if column in map(frame.find, [label, *features]) else column
 
 
-def read_rows(frame: Frame, columns: Sequence[Column]) -> list[Row]:
+def read_rows(frame: Frame, columns: Sequence[Column], labels: Sequence[str] = ()) -> list[Row]:
     """Columns are matched by name. Those of a bare array are taken in the model's order."""
     names = [column.name for column in columns]
     if frame.positional:
@@ -65,33 +94,38 @@ def read_rows(frame: Frame, columns: Sequence[Column]) -> list[Row]:
     errors: dict[int, str] = {}
     values = [column.read(frame, errors) for column in columns]
     with np.errstate(over="ignore"):
-        encoded = [column.encode(cells) for column, cells in zip(columns, values, strict=True)]
-        vectors = np.hstack(encoded).astype(np.float32)
+        encoded = [c.encode(v).astype(np.float32) for c, v in zip(columns, values, strict=True)]
+    vectors = np.hstack(encoded)
     gaps = [v == "" if c.categories else np.isnan(v) for c, v in zip(columns, values, strict=True)]
     blank = np.all(gaps, axis=0)
     errors = {int(row): "every feature is missing" for row in np.flatnonzero(blank)} | errors
-    return [Row(frame, row, vector, errors.get(row), values) for row, vector in enumerate(vectors)]
+    for column, cells in zip(columns, values, strict=True):
+        if column.categories and (new := Counter(cells[column.are_new(cells)])):
+            texts = listing(f"{text!r} ({counted(n, 'row')})" for text, n in new.most_common())
+            log.warning("The column %r has values that training never saw: %s.", column.name, texts)
+
+    rows = [(frame, row, vector, errors.get(row), values) for row, vector in enumerate(vectors)]
+    if not labels:
+        return [Row(*row) for row in rows]
+    known_by = are_distinctive(encoded).tolist(), company_digests(vectors, labels).tolist()
+    return [Row(*row, *marks) for row, *marks in zip(rows, *known_by, strict=True)]
 
 
-def with_values(samples: Sequence[Sample], columns: Sequence[Column]) -> list[Sample]:
+def with_values(samples: Sequence[Sample], columns: Sequence[Column], label: str) -> list[Sample]:
     """The samples of `labelled_rows`, encoded by these columns."""
-    rows = read_rows(samples[0].source.frame, columns) if samples else []
+    frame = samples[0].source.frame
+    rows = read_rows(frame, columns, frame.texts(frame.require([label])[0]))
     return [replace(sample, source=rows[sample.source.number]) for sample in samples]
 
 
-def row_digest(sample: Sample) -> int:
-    """Of the features as the model reads them, and the label."""
-    label = hashlib.sha256(sample.label.casefold().encode("utf-8", "replace")).digest()
-    return digest_of_array(np.frombuffer(sample.source.vector.tobytes() + label, np.uint8))
-
-
 def tables_among(inputs: Any) -> list[Any]:
-    """One table, or paths of tables and of folders that hold them."""
+    """One table, or paths of tables and of folders or archives that hold them."""
     are_paths = isinstance(inputs, list | tuple) and all(isinstance(i, PATH_TYPES) for i in inputs)
     tables = []
     for given in inputs if are_paths else [inputs]:
-        if isinstance(given, PATH_TYPES) and Path(given).is_dir():
-            tables += [f for f in files_below(Path(given)) if f.suffix.lower() in TABLE_SUFFIXES]
+        if isinstance(given, PATH_TYPES) and (folder := locate(given)).is_dir():
+            files = (file for file in files_below(folder) if file.suffix.lower() in TABLE_SUFFIXES)
+            tables += [str(file) for file in files if file.suffix.lower() != ".txt"]  # a README
         else:
             tables.append(given)
     return tables

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.data.csv_files import CsvFile, open_csv
 from openset.data.names import clean, folded, is_negative, match_classes
+from openset.data.sheets import Sheet, open_sheet
 from openset.data.tables.numbers import decimal_mark, is_missing_text, parse_number
 from openset.errors import OpenSetError
 from openset.runtime.messages import listing, silenced
@@ -52,7 +52,7 @@ def read_descriptions(
     """Every one of `classes` must be there, once."""
     if not path.is_file():
         raise OpenSetError(f"there is no file {path}")
-    table = open_csv(path, ["class"])
+    table = open_sheet(path, ["class"])
     name_column, text_column = table.find("class") or 0, table.find("description")
     rows = list(islice(table.rows(), MAX_CLASSES + 1))
     if len(rows) > MAX_CLASSES:
@@ -82,7 +82,7 @@ def read_descriptions(
 
 
 def _attributes(
-    table: CsvFile, rows: list[tuple[int, list[str]]], name_column: int
+    table: Sheet, rows: list[tuple[int, list[str]]], name_column: int
 ) -> list[list[float]]:
     # A column without a header is a row number.
     columns = [index for index, name in enumerate(table.columns) if name and index != name_column]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, assign_folds, balanced_sample
-from openset.stages.geometry import balancing_weights, distances, nearest
+from openset.stages.geometry import balancing_weights, closeness, nearest
 from openset.stages.heads.base import ChosenSetting, Head, HeadOutput
 from openset.stages.stage import Task
 
@@ -105,7 +105,7 @@ class ClassicHead(Head):
         rows = self.task.prepare(embeddings) - self.centre
         probabilities = self.classify(rows)
         others = self.labels != probabilities.argmax(1, keepdim=True)
-        closest = distances(rows, self.references).masked_fill(others, torch.inf).argmin(1)
+        closest = closeness(rows, self.references).masked_fill_(others, -torch.inf).max(1).indices
         score = (rows - self.references[closest]).norm(dim=1)
         lead = score - nearest(rows, self.negatives, 1)[0][:, 0] if self.task.catch_all else None
         return HeadOutput(probabilities, score, lead)

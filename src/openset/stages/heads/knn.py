@@ -8,7 +8,7 @@ from torch import Tensor
 
 from openset.config.options import KnnOptions
 from openset.data.sample import Array
-from openset.stages.geometry import distances, unit
+from openset.stages.geometry import closeness, unit
 from openset.stages.heads.classic import ClassicHead
 from openset.stages.stage import Task
 
@@ -30,27 +30,26 @@ class KnnHead(ClassicHead):
         self.voters = torch.zeros(min(int(self.setting), len(rows)))
 
     def classify(self, rows: Tensor) -> Tensor:
-        away = self._distances(rows, self.references)
-        neighbours = away.topk(len(self.voters), largest=False).indices
+        neighbours = self._closeness(rows, self.references).topk(len(self.voters)).indices
         classes = torch.arange(self.task.n_classes, device=rows.device)
         return (self.labels[neighbours][:, :, None] == classes).float().mean(1)
 
     def try_settings(
         self, rows: Array, labels: Array, queries: Array, settings: Sequence[float]
     ) -> list[Array]:
-        away = self._distances(torch.from_numpy(queries), torch.from_numpy(rows))
-        order = away.argsort(1).numpy()
-        votes = labels[order[:, : int(max(settings))], None] == np.arange(self.task.n_classes)
+        near = self._closeness(torch.from_numpy(queries), torch.from_numpy(rows))
+        order = near.topk(min(int(max(settings)), len(rows))).indices.numpy()
+        votes = labels[order, None] == np.arange(self.task.n_classes)
         return [votes[:, : int(k)].sum(1).argmax(1) for k in settings]
 
-    def _distances(self, rows: Tensor, references: Tensor) -> Tensor:
+    def _closeness(self, rows: Tensor, references: Tensor) -> Tensor:
         if self.options.metric == "euclidean":
-            return distances(rows, references)
+            return closeness(rows, references)
         if self.options.metric == "cosine":
-            return -unit(rows) @ unit(references).T
+            return unit(rows) @ unit(references).T
         if torch.compiler.is_compiling():  # cdist does not export
-            return (rows[:, None] - references).abs().sum(2)
-        return torch.cdist(rows, references, p=1)
+            return -(rows[:, None] - references).abs().sum(2)
+        return -torch.cdist(rows, references, p=1)
 
     def _centred(self, rows: Tensor) -> Tensor:
         return rows if self.options.metric == "cosine" else super()._centred(rows)

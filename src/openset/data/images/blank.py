@@ -1,0 +1,22 @@
+"""A frame with no content, such as a covered lens gives. `ImageEncoder` applies the same rule."""
+
+import numpy as np
+from PIL import Image
+
+from openset.data.sample import Array
+
+# Of 255. In a blank frame, the means of all patches lie within this range in each colour.
+MAX_CONTRAST = 10
+
+
+def patch_side(size: int) -> int:
+    """Large enough to average a sensor's noise away, and small enough to keep a speck."""
+    return max(size // 32, min(4, size // 4))
+
+
+def is_blank(pixels: Array) -> bool:
+    side = patch_side(len(pixels))
+    whole = len(pixels) // side * side
+    patches = np.asarray(Image.fromarray(pixels).reduce(side, (0, 0, whole, whole)))
+    # The patches are rounded, and a picture that the encoder would call blank must not pass here.
+    return int(np.ptp(patches.reshape(-1, 3), axis=0).max()) <= MAX_CONTRAST + 1

@@ -1,0 +1,1 @@
+"""Data sets as they are published: their parts, wrapper folders, and lists of labels."""

@@ -1,0 +1,48 @@
+"""Which names mean a part of a data set, such as `Training`, `seg_test` or `valSet`."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from openset.data.names import words_of
+
+Kind = Literal["training", "test", "validation", "unlabelled"]
+
+_SPELLINGS: dict[Kind, str] = {
+    "training": "train|training",
+    "test": "test|tests|testing",
+    "validation": "val|valid|validate|validation|dev|eval|evaluation|holdout",
+    "unlabelled": "pred|predict|predictions?|inference|unlabell?ed",
+}
+_FILLER = (
+    r"\d+|v|sets?|data|datasets?|splits?|dir|folder|samples?|files|raw|all|jpe?gs?|pngs?"
+    "|images?|imgs?|photos|pictures|pics|labels?|annotations?|metadata"
+)
+
+
+def part_named(name: str) -> tuple[Kind, tuple[str, ...]] | None:
+    """The part that a name mentions, and its other words that say anything."""
+    words = [word for word in words_of(name) if not re.fullmatch(_FILLER, word)]
+    for kind, spellings in _SPELLINGS.items():
+        for place, word in enumerate(words):
+            if re.fullmatch(f"({spellings})({_FILLER})?", word):
+                return kind, (*words[:place], *words[place + 1 :])
+    return None
+
+
+def parts_among(names: Iterable[str]) -> dict[str, Kind]:
+    """`test_tube` is no part, unless a `train_tube` stands beside it."""
+    named = {name: found for name in names if (found := part_named(name))}
+    return {
+        name: kind
+        for name, (kind, rest) in named.items()
+        if not rest or any(other != kind and same == rest for other, same in named.values())
+    }
+
+
+def is_generic(name: str) -> bool:
+    """Whether a folder's name says nothing of a class, as `images` and `test_data` do."""
+    words = words_of(name)
+    if all(word.isdecimal() for word in words):
+        return False
+    return all(re.fullmatch(_FILLER, word) for word in words) or bool(parts_among([name]))

@@ -1,0 +1,66 @@
+"""Labels as they were read, made into classes: one spelling for each, and one class to a sample."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from openset.data.names import as_whole, folded, in_order
+from openset.data.sample import Sample
+from openset.data.sources import Data
+from openset.errors import OpenSetError
+from openset.runtime.messages import counted, listing, log
+
+MAX_LABEL = 1000
+_CLASSES_SHOWN = 100
+# What a file manager adds to a name that is taken: "(2)", "copy", "- Copy (2)", "(another copy)".
+_COPY_MARK = re.compile(
+    r"( ?\((\d+|(\w+ )?copy( \d+)?)\)|( - |[ _])(copy|kopie|copie|copia)( \d+)?)$", re.IGNORECASE
+)
+_WRITTEN_LIST = re.compile(r"""(\{["']choices["']: ?)?[\[(]["'].*["'], ?["'].*["'][\])]\}?""")
+_AS_THEY_STAND = "--layout classes takes every name as it stands"
+
+
+def without_copy_marks(name: str) -> str:
+    while (shorter := _COPY_MARK.sub("", name)) not in (name, ""):
+        name = shorter
+    return name
+
+
+def as_classes(
+    samples: Sequence[Sample], data: Data, known: Collection[str], noun: str, *, folders: bool
+) -> list[Sample]:
+    """Also says what was found. `known` are a model's classes, and `folders` gave the labels."""
+    names = {sample.label for sample in samples}
+    if long := [name for name in names if len(name) > MAX_LABEL]:
+        raise OpenSetError(f"a label has at most {MAX_LABEL:,} characters: {listing(long, 1)}")
+    if data.layout != "classes":
+        doubtful, every = in_order(names.difference(known)), {*names, *known}
+        if not folders:
+            _refuse_several_labels(doubtful, {folded(name) for name in every})
+        plain = {n: without_copy_marks(n) if folders else as_whole(n) for n in doubtful}
+        if same := {name: base for name, base in plain.items() if base != name and base in every}:
+            pairs = listing(f"{name!r} as {base!r}" for name, base in same.items())
+            log.warning("Taking %s; %s.", pairs, _AS_THEY_STAND)
+            samples = [replace(s, label=same.get(s.label, s.label)) for s in samples]
+
+    sizes = Counter(sample.label for sample in samples)
+    each = listing((f"{name} ({sizes[name]:,})" for name in in_order(sizes)), _CLASSES_SHOWN)
+    log.info("Read %s of %s: %s.", counted(len(samples), noun), counted(len(sizes), "class"), each)
+    return list(samples)
+
+
+def _refuse_several_labels(names: Sequence[str], classes: Collection[str]) -> None:
+    def joins_classes(name: str, separator: str) -> bool:
+        pieces = {folded(piece.strip("[](){}'\" ")) for piece in re.split(separator, name)}
+        return len(pieces) > 1 and all(piece in classes for piece in pieces)
+
+    lone = [name for name in names if not re.fullmatch(r"-?\d+,\d+", name)]  # or a decimal comma
+    if several := [n for n in lone if joins_classes(n, "[,;|+&/]") or _WRITTEN_LIST.fullmatch(n)]:
+        raise OpenSetError(
+            f"an example has one class, but these cells hold several: {listing(map(repr, several))}"
+            f". Keep one in each, or leave their rows out; {_AS_THEY_STAND}"
+        )
+    # "orange juice" may well stand beside "orange" and "juice".
+    if joined := [repr(name) for name in names if joins_classes(name, "[ ,]")]:
+        log.warning("These look like several labels, and count as one class: %s.", listing(joined))

@@ -1,0 +1,176 @@
+"""The one reader of rows and columns: CSV and TSV as spreadsheets save them, workbooks and JSON."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from openset.data.archives import File, checked_entries
+from openset.data.names import as_text, folded
+from openset.errors import MissingColumnError, OpenSetError
+from openset.runtime.messages import listing
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+_ZIPPED_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".ods")
+JSON_SUFFIXES = (".json", ".jsonl")
+SHEET_SUFFIXES = (*_TEXT_SUFFIXES, *_ZIPPED_WORKBOOKS, ".xls")
+TABLE_SUFFIXES = (*SHEET_SUFFIXES, ".npz")
+# The first that fits is taken. Guessing among more would misread even some UTF-8.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_ROWS = 20
+_ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")  # as our own CSVs write such text
+
+Rows = Iterator[tuple[int, list[str]]]  # each with its line number
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A file whose header has been found. Every cell is text."""
+
+    path: File
+    read: Callable[[], Rows]
+    delimiter: str = ""
+    tab: str = ""  # of a workbook
+    columns: Sequence[str] = ()
+    header_line: int = 0
+
+    def find(self, name: str) -> int | None:
+        """The position of a column; letter case counts only between otherwise equal names."""
+        exact = [i for i, column in enumerate(self.columns) if column == name]
+        places = exact or [i for i, c in enumerate(self.columns) if folded(c) == folded(name)]
+        if len(places) > 1:
+            raise OpenSetError(f"{self.path} has {len(places)} columns named {name!r}")
+        return places[0] if places else None
+
+    def rows(self) -> Rows:
+        width = len(self.columns)
+        for line, cells in self.read():
+            if line <= self.header_line or cells[:width] == self.columns:
+                continue
+            if len(cells) < width or any(cells[width:]):
+                where = f"{self.path}, line {line} ({listing([repr(cells[0])])})"
+                raise OpenSetError(f"{where}: {len(cells)} cells under a header of {width}")
+            yield line, cells[:width]
+
+    def without_header(self) -> "Sheet":
+        """The header was the first row of data. The columns are called 1, 2 and so on."""
+        numbers = [str(number + 1) for number in range(len(self.columns))]
+        return replace(self, columns=numbers, header_line=self.header_line - 1)
+
+
+def open_sheet(path: File, required: Sequence[str], likely: Collection[str] = ()) -> Sheet:
+    """Find the header: the first row that has the required columns, and most of the likely ones."""
+    starts = [
+        replace(sheet, columns=_without_blank_end(cells), header_line=line)
+        for sheet, first_rows in _readings(path)
+        for line, cells in islice(first_rows, _MAX_TITLE_ROWS + 1)
+    ]
+    if not starts:
+        raise OpenSetError(f"{path} is empty")
+    wanted = {folded(name) for name in required}
+
+    def found(sheet: Sheet) -> tuple[int, int]:
+        names = {folded(column) for column in sheet.columns}
+        return len(names & wanted), len(names.intersection(likely))
+
+    best = max(starts, key=lambda sheet: (found(sheet), len(sheet.columns), -sheet.header_line))
+    present = {folded(column) for column in best.columns}
+    if missing := [name for name in required if folded(name) not in present]:
+        header = f"line {best.header_line} has {listing(map(repr, best.columns))}"
+        raise MissingColumnError(f"{path} has no column {listing(map(repr, missing))}; {header}")
+    tabs = dict.fromkeys(repr(sheet.tab) for sheet in starts if found(sheet) == found(best))
+    if len(tabs) > 1:
+        raise OpenSetError(f"{path} has several sheets that fit: {listing(tabs)}; save one alone")
+    return best
+
+
+def _without_blank_end(cells: list[str]) -> list[str]:
+    return cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
+
+
+def _readings(path: File) -> list[tuple[Sheet, Rows]]:
+    """Each way to read the file, with rows in which to look for the header."""
+    if path.suffix.lower() in _TEXT_SUFFIXES:
+        read = partial(_csv_rows, path, _text_of(path))
+        return [(Sheet(path, partial(read, d), d), read(d, strict=False)) for d in _DELIMITERS]
+    if path.suffix.lower() in JSON_SUFFIXES:
+        rows = partial(_numbered, _json_table(path))
+        return [(Sheet(path, rows), islice(rows(), 1))]
+    tabs = _workbook(path).items()
+    return [(Sheet(path, partial(_numbered, t), tab=name), _numbered(t)) for name, t in tabs]
+
+
+def _text_of(path: File) -> str:
+    from charset_normalizer import from_bytes
+
+    fits = from_bytes(
+        path.read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    text = str(min(fits, key=lambda fit: fit.encoding == "cp1252", default="\0"))
+    if "\0" in text:
+        raise OpenSetError(f"{path} is not UTF-8, UTF-16 or Windows-1252; save it as CSV UTF-8")
+    return text
+
+
+def _csv_rows(path: File, text: str, delimiter: str, *, strict: bool = True) -> Rows:
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    try:
+        for row in reader:
+            cells = [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in row]
+            if any(cells):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        if strict:
+            raise OpenSetError(f"{path}, line {reader.line_num}: {error}") from None
+
+
+def _numbered(table: Sequence[Sequence[Any]]) -> Rows:
+    for line, row in enumerate(table, start=1):
+        if any(cells := [as_text(cell).strip() for cell in row]):
+            yield line, cells
+
+
+def _workbook(path: File) -> dict[str, list[list[Any]]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    if path.suffix.lower() in _ZIPPED_WORKBOOKS:
+        checked_entries(path)
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        return {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in shown}
+    except CalamineError as error:
+        raise OpenSetError(f"{path} is not a workbook that can be read: {error}") from error
+
+
+def _json_table(path: File) -> list[list[Any]]:
+    """A header, then a row for each record."""
+    text = _text_of(path)
+    try:
+        lines = filter(str.strip, text.split("\n"))
+        records = [*map(json.loads, lines)] if path.suffix.lower() == ".jsonl" else json.loads(text)
+        records = [_flattened(**record) for record in records]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise OpenSetError(f"{path} is not a JSON list of records") from error
+    names = list(dict.fromkeys(name for record in records for name in record))
+    return [names, *([record.get(name) for name in names] for record in records)]
+
+
+def _flattened(**record: Any) -> dict[str, Any]:
+    """A task of Label Studio's full export becomes a row of its short one."""
+    if not isinstance(record.get("data"), dict):
+        return record
+    answers: dict[str, set[str]] = {}
+    for annotation in record.get("annotations", []):
+        for result in [] if annotation.get("was_cancelled") else annotation["result"]:
+            if choices := result.get("value", {}).get("choices"):
+                answers.setdefault(result["from_name"], set()).update(choices)
+    return {**record["data"], **{name: sorted(choices) for name, choices in answers.items()}}

@@ -1,0 +1,104 @@
+"""Decides from the training rows which columns are features, and how each is read."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from openset.data.names import as_text, as_whole, folded
+from openset.data.sample import Array
+from openset.data.tables.columns import Column, meaning
+from openset.data.tables.frames import Frame
+from openset.data.tables.identifiers import numbers_identify, texts_identify
+from openset.data.tables.numbers import TRUTHS, is_missing, is_missing_text, looks_numeric
+from openset.data.tables.wild_cells import wild_values
+from openset.errors import OpenSetError
+from openset.runtime.messages import counted, listing, log, warn_with_lines
+
+MAX_CATEGORIES = 50
+MAX_FEATURES = 5000
+# The share of texts that occur once is the chance that the next known row brings a new one.
+_RARELY_NEW = 0.01
+
+
+def choose_columns(
+    frame: Frame,
+    names: Sequence[str],
+    rows: Array,
+    labels: Array,
+    *,
+    named: bool,
+    standardise: bool,
+) -> list[Column]:
+    """`labels` number the classes of the `rows`, with -1 for a negative.
+
+    Identifiers are left out, unless the user `named` the columns.
+    """
+    columns, left_out, wild_cells = [], [], []
+    for name in names:
+        texts = [] if frame.columns[name].dtype.kind == "f" else frame.texts(name)
+        present = [text for text in texts if not is_missing(text)]
+        column: Column | str
+        if not named and (reason := texts_identify(name, present)):
+            column = reason
+        elif 2 * sum(map(looks_numeric, present)) >= len(present):
+            values = _numbers(frame, name)
+            column = (not named and numbers_identify(name, values)) or _numeric_column(
+                name, values[rows], labels, standardise=standardise
+            )
+            for row in rows[column.are_wild(values[rows])] if isinstance(column, Column) else []:
+                wild_cells.append(f"{frame.where(row)}, column {name!r}: {as_text(values[row])}")
+        else:
+            present = [texts[row] for row in rows if not is_missing_text(texts[row])]
+            column = _text_column(name, present, len(names), named=named)
+        if isinstance(column, Column):
+            columns.append(column)
+        elif named:
+            raise OpenSetError(f"{frame.origin}: the column {name!r} cannot be a feature: {column}")
+        else:
+            left_out.append(f"{name!r} ({column})")
+    if left_out:
+        log.warning("Left out columns: %s. --features chooses others.", listing(left_out))
+    if not columns:
+        raise OpenSetError(f"{frame.origin} has no column to use as a feature")
+    heading = f"Taking {counted(len(wild_cells), 'cell')} far from all others as missing"
+    warn_with_lines(heading, wild_cells)
+    return columns
+
+
+def _numbers(frame: Frame, name: str) -> Array:
+    errors: dict[int, str] = {}
+    values = Column(name).read(frame, errors)
+    for row, error in errors.items():
+        raise OpenSetError(f"{frame.where(row)}, {error}")
+    return values
+
+
+def _numeric_column(name: str, values: Array, labels: Array, *, standardise: bool) -> Column | str:
+    """Its scale only brings the numbers near 1. The pipeline scales again, from the fitted rows."""
+    known = ~np.isnan(values) & (labels >= 0)
+    if not known.any():
+        return "empty"
+    column = Column(name, wild=wild_values(values[known], labels[known]))
+    values = values[known & ~column.are_wild(values)]
+    column = replace(column, fill=float(np.median(values)))
+    spread = float(values.std()) if np.ptp(values) else abs(column.fill) or 1.0
+    return replace(column, centre=float(values.mean()), scale=spread) if standardise else column
+
+
+def _text_column(name: str, texts: list[str], n_columns: int, *, named: bool) -> Column | str:
+    spellings = Counter(texts)
+    truths = all(as_whole(folded(text)) in TRUTHS for text in spellings)
+    first = {meaning(text, truths): as_whole(text) for text in reversed(spellings)}
+    categories = sorted(first.values(), key=folded)
+    if not categories:
+        return "empty"
+    if len(categories) > MAX_CATEGORIES or (not named and 2 * len(categories) > len(texts)):
+        return f"{len(categories)} different texts"
+    # Where new texts are usual, one is as far as any other text. Elsewhere it is beyond all rows.
+    is_usual = sum(count == 1 for count in spellings.values()) > _RARELY_NEW * len(texts)
+    distance = 1 if is_usual else 2 * math.sqrt(n_columns) + 2
+    unfamiliar = distance / math.sqrt(len(categories))
+    return Column(name, tuple(categories), unfamiliar=unfamiliar, by_meaning=True)

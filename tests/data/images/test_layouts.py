@@ -1,0 +1,344 @@
+"""Data sets as they are published. The files are empty: only their names are read here."""
+
+import json
+import logging
+import pickle
+import zipfile
+
+import openpyxl
+import pytest
+
+from openset import Data, OpenSetError
+from openset.data import archives
+from openset.data.images.sources import has_test_part, read_samples
+
+PETS = {"a.jpg": "cat", "b.jpg": "cat", "c.jpg": "dog"}
+OTHERS = {"x.jpg": "cat", "y.jpg": "dog"}
+
+
+def write(root, files):
+    """`files` maps each path to its text."""
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, encoding="utf-8")
+    return root
+
+
+def zipped(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return path
+
+
+def in_classes(folder, labels=PETS):
+    return {f"{folder}/{label}/{name}".lstrip("/"): "" for name, label in labels.items()}
+
+
+def flat(folder, labels=PETS):
+    return {f"{folder}/{name}".lstrip("/"): "" for name in labels}
+
+
+def rows(header, row, labels=PETS):
+    cells = [
+        {"name": name, "stem": name[0], "label": label, "i": i}
+        | {kind: int(kind == label) for kind in ("cat", "dog")}
+        for i, (name, label) in enumerate(labels.items())
+    ]
+    return "\n".join([header, *(row.format(**one) for one in cells)]).strip()
+
+
+def labels_of(data, part="train", known=()):
+    samples = read_samples(data, part, None, known)
+    assert all(sample.source.is_file() for sample in samples)
+    return {sample.source.name: sample.label for sample in samples}
+
+
+@pytest.fixture(params=["folder", "zip"])
+def publish(request, tmp_path):
+    if request.param == "zip":
+        return lambda files: zipped(tmp_path / "data.zip", files)
+    return lambda files: write(tmp_path / "data", files)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("Training", "Testing"),
+        ("train_set", "validation"),
+        ("TrainingData", "valSet"),
+        ("trainset", "TEST 2"),
+        ("train2017", "val2017"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train/train", "valid"),
+        ("archive/pets v2/train", "archive/pets v2/test"),
+        ("images/train", "images/eval"),
+    ],
+)
+def test_parts_in_any_usual_spelling(publish, train, test):
+    extras = {"README.md": "", "__MACOSX/train/cat/._a.jpg": "", "notes/about.txt": "Pets"}
+    data = publish(in_classes(train) | in_classes(test, OTHERS) | extras)
+    assert (labels_of(data), labels_of(data, "test"), has_test_part(data)) == (PETS, OTHERS, True)
+
+
+def test_parts_inside_each_class(publish):
+    files = {f"{label}/train/{name}": "" for name, label in PETS.items()}
+    data = publish(files | {f"{label}/test/{name}": "" for name, label in OTHERS.items()})
+    assert (labels_of(data), labels_of(data, "test")) == (PETS, OTHERS)
+
+
+@pytest.mark.parametrize("wrapper", ["", "photos", "archive/Pets/v1", "train"])
+def test_wrapper_folders(publish, wrapper):
+    data = publish(in_classes(wrapper) | {"LICENSE.txt": "", "cover.png": ""})
+    assert (labels_of(data), has_test_part(data)) == (PETS, False)
+
+
+@pytest.mark.parametrize("folder", ["cat", "download/cat", "cat/images", "train/cat"])
+def test_a_single_class(publish, folder):
+    assert set(labels_of(publish(flat(folder))).values()) == {"cat"}
+
+
+def test_a_class_of_the_model_is_no_wrapper(publish):
+    data = publish(in_classes("pet"))
+    assert labels_of(data, known=["pet"]) == labels_of(Data(data, layout="classes"))
+    assert set(labels_of(data, known=["pet"]).values()) == {"pet"}
+
+
+@pytest.mark.parametrize(
+    "names", [("train", "bus"), ("valid", "invalid"), ("test_tube", "train_station"), ("0", "1")]
+)
+def test_classes_that_sound_like_parts(publish, names):
+    labels = dict(zip(("a.jpg", "b.jpg"), names, strict=True))
+    assert labels_of(publish(in_classes("", labels))) == labels
+
+
+@pytest.mark.parametrize("test", ["test", "test/images", "test/test", "test/unknown"])
+def test_an_unlabelled_part_is_passed_by(publish, test):
+    data = publish(in_classes("train") | in_classes("val", OTHERS) | flat(test, ["z.jpg"]))
+    assert labels_of(data, "test") == OTHERS
+
+
+def test_a_run_says_what_it_found(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    labels_of(write(tmp_path, in_classes("Training") | flat("Testing", OTHERS)))
+    assert "Testing: 2 images without labels, test part" in caplog.text
+    assert "Training: 3 images of 2 classes, training part (used)" in caplog.text
+    assert "cat (2), dog (1)" in caplog.text
+
+
+PUBLISHED = {
+    "kaggle": flat("train")
+    | flat("test", OTHERS)
+    | {"train.csv": rows("id,breed", "{stem},{label}")}
+    | {"test.csv": rows("id,breed", "{stem},{label}", OTHERS)}
+    | {"sample_submission.csv": rows("id,breed", "{stem},cat", OTHERS)},
+    "one folder and a split column": flat("images", PETS | OTHERS)
+    | {
+        "labels.tsv": rows("Image\tClass\tclass_id\tsplit", "{name}\t{label}\t{dog}\ttrain")
+        + rows(".", "{name}\t{label}\t{dog}\ttest", OTHERS)[1:]
+    },
+    "roboflow": flat("train")
+    | flat("valid", OTHERS)
+    | {"README.roboflow.txt": "Pets - v1\n====\nIt has 5 images, in one folder."}
+    | {"train/_classes.csv": rows("filename, Unlabeled, cat, dog", "{name}, 0, {cat}, {dog}")}
+    | {"valid/_classes.csv": rows("filename, cat, dog", "{name}, {cat}, {dog}", OTHERS)},
+    "hugging face": flat("data/train")
+    | flat("data/test", OTHERS)
+    | {"data/train/metadata.csv": rows("file_name,label", "{name},{label}")}
+    | {
+        "data/test/metadata.jsonl": rows(
+            "", '{{"file_name": "{name}", "label": "{label}"}}', OTHERS
+        )
+    },
+    "hugging face with one list": flat("train")
+    | flat("test", OTHERS)
+    | {
+        "metadata.csv": rows("file_name,label", "train/{name},{label}")
+        + rows(".", "test/{name},{label}", OTHERS)[1:]
+    },
+    "tiny imagenet": {f"train/{label}/images/{name}": "" for name, label in PETS.items()}
+    | flat("val/images", OTHERS)
+    | flat("test/images", ["z.jpg"])
+    | {"val/val_annotations.txt": rows("", "{name}\t{label}\t0\t{i}\t9\t9", OTHERS)}
+    | {"words.txt": "cat\tcat, true cat\ndog\tdog"},
+    "captions beside class folders": in_classes("train")
+    | in_classes("test", OTHERS)
+    | {"train/metadata.csv": rows("file_name,text", "{label}/{name},photo {i}")},
+}
+
+
+@pytest.mark.parametrize("layout", PUBLISHED)
+def test_published_layouts(publish, layout):
+    data = publish(PUBLISHED[layout])
+    assert (labels_of(data), labels_of(data, "test")) == (PETS, OTHERS)
+
+
+def label_studio(name, label, choices=None):
+    result = {"from_name": "choice", "type": "choices", "value": {"choices": choices or [label]}}
+    address = f"/data/upload/3/0a1b2c3d-{name}"
+    return {"id": 1, "data": {"image": address}, "annotations": [{"result": [result]}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", rows("filename,category", "{name},{label}")),
+        ("a.csv", rows("My pets\n\nfile_name;kind", "C:\\Users\\me\\images\\{name};{label}")),
+        ("a.csv", rows("image,id,class", "{name},{stem},{label}")),
+        ("a.csv", rows("id,cat,dog", "{stem},{cat}.0,{dog}.0")),
+        ("a.txt", rows("", "images/{name},{label}")),
+        ("a.csv", rows("image,label", "{stem}.png,{label}")),
+        (
+            "a.csv",
+            rows(
+                "annotator,choice,id,image,lead_time",
+                "1,{label},{i},/data/local-files/?d=pets%2F{name},3.{i}",
+            ),
+        ),
+        ("a.csv", rows("choice,image", "{label},s3://bucket/pets/{name}?signature=1")),
+        ("a.json", json.dumps([label_studio(*pet) for pet in PETS.items()])),
+        ("a.json", json.dumps([{"image": n, "choice": label} for n, label in PETS.items()])),
+    ],
+)
+def test_lists_by_themselves_and_in_their_folder(publish, name, text):
+    data = publish(flat("images") | {name: text})
+    assert labels_of(data / name) == labels_of(data) == PETS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "xlsx"])
+def test_a_list_as_windows_saves_it(tmp_path, encoding):
+    labels = {"été.jpg": "crème brûlée", "b.jpg": "œuf"}
+    write(tmp_path, flat("", labels))
+    if encoding == "xlsx":
+        book = openpyxl.Workbook()
+        for row in [("Desserts",), ("File", "Class"), *labels.items()]:
+            book.active.append(row)
+        book.save(path := tmp_path / "list.xlsx")
+    else:
+        text = rows("File;Class", "{name};{label}", labels)
+        (path := tmp_path / "list.csv").write_text(text, encoding, newline="\r\n")
+    assert labels_of(path) == labels
+
+
+def test_an_id_is_never_taken_from_another_part(tmp_path):
+    files = flat("train", ["1.png", "2.png", "3.png"]) | flat("test", ["1.png", "2.png"])
+    labels = "id,label\n1,0\n2,1\n3,1"
+    write(tmp_path, files | {"trainLabels.csv": labels, "test_labels.csv": labels})
+    train, test = (read_samples(tmp_path, part, None) for part in ("train", "test"))
+    assert [sample.source.parent.name for sample in train] == ["train"] * 3
+    assert [s.source.parent.name for s in test if s.source.exists()] == ["test"] * 2
+
+
+def test_a_missing_path_is_not_taken_from_another_class(tmp_path):
+    files = {"cat/1.jpg": "", "cat/2.jpg": "", "dog/1.jpg": ""}
+    write(tmp_path, files | {"a.csv": "path,label\ncat/1.jpg,cat\ndog/1.jpg,dog\ndog/2.jpg,dog"})
+    assert read_samples(tmp_path / "a.csv", "train", None)[-1].source == tmp_path / "dog/2.jpg"
+
+
+@pytest.mark.parametrize(
+    ("files", "seen", "choice"),
+    [
+        (in_classes("train") | flat("new", OTHERS), "cat, dog.*new beside", {"layout": "folders"}),
+        (
+            flat("") | {"a.csv": rows("file,class,category", "{name},{label},k{i}")},
+            "'class', 'category'",
+            {"label_column": "class"},
+        ),
+        (
+            flat("a") | flat("b", OTHERS | {"z.jpg": ""})
+            | {"a.csv": "photo,mask,label\na.jpg,x.jpg,cat\nb.jpg,y.jpg,cat\nc.jpg,z.jpg,dog"},
+            "'photo', 'mask'",
+            {"path_column": "photo", "layout": "list"},
+        ),
+        (
+            flat("images") | flat("masks") | {"a.csv": rows("id,label", "{stem},{label}")},
+            "images.a.jpg, .*masks.a.jpg",
+            {"images": "images"},
+        ),
+        (
+            {"monday/a.jpg": "", "monday/c.jpg": "", "friday/b.jpg": ""}
+            | {"a.csv": rows("file,label", "{name},{label}")},
+            "cat, dog against friday, monday",
+            {"layout": "list"},
+        ),
+    ],
+)  # fmt: skip
+def test_two_readings_are_refused_with_the_flag_that_decides(publish, files, seen, choice):
+    data = publish(files)
+    flag = "--" + next(iter(choice)).replace("_", "-")
+    with pytest.raises(OpenSetError, match=f"{seen}.*{flag}"):
+        labels_of(data)
+    if "images" in choice:
+        choice = {"images": data / "images"}
+    assert labels_of(Data(data, **choice)) == PETS
+
+
+def test_parts_without_labels_are_no_classes(publish):
+    data = publish(flat("train") | flat("test", OTHERS))
+    with pytest.raises(OpenSetError, match=r"(?s)3 images without labels.*--layout classes"):
+        labels_of(data)
+    assert set(labels_of(Data(data, layout="classes")).values()) == {"train", "test"}
+
+
+def test_a_test_part_is_never_trained_on(publish):
+    data = publish(flat("train") | in_classes("test", OTHERS))
+    with pytest.raises(OpenSetError, match="no single labelled training part"):
+        labels_of(data)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'path,label\na.jpg,cat\nb.jpg,"cat, dog"\nc.jpg,dog'),
+        ("a.csv", "path,label\na.jpg,cat\nb.jpg,dog|cat\nc.jpg,dog"),
+        ("_classes.csv", "filename,cat,dog\na.jpg,1,0\nb.jpg,1,1"),
+        ("a.json", json.dumps([label_studio("a.jpg", "", ["cat", "dog"])])),
+    ],
+)
+def test_several_labels_in_one_cell(tmp_path, name, text):
+    with pytest.raises(OpenSetError, match=r"hold several: .*(cat.*dog|dog.*cat)"):
+        labels_of(write(tmp_path, flat("") | {name: text}) / name)
+
+
+@pytest.mark.parametrize("copy", ["cat (2)", "cat copy", "cat - Copy (3)", "cat copy 2", "cat(1)"])
+def test_a_numbered_copy_of_a_folder_is_the_same_class(tmp_path, copy):
+    write(tmp_path, in_classes("", PETS | {"b.jpg": copy}))
+    assert labels_of(tmp_path) == PETS
+    assert labels_of(tmp_path, known=[copy])["b.jpg"] == copy
+
+
+def test_numbered_classes_stay_apart(tmp_path):
+    labels = {"a.jpg": "grade (1)", "b.jpg": "grade (2)", "c.jpg": "grade 3"}
+    assert labels_of(write(tmp_path, in_classes("", labels))) == labels
+
+
+def test_folders_nested_too_deep(publish):
+    with pytest.raises(OpenSetError, match="limit of 100 deep"):
+        labels_of(publish({"a/" * 150 + "a.jpg": ""}))
+
+
+@pytest.mark.parametrize("name", ["../a.jpg", "cat/../../a.jpg", "/cat/a.jpg", "C:\\cat\\a.jpg"])
+def test_an_archive_that_points_outside_itself(tmp_path, name):
+    with pytest.raises(OpenSetError, match="points outside"):
+        labels_of(zipped(tmp_path / "data.zip", in_classes("") | {name: ""}))
+    assert [path.name for path in tmp_path.iterdir()] == ["data.zip"]
+
+
+def test_an_archive_past_its_limits(tmp_path, monkeypatch):
+    path = zipped(tmp_path / "data.zip", {"cat/a.bmp": bytes(101 * 10**6)})
+    with pytest.raises(OpenSetError, match=r"unpacks to 101 MB.*200 times"):
+        labels_of(path)
+    monkeypatch.setattr(archives, "MAX_UNPACKED", 1000)
+    with pytest.raises(OpenSetError, match="the limits are"):
+        labels_of(zipped(path, {"cat/a.bmp": bytes(1001)}))
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(OpenSetError, match="truncated"):
+        labels_of(path)
+
+
+def test_an_archive_from_macos_or_windows_reaches_a_loader_process(tmp_path):
+    path = zipped(tmp_path / "data.zip", {"cafXX\\a.jpg": "content"})
+    path.write_bytes(path.read_bytes().replace(b"XX", "é".encode()))
+    (sample,) = read_samples(path, "train", None)
+    assert (sample.label, sample.source.read_bytes()) == ("café", b"content")
+    assert pickle.loads(pickle.dumps(sample)).source.read_bytes() == b"content"
