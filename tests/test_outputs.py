@@ -122,6 +122,12 @@ def test_discover_deletes_no_model_or_input_and_stays_out_of_the_data(run, here)
     assert ("lies in the input" in outcome.err, Path("data/test/found").exists()) == (True, False)
 
 
+def test_discover_deletes_no_folder_that_it_did_not_write(run, here):
+    (here / "out/strays").mkdir(parents=True)
+    mine = shutil.copy(PICTURE, "out/strays")
+    refused_and_kept(run, mine, "discover", "m.ckpt", "data/test", "-o", "out", "--force")
+
+
 def test_a_full_disk_is_put_down_to_the_output(run, here, monkeypatch):
     def full(path, content):
         raise OSError(errno.ENOSPC, "No space left on device")

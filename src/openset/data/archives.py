@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Self
 
@@ -121,8 +122,16 @@ def locate(given: StrPath) -> File:
     path = Path(given)
     for outer in (path, *path.parents):
         if outer.suffix.lower() == ".zip" and outer.is_file():
-            return Member(_Archive(outer), path.relative_to(outer).parts)
+            status = outer.stat()
+            archive = _opened(outer, (status.st_ino, status.st_mtime_ns, status.st_size))
+            return Member(archive, path.relative_to(outer).parts)
     return path
+
+
+@lru_cache(maxsize=2)
+def _opened(path: Path, version: tuple[int, ...]) -> _Archive:
+    """Many paths may lead into one archive."""
+    return _Archive(path)
 
 
 def on_disk(file: File) -> Path:

@@ -15,7 +15,7 @@ MAX_LABEL = 1000
 _CLASSES_SHOWN = 100
 # What a file manager adds to a name that is taken: "(2)", "copy", "- Copy (2)", "(another copy)".
 _COPY_MARK = re.compile(
-    r"( ?\((\d+|(\w+ )?copy( \d+)?)\)|( - |[ _])(copy|kopie|copie|copia)( \d+)?)$", re.IGNORECASE
+    r"( ?\((\d\d?|(\w+ )?copy( \d+)?)\)|( - | )(copy|kopie|copie|copia)( \d+)?)$", re.IGNORECASE
 )
 _WRITTEN_LIST = re.compile(r"""(\{["']choices["']: ?)?[\[(]["'].*["'], ?["'].*["'][\])]\}?""")
 _AS_THEY_STAND = "--layout classes takes every name as it stands"
@@ -62,5 +62,5 @@ def _refuse_several_labels(names: Sequence[str], classes: Collection[str]) -> No
             f". Keep one in each, or leave their rows out; {_AS_THEY_STAND}"
         )
     # "orange juice" may well stand beside "orange" and "juice".
-    if joined := [repr(name) for name in names if joins_classes(name, "[ ,]")]:
+    if joined := [repr(n) for n in names if joins_classes(n, "[ ,]") or {*n} & {*";|"}]:
         log.warning("These look like several labels, and count as one class: %s.", listing(joined))

@@ -8,7 +8,8 @@ from typing import Any
 from openset.runtime.messages import listing, log
 
 CATCH_ALL = "unknown"
-_WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]0+")
+_WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]00?")  # three zeros could be thousands
+_TRUTHS = {"true": "1", "false": "0"}
 
 
 def as_text(value: Any) -> str:
@@ -63,17 +64,17 @@ def match_classes(
 ) -> dict[str, int]:
     """The index in `classes` of each name that has one.
 
-    An exact match wins. Otherwise letter case and a decimal `.0` are ignored, except for the
-    `distinct` names, which are known to be classes of their own (`a` beside `A`).
+    An exact match wins. Otherwise letter case is ignored, and `1.0` and `True` are `1`, except for
+    the `distinct` names, which are known to be classes of their own (`a` beside `A`).
     """
     exact = {name: index for index, name in enumerate(classes)}
     by_folded: dict[str, list[str]] = {}
     for name in classes:
-        by_folded.setdefault(as_whole(folded(name)), []).append(name)
+        by_folded.setdefault(_meaning(name), []).append(name)
 
     matches = {}
     for name in in_order(names):
-        candidates = [] if clean(name) in distinct else by_folded.get(as_whole(folded(name)), [])
+        candidates = [] if clean(name) in distinct else by_folded.get(_meaning(name), [])
         if clean(name) in exact:
             matches[name] = exact[clean(name)]
         elif len(candidates) == 1:
@@ -82,6 +83,10 @@ def match_classes(
         elif candidates:
             log.warning("%r could be any of %s, so it matches none.", name, listing(candidates))
     return matches
+
+
+def _meaning(name: str) -> str:
+    return _TRUTHS.get(folded(name), as_whole(folded(name)))
 
 
 def warn_of_case_twins(classes: Iterable[str]) -> None:

@@ -59,6 +59,14 @@ class Sheet:
                 raise OpenSetError(f"{where}: {len(cells)} cells under a header of {width}")
             yield line, cells[:width]
 
+    def split_at_last_space(self) -> "Sheet":
+        """For lines of a path, a space and a label."""
+
+        def read() -> Rows:
+            return ((line, cells[0].rsplit(maxsplit=1)) for line, cells in self.read())
+
+        return replace(self, read=read, columns=self.columns[0].rsplit(maxsplit=1))
+
     def without_header(self) -> "Sheet":
         """The header was the first row of data. The columns are called 1, 2 and so on."""
         numbers = [str(number + 1) for number in range(len(self.columns))]

@@ -73,10 +73,13 @@ def publish(request, tmp_path):
         ("train/train", "valid"),
         ("archive/pets v2/train", "archive/pets v2/test"),
         ("images/train", "images/eval"),
+        ("trainval", "test"),
+        ("train_cropped", "test_full"),
     ],
 )
 def test_parts_in_any_usual_spelling(publish, train, test):
     extras = {"README.md": "", "__MACOSX/train/cat/._a.jpg": "", "notes/about.txt": "Pets"}
+    extras |= {"assets/teaser.png": ""} if train.startswith("archive") else {}
     data = publish(in_classes(train) | in_classes(test, OTHERS) | extras)
     assert (labels_of(data), labels_of(data, "test"), has_test_part(data)) == (PETS, OTHERS, True)
 
@@ -188,6 +191,9 @@ def label_studio(name, label, choices=None):
         ("a.csv", rows("id,cat,dog", "{stem},{cat}.0,{dog}.0")),
         ("a.txt", rows("", "images/{name},{label}")),
         ("a.csv", rows("image,label", "{stem}.png,{label}")),
+        ("a.csv", rows("", "{stem},{label}")),
+        ("a.txt", rows("", "images/{name} {label}")),
+        ("a.csv", rows("image,cat,dog,remarks", "{name},{cat},{dog},see {i}")),
         (
             "a.csv",
             rows(
@@ -271,6 +277,37 @@ def test_two_readings_are_refused_with_the_flag_that_decides(publish, files, see
     if "images" in choice:
         choice = {"images": data / "images"}
     assert labels_of(Data(data, **choice)) == PETS
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        in_classes("") | in_classes("pets", OTHERS),
+        in_classes("v1/train") | in_classes("v1/test") | in_classes("v2/train") | flat("v2/test"),
+        in_classes("original", PETS | OTHERS) | in_classes("augmented", PETS | OTHERS),
+    ],
+)
+def test_a_data_set_beside_other_folders_is_no_class(publish, files):
+    with pytest.raises(OpenSetError, match=r"looks like a data set.*--layout classes"):
+        labels_of(publish(files | {"cat/d.jpg": ""} if "cat/a.jpg" in files else files))
+
+
+@pytest.mark.parametrize("folder", ["", "images"])
+def test_a_list_of_something_else_does_not_replace_class_folders(publish, folder):
+    credits = rows("file,licence", "{name},CC{i}")
+    assert labels_of(publish(in_classes(folder) | {"credits.csv": credits})) == PETS
+
+
+@pytest.mark.parametrize("test", ["id,flash\nx,on\ny,off", "id,flash,label\nx,on,0\ny,off,0"])
+def test_a_competition_s_test_list_has_no_labels(publish, test):
+    lists = {"train.csv": rows("id,flash,label", "{stem},on,{label}"), "test.csv": test}
+    assert not has_test_part(publish(flat("train") | flat("test", OTHERS) | lists))
+
+
+def test_a_row_in_no_part_is_named(tmp_path):
+    text = "path,label,split\na.jpg,cat,train\nb.jpg,cat,\nc.jpg,dog,test"
+    with pytest.raises(OpenSetError, match="line 3, column 'split'"):
+        labels_of(write(tmp_path, flat("") | {"a.csv": text}) / "a.csv")
 
 
 def test_parts_without_labels_are_no_classes(publish):

@@ -53,6 +53,11 @@ FORMS = {
     "array": lambda p, y: (arrays(p), y),
     "image folder": lambda p, y: ImageFolder(Path(p[0]).parents[1]),
     "subset": lambda p, y: Subset(ImageFolder(Path(p[0]).parents[1]), range(len(p))),
+    "joined": lambda p, y: (
+        Subset(whole := ImageFolder(Path(p[0]).parents[1]), range(5))
+        + Subset(whole, range(5, len(p)))
+    ),
+    "labels as a column": lambda p, y: (arrays(p), np.array(y)[:, None]),
     "data set": numbered,
     "loader": lambda p, y: DataLoader(numbered(p, y), 7),
     "zip": as_zip,
@@ -98,6 +103,13 @@ def test_the_label_of_a_frame_that_only_lists_images(parts, frozen):
     assert openset.train(frame, frozen, label="colour", known=known).classes == KNOWN[:2]
     ranked = openset.compare(frame, frozen, heads=["knn"], filters=["none"], splits=known[None])
     assert ranked["splits"] == [KNOWN[:2]]
+
+
+def test_labels_that_also_name_folders(model, parts, monkeypatch):
+    monkeypatch.chdir(parts[0])
+    given = {"image": ["red/0-0.png", "blue/0-0.png"], "kind": ["red", "blue"]}
+    assert len(model.predict(given)) == 2
+    assert model.predict("x" * 300 + ".jpg")[0].status == "error"
 
 
 def test_single_inputs(model, parts):

@@ -78,6 +78,10 @@ IDENTIFIERS = {
     "CustomerID": RNG.integers(10**5, 10**6, 120),
     "order_no": RNG.integers(10**5, 10**6, 120),
     "patient_id": [f"p{n}" for n in np.arange(120) // 5],
+    "customerid": RNG.integers(10**3, 10**5, 120),
+    "reference": RNG.integers(10**6, 10**7, 120),
+    "subject_no": RNG.permutation(40).repeat(3),
+    "short": DAYS.strftime("%d-%b"),
     "iso": DAYS,
     "german": DAYS.strftime("%d.%m.%Y"),
     "american": DAYS.strftime("%m/%d/%y %H:%M"),
@@ -88,6 +92,8 @@ IDENTIFIERS = {
 }
 MEASUREMENTS = {
     "mass": RNG.integers(2000, 90000, 120),
+    "cell_number": RNG.integers(10**4, size=120) + np.repeat([0, 10**4], 60),
+    "frequency": RNG.normal(np.repeat([1.2e9, 1.8e9], 60), 1e7),
     "age": RNG.integers(18, 80, 120),
     "store_id": RNG.integers(4, size=120),
     "year": RNG.integers(2007, 2010, 120),
@@ -181,7 +187,16 @@ def test_a_column_called_group(caplog):
     )
 
 
-@pytest.mark.parametrize("foot", ["1560,600,Total", "Sum,600,", "13,5,Average\n1560,600,TOTAL:"])
+@pytest.mark.parametrize(
+    "foot",
+    [
+        "1560,600,Total",
+        "Sum,600,",
+        "1,2,Total (n=120)",
+        "1,2,Total\n3,4,Total",
+        "13,5,Average\n1560,600,TOTAL:",
+    ],
+)
 def test_a_row_of_totals_is_named_and_left_out(tmp_path, foot, caplog):
     (path := tmp_path / "a.csv").write_text(measured().to_csv(index=False) + foot)
     assert scores(train(path), measured()) == scores(train(measured()), measured())

@@ -1,5 +1,7 @@
 """Images as a Python program holds them, with or without labels, as a stream of samples."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from itertools import chain
@@ -7,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from openset.data import named_sets
-from openset.data.archives import locate
+from openset.data.archives import File, locate
 from openset.data.folders import files_below
 from openset.data.images.layouts.finding import Finder
 from openset.data.images.layouts.lists import Listing, read_list
@@ -74,13 +76,14 @@ def _pairs(given: Any, grey: bool | None) -> Pairs:
         if len(given[0]) != len(given[1]):
             raise OpenSetError(f"there are {len(given[0])} images, but {len(given[1])} labels")
         return zip(*given, strict=True)
+    if (files := _files_of(given)) is not None:
+        return iter(files)
     if hasattr(given, "items"):  # a dict or a Series
-        return chain.from_iterable(_keyed(key, value) for key, value in given.items())
+        numbered = not isinstance(given, Mapping)
+        return chain.from_iterable(_keyed(*item, numbered=numbered) for item in given.items())
+    if hasattr(given, "datasets"):  # each numbers its classes in its own way
+        return chain.from_iterable(_pairs(one, grey) for one in given.datasets)
     whole = getattr(given, "dataset", given) if hasattr(given, "indices") else given
-    if hasattr(whole, "samples") and hasattr(whole, "classes"):
-        # The files of an ImageFolder, since the model prepares pictures in its own way.
-        rows = getattr(given, "indices", range(len(whole.samples)))
-        return ((whole.samples[row][0], whole.classes[whole.samples[row][1]]) for row in rows)
     if not isinstance(given, Iterable):
         if not (isinstance(given, Sized) and hasattr(given, "__getitem__")):
             raise _not_a_form(given)
@@ -89,11 +92,21 @@ def _pairs(given: Any, grey: bool | None) -> Pairs:
     return chain.from_iterable(_item(item, names) for item in given)
 
 
-def _keyed(key: Any, value: Any) -> Pairs:
+def _files_of(dataset: Any) -> list[tuple[Any, str]] | None:
+    """Those of an ImageFolder, since the model prepares pictures in its own way."""
+    if hasattr(dataset, "samples") and hasattr(dataset, "classes"):
+        return [(path, dataset.classes[number]) for path, number in dataset.samples]
+    if hasattr(dataset, "indices") and (files := _files_of(getattr(dataset, "dataset", None))):
+        return [files[row] for row in dataset.indices]
+    parts = [_files_of(one) for one in getattr(dataset, "datasets", ())]
+    return [file for part in parts for file in part or ()] if parts and all(parts) else None
+
+
+def _keyed(key: Any, value: Any, *, numbered: bool) -> Pairs:
     if _is_file(key) and _is_label(value):
         return iter([(key, value)])
-    is_row_number = isinstance(key, int) and _is_input(value) and not _is_batch(value, False)
-    return ((one, _NO_LABEL if is_row_number else key) for one, _ in _pairs(value, False))
+    label = _NO_LABEL if numbered and isinstance(key, int) else key
+    return ((one, label) for one, _ in _pairs(value, False))
 
 
 def _item(item: Any, names: Sequence[str] | None) -> Pairs:
@@ -102,7 +115,7 @@ def _item(item: Any, names: Sequence[str] | None) -> Pairs:
         yield item, _NO_LABEL
     elif isinstance(item, tuple | list) and len(item) == 2:
         for one, label in zip(*item, strict=True) if _are_labels(item[1], item[0]) else [item]:
-            if not _is_label(label):
+            if not _is_label(label) or _is_file(label):
                 raise _not_a_form(item)
             yield one, names[int(label)] if names and not isinstance(label, str) else label
     else:
@@ -123,10 +136,15 @@ def as_listing(data: Data) -> Listing | None:
     elif not is_frame(given) and not (isinstance(given, Mapping) and _has_columns(given)):
         return None
     names = given.columns if is_frame(given) else given
-    columns: list[tuple[str, Sequence[Any]]] = [(str(name), list(given[name])) for name in names]
+    columns: list[tuple[str, Sequence[Any]]] = [(str(n), [*map(_cell, given[n])]) for n in names]
     if len({len(cells) for _, cells in columns}) > 1:
         raise OpenSetError("the columns of the data differ in their number of rows")
     return Listing("the data frame", columns, finder_for(Path(), data, search=False))
+
+
+def _cell(value: Any) -> Any:
+    """Hugging Face's Parquet files hold an image as its bytes, or else its path."""
+    return value.get("bytes") or value.get("path") if isinstance(value, Mapping) else value
 
 
 def _has_columns(given: Mapping[Any, Any]) -> bool:
@@ -134,10 +152,13 @@ def _has_columns(given: Mapping[Any, Any]) -> bool:
     if not all(_is_sequence(cells) for cells in given.values()):
         return False
 
-    def holds_images(cells: Any) -> bool:
-        return any(is_in_memory(c) or (_is_input(c) and locate(c).exists()) for c in cells)
-
-    return "path" in given or not all(holds_images(c) for c in given.values() if len(c))
+    firsts = [next(iter(cells)) for cells in given.values() if len(cells)]
+    if all(is_in_memory(cell) or _is_file(cell) for cell in firsts):
+        return False
+    are_paths = all(
+        is_in_memory(cell) or re.search(r"/|\\|\.[a-zA-Z]", str(cell)) for cell in firsts
+    )
+    return not are_paths or "label" in given
 
 
 def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[Sample]:
@@ -147,7 +168,7 @@ def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[S
         yield Sample(row, as_source(given))
     elif not isinstance(given, PATH_TYPES):
         raise _not_a_form(given)
-    elif (path := locate(given)).is_dir():
+    elif _is_folder(path := locate(given)):
         yield from (Sample(str(file), file) for file in files_below(path))
     elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
         try:
@@ -182,10 +203,17 @@ def _is_label(value: Any) -> bool:
 
 
 def _are_labels(labels: Any, images: Any) -> bool:
-    if not (_is_sequence(images) and _is_sequence(labels) and getattr(labels, "ndim", 1) == 1):
+    if not (_is_sequence(images) and _is_sequence(labels)):
         return False
+    if hasattr(labels, "ndim") and labels.ndim > 1:
+        return tuple(labels.shape[1:]) == (1,) and not is_frame(labels)  # as Keras gives them
     # Two pairs of a path and its label also look like paths and labels.
     return all(map(_is_label, labels)) and not _is_file(next(iter(labels), None))
+
+
+def _is_folder(path: File) -> bool:
+    # `Path.is_dir` raises for a name that is too long, such as a picture in base64.
+    return os.path.isdir(path) if isinstance(path, Path) else path.is_dir()  # noqa: PTH112
 
 
 def _is_file(value: Any) -> bool:

@@ -8,18 +8,19 @@ from openset.data import named_sets
 from openset.data.archives import File, locate
 from openset.data.folders import files_below
 from openset.data.images.inputs import as_listing, labelled_objects
-from openset.data.images.layouts.lists import Listing, has_only_images, read_list
+from openset.data.images.layouts.lists import Listing, features_among, has_only_images, read_list
 from openset.data.images.layouts.portions import (
     LIST_SUFFIXES,
-    FolderReader,
     Portion,
     finder_for,
     split_list,
 )
+from openset.data.images.layouts.tree import FolderReader
 from openset.data.labels import as_classes
 from openset.data.modality import Part
 from openset.data.names import natural_order
 from openset.data.sample import Sample
+from openset.data.sheets import open_sheet
 from openset.data.sources import Data, check_data
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
@@ -70,6 +71,9 @@ def lists_only_images(data: Data, label: str) -> bool:
         if not isinstance(data.source, PATH_TYPES):
             table = as_listing(data)
         elif (path := locate(data.source)).is_file() and path.suffix.lower() in LIST_SUFFIXES:
+            # Before anything is searched for: a table's folder may be the whole disk.
+            if len(features_among(open_sheet(path, [label]).columns, label)) != 1:
+                return False
             table = Listing.from_file(path, finder_for(path.parent, data), data)
         else:
             return False

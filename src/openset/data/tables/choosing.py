@@ -41,13 +41,14 @@ def choose_columns(
         texts = [] if frame.columns[name].dtype.kind == "f" else frame.texts(name)
         present = [text for text in texts if not is_missing(text)]
         column: Column | str
-        if not named and (reason := texts_identify(name, present)):
+        are_numbers = 2 * sum(map(looks_numeric, present)) >= len(present)
+        if not named and (reason := texts_identify(name, present, are_numbers=are_numbers)):
             column = reason
-        elif 2 * sum(map(looks_numeric, present)) >= len(present):
+        elif are_numbers:
             values = _numbers(frame, name)
-            column = (not named and numbers_identify(name, values)) or _numeric_column(
-                name, values[rows], labels, standardise=standardise
-            )
+            column = (
+                not named and numbers_identify(name, values[rows], labels)
+            ) or _numeric_column(name, values[rows], labels, standardise=standardise)
             for row in rows[column.are_wild(values[rows])] if isinstance(column, Column) else []:
                 wild_cells.append(f"{frame.where(row)}, column {name!r}: {as_text(values[row])}")
         else:
@@ -60,7 +61,7 @@ def choose_columns(
         else:
             left_out.append(f"{name!r} ({column})")
     if left_out:
-        log.warning("Left out columns: %s. --features chooses others.", listing(left_out))
+        log.warning("Left out columns: %s. --features chooses others.", listing(left_out, 50))
     if not columns:
         raise OpenSetError(f"{frame.origin} has no column to use as a feature")
     heading = f"Taking {counted(len(wild_cells), 'cell')} far from all others as missing"

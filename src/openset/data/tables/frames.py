@@ -91,8 +91,13 @@ def read_frame(data: Any, expected: Sequence[str] = (), label: str | None = None
         frame = _read_file(locate(data), expected)
     elif is_matrix_with_labels(data):
         frame, labels = read_frame(data[0]), _column(data[1])
+        labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
         if labels.shape != (len(frame),):
             raise OpenSetError(f"there are {len(frame)} rows, but labels of shape {labels.shape}")
+        if (label or ARRAY_LABEL) in frame.columns:
+            raise OpenSetError(
+                f"X has a column {label!r}, which is the name for y; drop or rename it"
+            )
         frame.columns[label or ARRAY_LABEL] = labels
     elif hasattr(data, "columns") or isinstance(data, Mapping):
         names = list(data.columns if hasattr(data, "columns") else data)

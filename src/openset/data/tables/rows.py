@@ -22,7 +22,8 @@ from openset.runtime.files import PATH_TYPES
 from openset.runtime.messages import counted, listing, log
 
 GROUP_COLUMN = "group"
-_SUMMARY = re.compile(r"(.* |sub)?totals?|sum|summe|gesamt|average|avg|mean|median|count")
+_TOTAL = re.compile(r"(.* |sub)?total(s|e|es)?(\W.*)?|(sum|summe|gesamt|average|avg):?")
+_FOOT = re.compile(r"(all|overall|mean|median|count):?")
 _FOOTER_ROWS = 4
 
 
@@ -39,17 +40,15 @@ class Row:
 
 def without_summaries(frame: Frame, label: str) -> Frame:
     """Without a spreadsheet's rows of totals: one with such a label, or such a cell at the foot."""
-
-    def is_summary(cell: str, counts: Counter[str]) -> bool:
-        return counts[cell] == 1 and bool(_SUMMARY.fullmatch(folded(cell).rstrip(":")))
-
     labels = frame.texts(frame.require([label])[0])
     sizes = Counter(labels)
-    rows = {row for row, name in enumerate(labels) if is_summary(name, sizes)}
+    totals = {name for name in sizes if _TOTAL.fullmatch(folded(name))}
+    # There is at most one for each class and one for all. More are a class, such as "total loss".
+    rows = {row for row, name in enumerate(labels) if name in totals and sizes[name] <= len(sizes)}
     for row in range(len(frame))[-_FOOTER_ROWS:]:
         if sizes[labels[row]] == 1 or not labels[row]:
-            texts = (cells for cells in frame.columns.values() if cells.dtype.kind == "O")
-            if any(is_summary(cells[row], Counter(cells)) for cells in texts):
+            texts = [folded(v[row]) for v in frame.columns.values() if v.dtype.kind == "O"]
+            if any(_TOTAL.fullmatch(text) or _FOOT.fullmatch(text) for text in texts):
                 rows.add(row)
     if rows:
         places = listing(f"{frame.place(row)} ({labels[row]!r})" for row in sorted(rows))

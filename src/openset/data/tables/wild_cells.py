@@ -8,7 +8,7 @@ from openset.data.splits import members_of
 _MIN_ROWS = 10
 _MIN_CLASS_ROWS = 3
 _MAX_SHARE = 0.1  # at each end of the column
-_MAX_VALUES = 3  # or one in a hundred rows; more are a long tail, or another look of a class
+_MAX_VALUES = 10  # or one in a hundred rows; more are a long tail, or another look of a class
 _MIN_DEVIATIONS = 10
 _MAD_TO_DEVIATION = 1.4826
 

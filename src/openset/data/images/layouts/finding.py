@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from openset.data.archives import File
+from openset.data.archives import File, locate
 from openset.data.folders import files_below
 from openset.data.images.layouts.parts import Kind, part_named
 from openset.data.names import as_whole, folded
@@ -35,7 +35,8 @@ class Finder:
         self.folder, self._search = folder, search
 
     def as_path(self, cell: str) -> File:
-        return self.folder / cell.replace("\\", "/")
+        file = self.folder / cell.replace("\\", "/")
+        return locate(file) if isinstance(file, Path) and ".zip" in cell.lower() else file
 
     def is_path(self, cell: str) -> bool:
         with suppress(OSError, ValueError):  # any text may be tried
@@ -52,7 +53,8 @@ class Finder:
         *folders, name = address.split("/")
         names = [name, _UPLOAD_PREFIX.sub("", name)]
         names += [PurePosixPath(one).stem for one in names if "." in one]  # since converted
-        files = next(filter(None, (self._by_name.get(_key(one)) for one in names)), [])
+        keys = [f"{_key(folder)}/{_key(one)}" for one in names for folder in folders[-1:]]
+        files = next(filter(None, map(self._by_name.get, [*keys, *map(_key, names)])), [])
         files = [file for file in files if name in (file.name, file.stem)] or files
 
         def start(file: File) -> tuple[int, File]:
@@ -104,10 +106,11 @@ class Finder:
         for file in filter(could_be_picture, files_below(self.folder)):
             for key in {_key(file.name), _key(file.stem)}:
                 index[key].append(file)
+                index[f"{_key(file.parent.name)}/{key}"].append(file)
         return index
 
 
 def _key(name: str) -> str:
     """What is left of a name once a spreadsheet or an upload has had it."""
-    name = as_whole(folded(name)).replace(" ", "_")
+    name = re.sub(r"[()\[\],']", "", as_whole(folded(name))).replace(" ", "_")
     return name.lstrip("0") or "0" if name.isdecimal() else name

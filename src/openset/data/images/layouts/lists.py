@@ -1,6 +1,5 @@
 """A list of images, as a file or a data frame: its column of files, and that of classes."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -24,6 +23,7 @@ _PART_NAMES = {"split", "set", "subset", "data set", "dataset", "partition", "us
 _NO_LABELS = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 _NO_LABELS |= {"group", "width", "height"}
 _ROBOFLOW_LIST, _ROBOFLOW_NO_LABEL = "_classes.csv", "Unlabeled"
+_MARKS = {"": 0, "0": 0, "0.0": 0, "False": 0, "1": 1, "1.0": 1, "True": 1}
 _PROBES = 20
 _FEW_ROWS = 10
 
@@ -40,8 +40,11 @@ class Listing:
     def from_file(cls, path: File, finder: Finder, data: Data) -> "Listing":
         chosen = {folded(name) for name in (data.path_column, data.label_column) if name}
         sheet = open_sheet(path, [], _PATH_NAMES | _LABEL_WORDS | chosen)
-        names = [name for name in sheet.columns if "." in name]
-        if any(finder.is_path(name) or finder.candidates(name) for name in names):
+        is_named = not (_PATH_NAMES | _LABEL_WORDS | chosen).isdisjoint(map(folded, sheet.columns))
+        if len(sheet.columns) == 1 and finder.is_path(sheet.columns[0].rpartition(" ")[0]):
+            sheet = sheet.split_at_last_space()
+        names = [name for name in sheet.columns if "." in name or not is_named]
+        if any(finder.is_path(n) or (not n.isdecimal() and finder.candidates(n)) for n in names):
             sheet = sheet.without_header()
         rows = list(sheet.rows())
         columns = [(name, [row[i] for _, row in rows]) for i, name in enumerate(sheet.columns)]
@@ -97,10 +100,15 @@ def read_list(table: Listing, data: Data, *, labelled: bool, guess: bool = True)
     return [Sample(*row) for row in zip(names, cells, labels, groups, strict=True)]
 
 
-def has_only_images(table: Listing, data: Data, label: str) -> bool:
-    """Beside the label and bookkeeping. A table of features may well name its images too."""
+def features_among(columns: Sequence[str], label: str) -> list[int]:
+    """The places of those that are neither the label nor bookkeeping."""
     ignored = {"", folded(label), *_NO_LABELS, *_PART_NAMES} - {"width", "height"}
-    others = [i for i, (name, _) in enumerate(table.columns) if folded(name) not in ignored]
+    return [place for place, name in enumerate(columns) if folded(name) not in ignored]
+
+
+def has_only_images(table: Listing, data: Data, label: str) -> bool:
+    """A table of features may well name its images too."""
+    others = features_among([name for name, _ in table.columns], label)
     if len(others) != 1 or not len(table):
         return False
     first = table.columns[others[0]][1][0]
@@ -114,8 +122,12 @@ def listed_parts(table: Listing) -> list[Kind] | None:
         if folded(name) in _PART_NAMES:
             texts = table.texts(place)
             kinds = {text: named[0] for text in set(texts) if (named := part_named(text))}
-            if kinds.keys() == set(texts):
+            odd = [row for row, text in enumerate(texts) if text not in kinds]
+            if not odd:
                 return [kinds[text] for text in texts]
+            if len({*kinds.values()}) > 1:
+                cell = f"{table.where(odd[0])}, column {name!r}"
+                raise OpenSetError(f"{cell}: {texts[odd[0]]!r} is not train, test or validation")
     return None
 
 
@@ -123,7 +135,7 @@ def _path_column(table: Listing, data: Data) -> tuple[int, bool]:
     """Its place, and whether its cells are paths as they stand."""
     finder = table.finder
     given = table.require(data.path_column) if data.path_column else table.find("path")
-    places = [i for i, (name, _) in enumerate(table.columns) if not _names_labels(name)]
+    places = [i for i, (name, _) in enumerate(table.columns) if not names_labels(name)]
     step = max(1, len(table) // _PROBES)
     probes = {i: table.columns[i][1][::step] for i in (places if given is None else [given])}
 
@@ -167,13 +179,13 @@ def _labels(table: Listing, data: Data, path_place: int, guess: bool) -> list[st
         for place, (name, _) in enumerate(table.columns)
         if place != path_place and name and folded(name) not in _NO_LABELS | _PART_NAMES
     ]
-    named = [place for place in others if _names_labels(table.columns[place][0])]
+    named = [place for place in others if names_labels(table.columns[place][0])]
     if table.origin.endswith(_ROBOFLOW_LIST) and not data.label_column:
         others = [place for place in range(len(table.columns)) if place != path_place]
         named, given = [], None
     if given is not None:
         return table.texts(given)
-    if not named and (labels := _one_hot(table, others)):
+    if labels := _one_hot(table, others, strictly=bool(named)):
         return labels
 
     columns = {place: table.texts(place) for place in named or (others if guess else [])}
@@ -197,19 +209,20 @@ def _labels(table: Listing, data: Data, path_place: int, guess: bool) -> list[st
     )
 
 
-def _one_hot(table: Listing, places: Sequence[int]) -> list[str]:
+def _one_hot(table: Listing, places: Sequence[int], *, strictly: bool) -> list[str]:
     """A column of 0 and 1 for each class. A row with several gives a list, which is refused."""
-    least = 1 if table.origin.endswith(_ROBOFLOW_LIST) else 2
-    marked: dict[int, list[str]] = defaultdict(list)
-    for place in places:
-        name, marks = clean(table.columns[place][0]), table.texts(place)
-        if not set(marks) <= {"0", "1", "0.0", "1.0", "True", "False"}:
-            return []
-        for row, mark in enumerate(marks):
-            if mark[0] in "1T" and name != _ROBOFLOW_NO_LABEL:
-                marked[row].append(name)
-    return [as_text(marked[row]) for row in range(len(table))] if len(places) >= least else []
+    columns = {clean(table.columns[place][0]): table.texts(place) for place in places}
+    binary = {name: marks for name, marks in columns.items() if set(marks) <= _MARKS.keys()}
+    marked = [
+        [name for name, marks in binary.items() if _MARKS[marks[row]]] for row in range(len(table))
+    ]
+    if table.origin.endswith(_ROBOFLOW_LIST):
+        return [as_text([name for name in names if name != _ROBOFLOW_NO_LABEL]) for names in marked]
+    # They may also be mere flags, beside a column that holds the class.
+    signs = len(binary) == len(columns), all(len(names) == 1 for names in marked)
+    are_classes = all(signs) if strictly else any(signs)
+    return [*map(as_text, marked)] if len(binary) > 1 and are_classes else []
 
 
-def _names_labels(name: str) -> bool:
+def names_labels(name: str) -> bool:
     return bool(_LABEL_WORDS.intersection(words_of(name)))

@@ -9,7 +9,7 @@ from openset.data.names import words_of
 Kind = Literal["training", "test", "validation", "unlabelled"]
 
 _SPELLINGS: dict[Kind, str] = {
-    "training": "train|training",
+    "training": "train|training|trainval",
     "test": "test|tests|testing",
     "validation": "val|valid|validate|validation|dev|eval|evaluation|holdout",
     "unlabelled": "pred|predict|predictions?|inference|unlabell?ed",
