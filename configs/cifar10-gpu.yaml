@@ -1,11 +1,11 @@
-# For CUDA: openset train torchvision:CIFAR10 -c configs/cifar10-gpu.yaml --hold-out 4
+# A short run for a GPU:
+# openset train torchvision:CIFAR10 -c configs/cifar10-gpu.yaml --hold-out 4
 backbone: small-cnn
 small_cnn:
   width: 128
 training:
-  epochs: 70
-  batch_size: 512
-  weight_decay: 0.2
+  epochs: 60
+  batch_size: 1024
 calibration:
   held_out: 0.05
 augment:
@@ -13,4 +13,5 @@ augment:
   shift: 0.125
   zoom: 0
   rotate: 0
-  erase: 0.3
+  specks: 4
+  erase: 0.25

@@ -3,11 +3,8 @@ backbone: small-cnn
 small_cnn:
   width: 48
 training:
-  epochs: 30
-  batch_size: 128
-  weight_decay: 0.2
-  # Twice as fast on a CPU with native bfloat16. On any other, set 32-true.
-  precision: bf16-mixed
+  epochs: 16
+  batch_size: 256
 calibration:
   held_out: 0.05
 augment:
@@ -15,3 +12,4 @@ augment:
   shift: 0.125
   zoom: 0
   rotate: 0
+  specks: 4

@@ -1,10 +1,7 @@
-# Also trains the backbone. For a GPU, and hundreds of photos a class:
+# Also trains the backbone, on subjects that may be mirrored:
 # openset train photos/ -c configs/photos-finetune.yaml
 backbone: convnext_tiny.fb_in22k
 mode: finetune
-training:
-  epochs: 5
-  batch_size: 32
 augment:
   flip: true
   zoom: 0.2

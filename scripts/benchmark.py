@@ -1,17 +1,29 @@
 """Accuracy, beside pytorch-ood on the same embeddings: python scripts/benchmark.py ROOT PART...
 
 ROOT holds grocery/ and cifar10/, each with train/ and test/ class folders, and MNIST/. It needs
-the benchmark extra.
+the benchmark extra. `KEEP_MODELS=FOLDER` in the environment keeps each split's model, so that
+`train --from` can try another score on it.
 """
 
+import os
+import resource
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from benchmark_data import CONFIGS, images, known_classes, run_parts, subset_of, write_list
+from benchmark_data import (
+    CONFIGS,
+    images,
+    known_classes,
+    print_means,
+    run_parts,
+    subset_of,
+    write_list,
+)
 from pytorch_ood import detector as ood
 
 import openset
@@ -23,6 +35,8 @@ from openset.evaluation.comparison import Trial
 @torch.no_grad()
 def pytorch_ood_scores(trial: Trial) -> dict[str, torch.Tensor]:
     """Every detector that needs only embeddings or logits, with its default settings."""
+    if folder := os.environ.get("KEEP_MODELS"):
+        trial.model.save(Path(folder) / f"{'-'.join(trial.model.classes[:6])}.ckpt")
     layer = trial.model.pipeline.head.linear.cpu()
     training = trial.examples[trial.examples.have(Role.FIT)]
     rows, labels, test = training.embeddings, training.labels, trial.test.embeddings
@@ -83,6 +97,28 @@ def filters(root: Path) -> None:
         show_ranking(openset.compare(data, heads=["blend"], splits=3)["ranking"])
 
 
+def frozen(name: str, root: Path) -> None:
+    report(root / name, known_classes(name), heads=["blend"], filters=["lof"])
+
+
+def finetune(name: str, root: Path) -> None:
+    """With the defaults. Memory is that of the whole process."""
+    results = []
+    for seed, known in enumerate(known_classes(name)):
+        figures = {}
+        for mode in ("finetune", "frozen"):
+            start = time.process_time()
+            model = openset.train(root / name, known=known, mode=mode, seed=seed)
+            cost = {"core-seconds": time.process_time() - start}
+            cost["peak GB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+            metrics = openset.evaluate(model, root / name).metrics
+            keys = "auroc", "closed_accuracy", "known_rejected", "unknown_rejected"
+            figures[mode] = {key: metrics[key] for key in keys} | cost
+        print(figures, flush=True)
+        results.append(figures)
+    print_means(results)
+
+
 def cifar10_pretrained(root: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = subset_of(root / "cifar10", Path(folder), test_per_class=200)
@@ -117,6 +153,7 @@ if __name__ == "__main__":
                 heads=["blend", "softmax", "openmax", "doc"],
                 filters=["lof"],
             ),
+            **{name: partial(frozen, name) for name in ("eth80", "signs")},
             "filters": filters,
             "mnist": lambda root: report(
                 "torchvision:MNIST",
@@ -126,8 +163,8 @@ if __name__ == "__main__":
                 heads=["blend", "softmax", "openmax"],
                 filters=["none", "lof"],
             ),
+            **{f"{name}-finetune": partial(finetune, name) for name in ("signs", "grocery")},
             "cifar10-pretrained": cifar10_pretrained,
             "cifar10-scratch": lambda root: cifar10_scratch(root, "cifar10-scratch.yaml"),
-            "cifar10-gpu": lambda root: cifar10_scratch(root, "cifar10-gpu.yaml", device="cuda"),
         },
     )

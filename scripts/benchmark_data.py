@@ -24,9 +24,9 @@ def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None
 
 
 def known_classes(name: str) -> list[list[str]]:
-    """`SPLITS=2` in the environment runs only the first two."""
+    """`SPLITS=2` in the environment runs only the first two, and `SPLITS=2:5` the last three."""
     lists = json.loads((CONFIGS / "splits" / f"{name}.json").read_text())
-    return list(lists[: int(os.environ.get("SPLITS", len(lists)))])
+    return list(lists[slice(*map(int, os.environ.get("SPLITS", str(len(lists))).split(":")))])
 
 
 def images(folder: Path, classes: Iterable[str] | None = None) -> list[Path]:

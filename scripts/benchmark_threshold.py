@@ -109,14 +109,6 @@ def scratch(root: Path) -> None:
     bursts(root, **SCRATCH)
 
 
-def finetune(root: Path) -> None:
-    signs, results = root / "signs", []
-    for seed, known in enumerate(known_classes("signs")):
-        model = on_list(openset.train, rows_of(signs / "train", known), seed=seed, mode="finetune")
-        results.append({"signs": figures(model, rows_of(signs / "test"))})
-    print_means(results)
-
-
 def in_the_field(
     model: OpenSetClassifier, field: Rows, test: Rows, new_classes: Rows
 ) -> dict[str, dict[str, float]]:
@@ -174,6 +166,5 @@ if __name__ == "__main__":
             ),
             "dark": dark,
             "scratch": scratch,
-            "finetune": finetune,
         },
     )

@@ -97,3 +97,23 @@ def test_the_pooling_setting_reaches_the_network(name):
         return sum(isinstance(layer, CentrePool) for layer in network.modules())
 
     assert (pools("centre"), pools("average")) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "torchvision:vit_b_32"])
+def test_a_transformer_takes_weights_of_another_image_size(name, tmp_path):
+    state = architecture(backbone=name).build(96, download=False).state_dict()
+    torch.save(state, tmp_path / "weights.pt")
+    network = starting_network(
+        architecture(backbone=name, weights=tmp_path / "weights.pt"), 64
+    ).eval()
+    assert network(torch.rand(1, 3, 64, 64)).isfinite().all()
+    name_of_last = list(state)[-1]
+    assert torch.equal(network.state_dict()[name_of_last], state[name_of_last])
+
+
+def test_the_largest_torchvision_transformer_is_built_at_the_size_of_its_weights():
+    largest = architecture(backbone="torchvision:vit_h_14")
+    size = largest.published_preprocessing().size
+    with torch.device("meta"):
+        network = largest.build(size, download=False)
+        assert (size, network(torch.empty(1, 3, size, size)).shape) == (518, (1, 1280))

@@ -4,6 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -215,3 +216,30 @@ def test_a_model_of_a_table(tmp_path, monkeypatch):
     assert [program["classify"](record) for record in records] == [p.label for p in ours]
     with pytest.raises(OpenSetError, match="has none"):
         openset.export(model, "small.onnx", int8=True, data=table)
+
+
+def test_a_large_model_keeps_its_weights_in_a_second_file(model, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("openset.exporting.large.MAX_EMBEDDED", 0)
+    openset.export(model, path := tmp_path / "model.onnx")
+    weights, inputs = tmp_path / "model.onnx.data", photos / "test"
+    assert verdicts(openset.load(path).predict(inputs)) == verdicts(model.predict(inputs))
+    assert weights.stat().st_size > path.stat().st_size
+    weights.write_bytes(b"?" + weights.read_bytes()[1:])
+    with pytest.raises(OpenSetError, match="damaged"):
+        openset.load(path)
+    weights.unlink()
+    with pytest.raises(OpenSetError, match=r"model\.onnx\.data"):
+        openset.load(path)
+
+
+def test_a_failing_gpu_prints_nothing_among_the_results(exported, monkeypatch, capsys):
+    def failing_over(model, options, providers, start=onnxruntime.InferenceSession):
+        print("EP Error: falling back to the CPU")
+        return start(model, options, providers[-1:])
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", failing_over)
+    assert openset.load(exported).classes == KNOWN
+    assert capsys.readouterr().out == ""
+    with pytest.raises(OpenSetError, match="could not start on the cuda"):
+        openset.load(exported, device="cuda")

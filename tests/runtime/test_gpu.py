@@ -1,5 +1,6 @@
 import pytest
 import torch
+from pytorch_lightning import Trainer
 from support import TINY
 
 import openset
@@ -31,6 +32,14 @@ def test_a_model_trained_on_the_device_runs_on_the_cpu(device, photos, tmp_path)
     assert_agree(
         model.predict(photos / "test"), openset.load(path, device="cpu").predict(photos / "test")
     )
+
+
+def test_finetuning_and_a_user_s_trainer(device, photos, frozen, tmp_path):
+    module = openset.OpenSetModule(frozen, mode="finetune")
+    data = openset.OpenSetDataModule(photos)
+    trainer = Trainer(accelerator=device, devices=1, max_epochs=3, default_root_dir=tmp_path)
+    trainer.fit(module, data)
+    assert trainer.test(module, data)[0]["test_closed_accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(

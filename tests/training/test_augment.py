@@ -4,7 +4,7 @@ import torch
 from openset.config.options import AugmentOptions
 from openset.training.augment import augment
 
-OFF = {"shift": 0, "zoom": 0, "rotate": 0, "light": 0}
+OFF = {"shift": 0, "zoom": 0, "rotate": 0, "light": 0, "specks": 0}
 IMAGES = torch.rand(1, 3, 16, 16, generator=torch.Generator().manual_seed(0)).repeat(32, 1, 1, 1)
 
 
@@ -14,7 +14,15 @@ def test_nothing_asked_changes_nothing():
 
 @pytest.mark.parametrize(
     "change",
-    [{"shift": 0.2}, {"zoom": 0.2}, {"rotate": 20}, {"light": 0.5}, {"erase": 0.3}, {"flip": True}],
+    [
+        {"shift": 0.2},
+        {"zoom": 0.2},
+        {"rotate": 20},
+        {"light": 0.5},
+        {"erase": 0.3},
+        {"specks": 3},
+        {"flip": True},
+    ],
 )
 def test_each_image_gets_its_own_change(change):
     torch.manual_seed(0)

@@ -7,6 +7,8 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 from support import TINY, same_weights
 from torch import nn
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 import openset
 from openset.config.methods import FILTERS, HEADS
@@ -102,14 +104,58 @@ def test_the_trainers_latest_checkpoint_is_the_finished_model(photos, tmp_path):
 
 
 def test_a_checkpoint_from_the_middle_is_refused_and_can_be_finished(photos, tmp_path):
-    best = ModelCheckpoint(monitor="val_loss")
-    own_trainer(tmp_path, callbacks=[best]).fit(
+    every = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    own_trainer(tmp_path, callbacks=[every]).fit(
         openset.OpenSetModule(TINY), openset.OpenSetDataModule(photos)
     )
     with pytest.raises(openset.OpenSetError, match="--from"):
-        openset.load(best.best_model_path)
-    finished = openset.train(photos, source=best.best_model_path)
+        openset.load(tmp_path / "epoch=2.ckpt")
+    finished = openset.train(photos, source=tmp_path / "epoch=2.ckpt")
     assert openset.evaluate(finished, photos).metrics["closed_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])  # the worst epoch is an early one
+def test_the_best_checkpoint_is_a_finished_model_of_its_own_epoch(photos, tmp_path, mode):
+    best = ModelCheckpoint(monitor="val_loss", mode=mode)
+    module, trainer = openset.OpenSetModule(TINY), own_trainer(tmp_path, callbacks=[best])
+    data = openset.OpenSetDataModule(photos)
+    trainer.fit(module, data)
+    assert same_weights(module.model.encoder, openset.train(photos, TINY).encoder)
+
+    metrics = openset.evaluate(best.best_model_path, photos).metrics
+    assert metrics["known_rejected"] < 0.2
+    (tested,) = trainer.test(module, data, ckpt_path="best")
+    assert tested["test_auroc"] == pytest.approx(metrics["auroc"], abs=1e-3)
+    (validated,) = trainer.validate(module, data, ckpt_path="best")
+    assert validated["val_loss"] == pytest.approx(float(best.best_model_score), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["loaded", "frozen", "other head"])
+def test_validate_test_and_predict(model_file, photos, frozen, tmp_path, kind):
+    trainer, data = own_trainer(tmp_path), openset.OpenSetDataModule(photos)
+    if kind == "loaded":
+        module = openset.OpenSetModule.load_from_checkpoint(model_file)
+    else:
+        module = openset.OpenSetModule(frozen if kind == "frozen" else TINY | {"head": "knn"})
+        trainer.fit(module, data)
+    assert trainer.validate(module, data)[0]["val_accuracy"] > 0.9
+
+    metrics = openset.evaluate(module.model, photos).metrics
+    expected = {f"test_{name}": v for name, v in metrics.items() if isinstance(v, float)}
+    assert trainer.test(module, data) == [pytest.approx(expected, abs=1e-3)]
+    rows = [row for batch in trainer.predict(module, data) for row in batch]
+    assert rows == [vars(p) for p in module.model.predict(photos / "test")]
+
+
+def test_test_takes_a_loader_of_the_user_s_own(model_file, photos, tmp_path):
+    module = openset.OpenSetModule.load_from_checkpoint(model_file)
+    steps = transforms.Compose([transforms.Resize(16, 3), transforms.ToTensor()])
+    numbers = [0, 1, -1, 2]  # blue, green, pink and red
+    dataset = ImageFolder(photos / "test", steps, numbers.__getitem__)
+    (tested,) = own_trainer(tmp_path).test(module, torch.utils.data.DataLoader(dataset, 7))
+    assert tested["test_auroc"] == pytest.approx(
+        openset.evaluate(model_file, photos).metrics["auroc"], abs=1e-3
+    )
 
 
 def test_a_built_in_name_cannot_be_taken():

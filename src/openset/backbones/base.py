@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 from torch import nn
 
@@ -15,6 +16,10 @@ from openset.errors import OpenSetError
 
 class Architecture(ABC):
     """One named network. Making this object checks the name and builds nothing."""
+
+    has_fixed_size = False  # if so, its weights are made for one size of image
+    # Whether a batch normalisation follows each convolution, and Muon is known to train it well.
+    trains_with_muon = False
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -29,6 +34,10 @@ class Architecture(ABC):
     @abstractmethod
     def construct(self, size: int, *, download: bool) -> nn.Module:
         """A network from images to embeddings, with published or random weights."""
+
+    def resized(self, state: dict[str, Any], network: nn.Module) -> dict[str, Any]:
+        """Weights for another size of image, made to fit this network."""
+        return state
 
     def build(self, size: int, *, download: bool) -> nn.Module:
         network = self.construct(size, download=download)

@@ -1,7 +1,8 @@
 """Runs the encoder once over many samples, through the cache and across processes."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import compress
@@ -41,10 +42,15 @@ class _Read(NamedTuple):
 
 
 def embed_checked(
-    encoder: Encoder, samples: Sequence[Sample], config: Config, processes: Processes = ALONE
+    encoder: Encoder,
+    given: Sequence[Sample | Checked],
+    config: Config,
+    processes: Processes = ALONE,
 ) -> Tensor:
     """The embeddings of samples that were readable a moment ago."""
-    embedded = embed(encoder, samples, config, processes=processes)
+    samples = [one.sample if isinstance(one, Checked) else one for one in given]
+    kept = {one.sample: one for one in given if isinstance(one, Checked) and one.values is not None}
+    embedded = embed(encoder, samples, config, kept=kept, processes=processes)
     for row, error in embedded.errors.items():
         raise OpenSetError(f"{samples[row].name} changed during the run: {error}")
     return embedded.embeddings
@@ -57,12 +63,17 @@ def embed(
     config: Config,
     *,
     skip: Skip | None = None,
+    kept: Mapping[Sample, Checked] | None = None,
     processes: Processes = ALONE,
 ) -> Embedded:
-    """Embed each sample exactly once, except those to `skip`."""
+    """Embed each sample exactly once, except those to `skip`. Those `kept` are not read again."""
     modality, cache = encoder.eval().modality, _cache_for(encoder, config)
 
     def read(sample: Sample) -> _Read:
+        if kept and (one := kept.get(sample)):
+            return _Read(
+                one.digests[0], cache.get(one.digests[0]) if cache else None, one.values, one
+            )
         with modality.open(sample) as opened:
             digest = opened.digest() if cache or skip else 0
             cached = cache.get(digest) if cache else None
@@ -73,7 +84,8 @@ def embed(
     rows = range(processes.rank, len(samples), processes.size)
     mine = Embedded(torch.full((len(rows), encoder.count_features()), torch.nan), {}, set())
     done = from_cache = 0
-    with progress("Embedding", len(rows)) as advance:
+    encoder.report_device()
+    with progress("Embedding", len(rows)) as advance, cache or nullcontext():
         for batch in read_batches((samples[row] for row in rows), read, encoder.batch_size):
             outcomes = {place: outcome for place, (_, outcome) in enumerate(batch, start=done)}
             reads = {p: found for p, found in outcomes.items() if isinstance(found, _Read)}
@@ -97,8 +109,7 @@ def _embed_batch(encoder: Encoder, reads: list[_Read], cache: EmbeddingCache | N
     fresh = [found for found in reads if not found.cached]
     computed = np.empty(0)
     if fresh:
-        values = torch.from_numpy(np.stack([found.values for found in fresh])).to(encoder.device)
-        computed = encoder.embed_values(values).float().cpu().numpy()
+        computed = encoder.embed_batch(np.stack([found.values for found in fresh])).cpu().numpy()
         if cache:
             cache.put({f.digest: row.tobytes() for f, row in zip(fresh, computed, strict=True)})
     rest = iter(computed)
@@ -123,6 +134,7 @@ def _cache_for(encoder: Encoder, config: Config) -> EmbeddingCache | None:
     if not (config.cache and is_fixed and encoder.has_network):
         return None
     settings = config.backbone, config.pooling, *encoder.modality.stored().values()
+    settings += ("bfloat16",) * encoder.uses_bfloat16
     recipe = hashlib.sha256(repr((version("openset"), version("pillow"), *settings)).encode())
     for tensor in encoder.state_dict().values():
         recipe.update(tensor.cpu().contiguous().numpy().data)

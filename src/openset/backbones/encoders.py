@@ -1,26 +1,35 @@
 """An encoder turns a modality's values into embeddings. `encoder_kind` chooses the modality."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.backbones.families import choose_mode, find_architecture, starting_network
-from openset.config.schema import Config
+from openset.config.schema import CUSTOM_BACKBONE, Config
 from openset.data.images.blank import MAX_CONTRAST, patch_side
 from openset.data.images.modality import Images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import typical_size
 from openset.data.modality import Modality
-from openset.data.sample import Sample
+from openset.data.sample import Array, Sample
 from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
+from openset.runtime.devices import has_fast_bfloat16, memory_format_for, name_of, true_float32
+from openset.runtime.memory import Halving, is_out_of_memory
+from openset.runtime.messages import log
 
 _GPU_BATCH_FACTOR = 8
+_BFLOAT16_BATCH_FACTOR = 4  # the weights are rounded anew for each batch
+_LARGE_NETWORK = 10_000_000  # weights
+_SCRATCH_SIZES = 16, 64
+_SMALLEST_FINETUNE_SIZE = 128
+_SIZE_STEP = 32
 _IMAGENET = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
@@ -37,6 +46,8 @@ class Encoder(nn.Module, ABC):
         super().__init__()
         self.modality = modality
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # shows the device
+        self._may_round = False
+        self._halving = Halving()
 
     @staticmethod
     def settle(config: Config) -> Config:
@@ -64,6 +75,33 @@ class Encoder(nn.Module, ABC):
     def made_up_values(self, count: int) -> Tensor:
         """A batch for `embed_values`, always the same, on which to trace and check an export."""
 
+    def follow(self, config: Config) -> None:
+        """A network of the user's own may not be fit for bfloat16."""
+        self._may_round = config.precision == "auto" and config.backbone != CUSTOM_BACKBONE
+
+    @torch.no_grad()
+    def embed_batch(self, values: Array) -> Tensor:
+        """In the precision that suits the device, and in parts if its memory is short."""
+
+        def embed(part: Tensor) -> Tensor:
+            reduced = torch.autocast(kind, torch.bfloat16) if self.uses_bfloat16 else nullcontext()
+            with true_float32(self.device), reduced:
+                return self.embed_values(part.to(self.device)).float()
+
+        kind = self.eval().device.type
+        return self._halving(embed, torch.from_numpy(values))
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        """A small network would gain too little to pay for the rounding."""
+        if not (self._may_round and has_fast_bfloat16(self.device)):
+            return False
+        return sum(weights.numel() for weights in self.parameters()) > _LARGE_NETWORK
+
+    def report_device(self) -> None:
+        precision = "bfloat16" if self.uses_bfloat16 else "float32"
+        log.info("Embedding on the %s, in %s.", name_of(self.device), precision)
+
     def chosen_settings(self) -> dict[str, Any]:
         """The keys of the config that `start` has decided."""
         return {}
@@ -74,7 +112,10 @@ class Encoder(nn.Module, ABC):
 
     @property
     def batch_size(self) -> int:
-        return self.modality.batch_size * (1 if self.device.type == "cpu" else _GPU_BATCH_FACTOR)
+        on_cpu = _BFLOAT16_BATCH_FACTOR if self.uses_bfloat16 else 1
+        return self.modality.batch_size * (
+            on_cpu if self.device.type == "cpu" else _GPU_BATCH_FACTOR
+        )
 
 
 class ImageEncoder(Encoder):
@@ -102,13 +143,21 @@ class ImageEncoder(Encoder):
     @classmethod
     def start(cls, config: Config, samples: Sequence[Sample], own: nn.Module | None) -> Self:
         """A network without a size of its own gets that of the images, within a CPU's means."""
-        if own is not None:
-            return cls(own, replace(_IMAGENET, size=config.image_size or typical_size(samples)))
-        architecture = find_architecture(config)
-        published = architecture.published_preprocessing()
-        size = config.image_size or (published.size if published else typical_size(samples))
-        preprocessing = replace(published, size=size) if published else Preprocessing(size)
-        return cls(starting_network(architecture, size), preprocessing)
+        architecture = None if own is not None else find_architecture(config)
+        published = architecture and architecture.published_preprocessing()
+        size = config.image_size or (published and published.size)
+        size = size or typical_size(samples, *_SCRATCH_SIZES)
+        is_free = architecture and not (config.image_size or architecture.has_fixed_size)
+        if is_free and config.mode == "finetune" and size > _SMALLEST_FINETUNE_SIZE:
+            # Enlarging adds no detail, and a network that trains adapts to the scale.
+            own_size = typical_size(samples, _SMALLEST_FINETUNE_SIZE, size)
+            size = min(size, -(-own_size // _SIZE_STEP) * _SIZE_STEP)
+        steps = published or (Preprocessing(size) if architecture else _IMAGENET)
+        # A second view costs little beside the training, and evens out what the network got wrong.
+        steps = replace(steps, size=size, mirrored=config.mode == "scratch" and config.augment.flip)
+        return cls(
+            starting_network(architecture, size) if architecture else cast(nn.Module, own), steps
+        )
 
     @classmethod
     def restore(cls, config: Config, stored: Any, own: nn.Module | None) -> Self:
@@ -118,12 +167,25 @@ class ImageEncoder(Encoder):
 
     def forward(self, images: Tensor) -> Tensor:
         """batch x 3 x size x size, from 0 to 1, to batch x features."""
-        normalised = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        features: Tensor = self.backbone(normalised)
-        features = features.mean(dim=(2, 3)) if features.ndim == 4 else features
+        features = self._features(images)
+        if self.modality.preprocessing.mirrored and not self.training:
+            features = (features + self._features(images.flip(3))) / 2
         if self.modality.preprocessing.rejects_blank and not self.training:
             return features.masked_fill(self._are_blank(images)[:, None], 0)
         return features
+
+    def _features(self, images: Tensor) -> Tensor:
+        layout = memory_format_for(images.device)
+        features: Tensor = self.backbone(
+            ((images - self.mean) / self.std).contiguous(memory_format=layout)
+        )
+        return features.mean(dim=(2, 3)) if features.ndim == 4 else features
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Each move to a device also gives the weights the layout that suits it."""
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self.backbone.to(memory_format=memory_format_for(self.device))
+        return self
 
     def _are_blank(self, images: Tensor) -> Tensor:
         patches = functional.avg_pool2d(images, patch_side(self._size)).flatten(2)
@@ -139,6 +201,8 @@ class ImageEncoder(Encoder):
             with torch.no_grad():
                 features = self.eval()(torch.zeros(2, 3, size, size, device=self.device))
         except (RuntimeError, AssertionError, AttributeError) as error:
+            if is_out_of_memory(error):
+                raise
             raise OpenSetError(f"the backbone fails on {size} x {size} images: {error}") from error
         finally:
             self.train(was_training)

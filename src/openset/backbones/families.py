@@ -21,6 +21,11 @@ def find_architecture(config: Config) -> Architecture:
     return architecture
 
 
+def trains_with_muon(config: Config) -> bool:
+    is_ours = config.mode == "scratch" and config.backbone != CUSTOM_BACKBONE
+    return is_ours and find_architecture(config).trains_with_muon
+
+
 def choose_mode(architecture: Architecture) -> Mode:
     config = architecture.config
     has_weights = bool(config.weights) or architecture.has_published_weights
@@ -38,7 +43,7 @@ def starting_network(architecture: Architecture, size: int) -> nn.Module:
     if config.weights or choose_mode(architecture) == "scratch":
         network = architecture.build(size, download=False)
         if config.weights:
-            load_weights(network, config.weights)
+            load_weights(network, config.weights, architecture)
         return network
     try:
         return architecture.build(size, download=True)

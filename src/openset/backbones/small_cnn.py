@@ -29,5 +29,7 @@ class SmallCnn(nn.Sequential):
 
 
 class SmallCnnArchitecture(Architecture):
+    trains_with_muon = True
+
     def construct(self, size: int, *, download: bool) -> nn.Module:
         return SmallCnn(self.config.small_cnn.width)

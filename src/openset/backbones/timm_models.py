@@ -1,5 +1,6 @@
 """Any network in timm's name table."""
 
+from inspect import getmodule
 from typing import Any
 
 import timm
@@ -22,6 +23,7 @@ class TimmArchitecture(Architecture):
             self._card: Any = get_pretrained_cfg(name)
         except RuntimeError:
             raise self.no_such_name(timm.list_pretrained()) from None
+        self.has_fixed_size = bool(self._card and self._card.fixed_input_size)
 
     @property
     def has_published_weights(self) -> bool:
@@ -33,6 +35,11 @@ class TimmArchitecture(Architecture):
 
     def construct(self, size: int, *, download: bool) -> nn.Module:
         sized: dict[str, Any] = {}
-        if self._card and self._card.fixed_input_size and size != self._card.input_size[-1]:
+        if self.has_fixed_size and size != self._card.input_size[-1]:
             sized["img_size"] = size
         return timm.create_model(self.config.backbone, download, num_classes=0, **sized)
+
+    def resized(self, state: dict[str, Any], network: nn.Module) -> dict[str, Any]:
+        # It is what timm itself passes downloaded weights through.
+        convert = getattr(getmodule(type(network)), "checkpoint_filter_fn", None)
+        return dict(convert(state, network)) if convert else state

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 from torchvision import models
+from torchvision.models.vision_transformer import interpolate_embeddings
 
 from openset.backbones.base import Architecture
 from openset.config.schema import Config
@@ -23,6 +24,8 @@ class TorchvisionArchitecture(Architecture):
         if self._name not in names:
             raise self.no_such_name(PREFIX + name for name in names)
         self._weights: Any = models.get_model_weights(self._name).DEFAULT
+        self._is_vit = self._name.startswith("vit_")
+        self.has_fixed_size = self._is_vit or self._name.startswith("maxvit")
 
     @property
     def has_published_weights(self) -> bool:
@@ -34,13 +37,19 @@ class TorchvisionArchitecture(Architecture):
 
     def construct(self, size: int, *, download: bool) -> nn.Module:
         # Built bare either way: with weights, torchvision changes some networks' structure.
-        options = _INCEPTION if self._name in ("googlenet", "inception_v3") else {}
+        options: dict[str, Any] = _INCEPTION if self._name in ("googlenet", "inception_v3") else {}
+        options = {"image_size": size} if self._is_vit else options
         network: nn.Module = models.get_model(self._name, **options)
         if download:
             with redirect_stdout(sys.stderr):
                 published = models.get_model(self._name, weights=self._weights)
-            network.load_state_dict(published.state_dict(), strict=False)
+            network.load_state_dict(self.resized(published.state_dict(), network), strict=False)
         layers = network.named_modules()
         last_layer = [name for name, one in layers if isinstance(one, nn.Linear | nn.Conv2d)][-1]
         network.set_submodule(last_layer, nn.Identity())
         return network
+
+    def resized(self, state: dict[str, Any], network: nn.Module) -> dict[str, Any]:
+        if not self._is_vit:
+            return state
+        return dict(interpolate_embeddings(network.image_size, network.patch_size, state))

@@ -1,5 +1,6 @@
 """Loads `--weights FILE` into a backbone."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,12 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from openset.backbones.base import Architecture
 from openset.errors import OpenSetError
 from openset.runtime.messages import listing
 
 
-def load_weights(network: nn.Module, path: Path) -> None:
+def load_weights(network: nn.Module, path: Path, architecture: Architecture) -> None:
     """Every weight of the network must be in the file. Others, such as a classifier's, may be."""
     if not path.is_file():
         raise OpenSetError(f"there is no weights file {path}")
@@ -30,6 +32,12 @@ def load_weights(network: nn.Module, path: Path) -> None:
 
     state = state.get("state_dict", state)
     needed = {n: t.shape for n, t in network.state_dict().items() if "num_batches_tracked" not in n}
+    differs = any(
+        getattr(state.get(name), "shape", shape) != shape for name, shape in needed.items()
+    )
+    if differs and architecture.has_fixed_size:
+        with suppress(KeyError, ValueError, RuntimeError, AssertionError):  # it is then named below
+            state = architecture.resized(dict(state), network)
     unmatched = [name for name in needed if getattr(state.get(name), "shape", None) != needed[name]]
     if unmatched:
         raise OpenSetError(f"{path} is for another backbone: it lacks {listing(unmatched, 3)}")

@@ -39,10 +39,13 @@ class DocOptions(LinearOptions):
 
 
 class BlendOptions(LinearOptions):
-    logit_weight: NonNegative = 1.0
-    reach_weight: NonNegative = 1.0
-    distance_weight: NonNegative = 0.5
-    angle_weight: NonNegative = 3.0
+    logit_weight: NonNegative | None = None
+    reach_weight: NonNegative | None = None
+    distance_weight: NonNegative | None = None
+    angle_weight: NonNegative | None = None
+    boundary_weight: NonNegative | None = None
+    length_weight: NonNegative | None = None
+    neighbour_weight: NonNegative | None = None
 
 
 class KnnOptions(Options):
@@ -100,6 +103,7 @@ class TrainingOptions(Options):
     batch_size: Annotated[int, Field(ge=2)] = 64
     learning_rate: Positive | None = None
     weight_decay: NonNegative = 0.05
+    fixed_share: Annotated[float, Field(ge=0, lt=1)] = 1 / 3
     keep: Literal["last", "best"] = "last"
     precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
     logger: Literal["csv", "tensorboard", "none"] = "csv"
@@ -117,6 +121,7 @@ class AugmentOptions(Options):
     flip: bool = False
     light: Fraction = 0.15
     erase: Fraction = 0.0
+    specks: Annotated[int, Field(ge=0, le=1000)] = 2
 
 
 class CalibrationOptions(Options):

@@ -42,6 +42,7 @@ class Config(Options):
     threshold: Literal["calibrated", "published"] | float = "calibrated"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Device = "auto"
+    precision: Literal["auto", "float32"] = "auto"
     data_root: Path = Path("data")
     cache: bool = True
 

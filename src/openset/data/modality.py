@@ -13,6 +13,8 @@ from openset.data.sample import Array, Checked, Sample
 from openset.runtime.messages import counted, warn_with_lines
 
 Part = Literal["train", "test"]
+# Gives a result for each sample, from a function that each process runs on its part of them.
+Share = Callable[[Sequence[Sample], Callable[[Sequence[Sample]], list[Any]]], list[Any]]
 
 
 class Opened(NamedTuple):
@@ -39,7 +41,7 @@ class Modality(ABC):
 
     @abstractmethod
     def check_for_training(
-        self, samples: Sequence[Sample], config: Config, *, may_adapt: bool
+        self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
     ) -> list[Checked]:
         """`check` for those samples. With `may_adapt`, the modality may fit itself to them."""
 

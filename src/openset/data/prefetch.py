@@ -12,13 +12,13 @@ from openset.errors import UnreadableInputError
 
 Result = TypeVar("Result")
 Batch = list[tuple[Sample, Result | UnreadableInputError]]
-_MAX_THREADS = 8
+_MAX_THREADS = 64
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """This process's share, where `torchrun` started several on the machine."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def read_batches(

@@ -18,9 +18,9 @@ from openset.config.schema import Config, heads_with_published_rule
 from openset.data.sample import Sample
 from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.measuring import Evaluation, evaluate_samples
-from openset.evaluation.metrics import compute_metrics
 from openset.evaluation.ranking import RANKING_FILES, rank, write_ranking
 from openset.model.classifier import OpenSetClassifier
+from openset.model.metrics import compute_metrics
 from openset.model.new_data import read_data
 from openset.outputs import check_output_folder
 from openset.runtime.files import StrPath
@@ -34,7 +34,8 @@ from openset.training.preparing import prepare
 from openset.training.settling import settle_config, settle_data
 from openset.training.trainer import start_processes, train_network
 
-_NUDGED_INPUTS = 100
+_NUDGED_BATCHES = 25  # 100 large images
+_MAX_NUDGED = 1000
 
 
 @dataclass
@@ -147,7 +148,9 @@ def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, 
 def _nudged(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Tensor] | None:
     """Some rows, and their embeddings after a change that should flip no verdict."""
     rng = np.random.default_rng(model.config.seed)
-    rows = rng.permutation(len(samples))[:_NUDGED_INPUTS]
+    rows = rng.permutation(len(samples))[
+        : min(_MAX_NUDGED, _NUDGED_BATCHES * model.modality.batch_size)
+    ]
     changed = [one for row in rows if (one := model.modality.nudged(samples[row], rng))]
     if not changed:
         return None

@@ -13,8 +13,8 @@ from openset.data.names import in_order
 from openset.data.sample import Checked, Sample
 from openset.data.splits import named_groups
 from openset.errors import OpenSetError
-from openset.evaluation.metrics import compute_metrics
 from openset.model.classifier import OpenSetClassifier
+from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of, report_seen
 from openset.model.recognising import NEW, Recogniser
 from openset.prediction import Prediction

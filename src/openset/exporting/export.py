@@ -1,8 +1,10 @@
 """`export`: writes the ONNX file, once its verdicts have been checked."""
 
+import shutil
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -12,8 +14,8 @@ from openset.exporting.runner import OUTPUTS, open_session, require_packages
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
 from openset.outputs import check_output_file
-from openset.runtime.files import StrPath, atomic_write
-from openset.runtime.messages import log
+from openset.runtime.files import StrPath, atomic_write, writing
+from openset.runtime.messages import listing, log
 from openset.stages.pipeline import Verdicts
 
 _CHECKED_ROWS = 200
@@ -35,14 +37,22 @@ def export(
         raise OpenSetError(f"the export goes to a .onnx file, not {output}")
     if int8 != (data is not None):
         raise OpenSetError("--int8 and --data DATA go together: quantising moves the threshold")
-    check_output_file(Path(output), force=force, inputs=[model, data])
+    check_output_file(Path(output), force=force, inputs=(inputs := [model, data]))
     require_packages("onnx", "onnxruntime", "onnxscript")
-    from openset.exporting import graphs
+    from openset.exporting import graphs, large
     from openset.exporting.int8 import to_int8
 
     model = deepcopy(load_classifier(model, device="cpu")).cpu().eval()
     if int8 and not model.encoder.has_network:
         raise OpenSetError("--int8 quantises a backbone, and this model has none")
+    # The export computes in float32, and is checked against the same.
+    model.encoder.follow(model.config.model_copy(update={"precision": "float32"}))
+    size = sum(tensor.nbytes for tensor in model.state_dict().values())
+    side_file = Path(f"{output}.data") if size > large.MAX_EMBEDDED else None
+    if side_file and int8:
+        raise OpenSetError("--int8 takes a model of under 2 GB")
+    if side_file:
+        check_output_file(side_file, force=force, inputs=inputs)
     metadata, name = model.modality.export_metadata(), model.modality.input_name
     log.info("Tracing the model.")
     encoder, values = graphs.encoder_graph(model), model.encoder.made_up_values(_CHECKED_INPUTS)
@@ -54,22 +64,29 @@ def export(
         session = open_session(encoder.SerializeToString())
         embeddings = torch.from_numpy(session.run(None, {name: values.numpy()})[0])
     pipeline = graphs.pipeline_graph(model.pipeline)
-    content = graphs.join(encoder, pipeline, model, metadata)
 
     # Stored embeddings, and blends of them, fall on both sides of the threshold.
     rows = model.stored.embeddings[:: max(1, len(model.stored) // _CHECKED_ROWS)]
     rows = torch.cat([rows, 0.6 * rows + 0.4 * rows.flip(0)])
     judge = open_session(pipeline.SerializeToString())
     _check(judge.run(OUTPUTS, {graphs.EMBEDDING: rows.numpy()}), model.pipeline.judge(rows))
-    whole = open_session(content)
-    for count in (1, _CHECKED_INPUTS):
-        outputs = whole.run(OUTPUTS, {name: values[:count].numpy()})
-        _check(outputs, model.pipeline.judge(embeddings[:count]))
-
-    with atomic_write(Path(output)) as out:
-        out.write(content)
-    log.info("Checked the verdicts against torch, and saved %s.", output)
-    return {"megabytes": len(content) / 1e6, **changes}
+    with TemporaryDirectory() as folder:
+        outside, draft, written = [], Path(folder) / Path(output).name, [Path(output)]
+        if side_file:
+            with writing(weights := draft.with_name(side_file.name)), weights.open("w+b") as file:
+                outside = large.move_weights_out(encoder, file, side_file.name)
+                metadata |= large.describe(file, side_file.name)
+            written.insert(0, side_file)
+        with writing(draft):
+            draft.write_bytes(graphs.join(encoder, pipeline, model, metadata, outside))
+        for count in (1, _CHECKED_INPUTS):
+            outputs = open_session(draft).run(OUTPUTS, {name: values[:count].numpy()})
+            _check(outputs, model.pipeline.judge(embeddings[:count]))
+        for path in written:
+            with draft.with_name(path.name).open("rb") as checked, atomic_write(path) as out:
+                shutil.copyfileobj(checked, out)
+    log.info("Checked the verdicts against torch, and saved %s.", listing(written))
+    return {"megabytes": sum(path.stat().st_size for path in written) / 1e6, **changes}
 
 
 def _check(outputs: Sequence[Any], expected: Verdicts) -> None:

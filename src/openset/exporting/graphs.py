@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from openset.backbones.encoders import Encoder
 from openset.errors import OpenSetError
+from openset.exporting.large import put_back
 from openset.exporting.runner import FORMAT_VERSION, OUTPUTS, checksum_entry
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import silenced
@@ -41,7 +42,9 @@ class _Judge(nn.Module):
 
 def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
     example = model.encoder.made_up_values(_EXAMPLE_BATCH)
-    return _trace(_Embed(model.encoder), example, model.modality.input_name, [EMBEDDING])
+    graph = _trace(_Embed(model.encoder), example, model.modality.input_name, [EMBEDDING])
+    # The exporter numbers the values of each graph from the start, and the two are to be joined.
+    return onnx.compose.add_prefix(graph, "backbone/", rename_inputs=False, inplace=True)
 
 
 def pipeline_graph(pipeline: Pipeline) -> onnx.ModelProto:
@@ -54,12 +57,13 @@ def join(
     pipeline: onnx.ModelProto,
     model: OpenSetClassifier,
     metadata: dict[str, str],
+    outside: Sequence[onnx.TensorProto] = (),
 ) -> bytes:
-    # The exporter numbers the values of each graph from the start.
-    encoder = onnx.compose.add_prefix(encoder, "backbone/", rename_inputs=False)
+    """`outside` are the encoder's weights that lie in a file of their own."""
     encoder.ir_version = pipeline.ir_version
     joint = encoder.graph.output[0].name, EMBEDDING
     whole = onnx.compose.merge_models(encoder, pipeline, [joint])
+    put_back(whole, outside)
     onnx.helper.set_model_props(
         whole,
         {

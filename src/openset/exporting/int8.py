@@ -14,11 +14,11 @@ from openset.data.prefetch import read_batches
 from openset.data.sample import Sample
 from openset.data.splits import balanced_sample
 from openset.errors import OpenSetError
-from openset.evaluation.metrics import compute_metrics
 from openset.exporting.quantising import quantise
 from openset.exporting.recalibration import choose_recalibration
 from openset.exporting.runner import open_session
 from openset.model.classifier import OpenSetClassifier
+from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of, read_data
 from openset.runtime.messages import progress
 from openset.stages.geometry import unit

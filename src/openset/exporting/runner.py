@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
 from openset.model.predictor import Predictor
 from openset.prediction import rejecting_stage
+from openset.runtime.messages import log
 
 FORMAT_VERSION = 2
 OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p_value", "caught")
@@ -37,7 +40,7 @@ def require_packages(*names: str) -> None:
         raise OpenSetError(f'ONNX needs {", ".join(missing)}; run pip install ".[onnx]"')
 
 
-def open_session(model: bytes, device: str = "cpu") -> Any:
+def open_session(model: Path | bytes, device: str = "cpu") -> Any:
     import onnxruntime
 
     providers = ["CPUExecutionProvider"]
@@ -51,7 +54,13 @@ def open_session(model: bytes, device: str = "cpu") -> Any:
     options.log_severity_level = 4  # its errors reach the caller as exceptions
     # Threads that spin while they wait would take the cores from the image decoders.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, providers)
+    # When CUDA fails it says so on standard output, where the predictions go.
+    with redirect_stdout(sys.stderr):
+        session = onnxruntime.InferenceSession(model, options, providers)
+    session.disable_fallback()
+    if device == "cuda" and session.get_providers()[0] != providers[0]:
+        raise OpenSetError("ONNX Runtime could not start on the cuda device; pass --device cpu")
+    return session
 
 
 class OnnxClassifier(Predictor):
@@ -68,20 +77,33 @@ class OnnxClassifier(Predictor):
         if has_checksum and content[start:] != checksum_entry(content[:start]):
             raise OpenSetError(damaged)
         try:
-            self._session = open_session(content, device)
+            self._session = open_session(model, device)
             metadata = self._session.get_modelmeta().custom_metadata_map
             version = int(metadata["openset_format"])
             if version > FORMAT_VERSION:
                 raise OpenSetError(f"{model} has format {version}; upgrade openset")
             if version >= _FIRST_FORMAT_WITH_CHECKSUM and not has_checksum:
                 raise OpenSetError(damaged)
+            if "weights_file" in metadata:
+                with model.with_name(metadata["weights_file"]).open("rb") as file:
+                    if (
+                        hashlib.file_digest(file, "sha256").hexdigest()
+                        != metadata["weights_sha256"]
+                    ):
+                        raise OpenSetError(f"{file.name} is damaged, or is another export's")
             self.classes = json.loads(metadata["classes"])
             self.modality = _modality_of(metadata)
             self._lowest_rate = float(metadata["lowest_rate"])
         except OpenSetError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other base
+            if has_checksum:  # then it is whole, but its weights may be missing
+                raise OpenSetError(f"ONNX Runtime cannot load {model}: {error}") from error
             raise OpenSetError(f"{model} is truncated, or is not from openset export") from error
+
+    def report_device(self) -> None:
+        provider = self._session.get_providers()[0].removesuffix("ExecutionProvider")
+        log.info("Embedding with ONNX Runtime on %s, in the file's own precision.", provider)
 
     @property
     def lowest_rate(self) -> float:

@@ -1,5 +1,8 @@
 """The model: a plain torch module from an input to a verdict."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -8,11 +11,12 @@ from openset.config.methods import COMPANIONS
 from openset.config.schema import Config
 from openset.data.sample import Array
 from openset.data.splits import Origin
-from openset.errors import NotFittedError
+from openset.errors import NotFittedError, OpenSetError
 from openset.model.file import make_checkpoint, write_checkpoint
 from openset.model.predictor import Predictor, as_decimal
 from openset.model.record import ModelRecord
 from openset.runtime.files import StrPath
+from openset.runtime.memory import memory_advice
 from openset.stages.examples import Examples
 from openset.stages.pipeline import Pipeline, Verdicts
 from openset.stages.stage import Companion
@@ -26,6 +30,7 @@ class OpenSetClassifier(nn.Module, Predictor):
         self.classes, self.history, self.examples = record.classes, record.history, record.examples
         self.modality = encoder.modality
         self.encoder = encoder
+        encoder.follow(record.config)
         self.pipeline = Pipeline(record.config, record.task)
         for name, kind in COMPANIONS.load_all().items():
             needed = kind.is_needed(record.config)
@@ -79,6 +84,9 @@ class OpenSetClassifier(nn.Module, Predictor):
         """The rate that was asked for, or the lowest one that can be kept."""
         return max(self.config.reject_rate, self.lowest_rate)
 
+    def report_device(self) -> None:
+        self.encoder.report_device()
+
     def require_fitted(self) -> None:
         if not self.pipeline.calibration.is_fitted:
             raise NotFittedError(
@@ -94,9 +102,20 @@ class OpenSetClassifier(nn.Module, Predictor):
     @torch.no_grad()
     def _judge_batch(self, batch: Array, reject_rate: float | None) -> Verdicts:
         self.require_fitted()
-        embeddings = self.eval().encoder.embed_values(torch.from_numpy(batch).to(self.device))
-        verdicts: Verdicts = self.pipeline(embeddings, reject_rate)
+        verdicts: Verdicts = self.pipeline(self.eval().encoder.embed_batch(batch), reject_rate)
         return verdicts
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """torch sends `half`, `to` and their like through here."""
+        if (dtype := fn(torch.zeros(1)).dtype) != torch.float32:
+            raise OpenSetError(
+                f"a model cannot be converted to {dtype}: its threshold rests on float32 scores. "
+                "`predict` uses bfloat16 where that is faster; call the model under torch.autocast "
+                "for the same"
+            )
+        with memory_advice("take a smaller backbone, or pass --device cpu"):
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
 
     def save(self, path: StrPath) -> None:
         """Write the model file. A file that is already there is replaced, atomically."""

@@ -53,6 +53,8 @@ def migrate(checkpoint: Mapping[str, Any]) -> None:
     if best := checkpoint.get(BEST_KEY):
         states.append(best["state"])
     while record["format"] < FORMAT_VERSION:
+        # An interrupted run keeps its weights and its place, and goes on with today's optimiser.
+        checkpoint.get("optimizer_states", []).clear()
         MIGRATIONS[record["format"]](record, states)
         record["format"] += 1
 

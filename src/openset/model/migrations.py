@@ -54,6 +54,22 @@ def _join_examples(record: dict[str, Any], states: list[State]) -> None:
     record["examples"] = columns
 
 
+def _to_format_3(record: dict[str, Any], states: list[State]) -> None:
+    _join_examples(record, states)
+    record["config"]["precision"] = "float32"
+    record["task"]["trained_per_class"] = int(record["history"]["backbone_trained"])
+    # The blend's three new views have no weight, so any values serve as what they rest on.
+    head = "classifier.pipeline.head."
+    for state in (state for state in states if head + "view_weight" in state):
+        is_fitted, n_classes = state[head + "centre"].numel() > 0, record["task"]["n_classes"]
+        origin = torch.zeros_like(state[head + "centre"])
+        state[head + "origin"], state[head + "references"] = origin, origin[None].clone()
+        state[head + "normals"] = torch.ones(n_classes * is_fitted, n_classes)
+        state[head + "group_size"] = torch.ones(())
+        for name in (head + "view_mean", head + "view_weight"):
+            state[name] = torch.cat([state[name], state[name].new_zeros(3 * is_fitted)])
+
+
 def _hash_rows(splits: dict[str, Tensor], *, trained: bool) -> dict[str, Tensor]:
     present = [name for name in _SPLITS if name in splits]
     role_of = {digest: _SPLITS[name] for name in present for digest in splits[name].tolist()}
@@ -98,4 +114,4 @@ def _embedding_rows(
 
 
 # Each changes the record and the state dicts of its format, in place, into those of the next.
-MIGRATIONS = {1: _add_blend_angle, 2: _join_examples}
+MIGRATIONS = {1: _add_blend_angle, 2: _to_format_3}

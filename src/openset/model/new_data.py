@@ -85,7 +85,7 @@ def new_examples(
     """
     samples = [one.sample for one in checked]
     model.modality.admit(checked)
-    embeddings = embed_checked(model.encoder, samples, model.config)
+    embeddings = embed_checked(model.encoder, checked, model.config)
     labels = labels_of(model, samples, negatives=True)
     groups = groups_of(model, checked, embeddings, labels)
     roles = model.examples.roles_open_to(groups, role)

@@ -31,6 +31,10 @@ class Predictor(ABC):
         return self.modality.batch_size
 
     @abstractmethod
+    def report_device(self) -> None:
+        """Say where it runs, and in which precision."""
+
+    @abstractmethod
     def _judge_batch(self, batch: Array, reject_rate: float | None) -> Sequence[Any]:
         """The five columns of `Verdicts`, as arrays or tensors."""
 
@@ -46,7 +50,8 @@ class Predictor(ABC):
     ) -> Iterator[Prediction]:
         """The same as `predict`, one at a time and in constant memory."""
         self.check_rate(reject_rate)
-        return self._stream(self.modality.read_inputs(inputs, Path(data_root)), reject_rate)
+        self.report_device()
+        return self.judge_samples(self.modality.read_inputs(inputs, Path(data_root)), reject_rate)
 
     def check_rate(self, rate: float | None) -> None:
         """Refuse a rate that is no share, and say so if it is too low to keep."""
@@ -70,7 +75,7 @@ class Predictor(ABC):
         rows = zip(names, *(column.tolist() for column in verdicts), strict=True)
         return [self._prediction(*row) for row in rows]
 
-    def _stream(self, samples: Iterable[Sample], rate: float | None) -> Iterator[Prediction]:
+    def judge_samples(self, samples: Iterable[Sample], rate: float | None) -> Iterator[Prediction]:
         for batch in read_batches(samples, self.modality.read, self.batch_size):
             readable = {s: values for s, values in batch if isinstance(values, np.ndarray)}
             predictions: Iterator[Prediction] = iter(())

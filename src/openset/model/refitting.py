@@ -47,6 +47,7 @@ def unfitted_copy(
     """A model on the same network and examples, with the `added` classes, for `fit_again`."""
     classes = in_order({*old.classes, *added} - {CATCH_ALL})
     described = old.described if described is None else described
+    per_class = old.pipeline.task.trained_per_class
     task = replace(
         old.pipeline.task,
         n_classes=len(classes),
@@ -54,6 +55,8 @@ def unfitted_copy(
         published=config.threshold == "published",
         seed=config.seed,
         trained_layer=False,
+        # The network has seen nothing of an added class.
+        trained_per_class=min(per_class, 1) if classes != old.classes else per_class,
         described=tuple(index for index, name in enumerate(classes) if name in described),
     )
     history = deepcopy(old.history)

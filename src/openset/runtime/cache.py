@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
@@ -39,12 +40,22 @@ class EmbeddingCache:
 
     def __init__(self, recipe: str) -> None:
         self._recipe, self._limit, self._works = recipe, _limit(), True
+        self._writer: ThreadPoolExecutor | None = None
         self._lock = Lock()  # the threads that read images share the connection
         with self._or_go_without():
             _folder().mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(_folder() / "cache.db", 60, check_same_thread=False)
             self._database.execute(_SCHEMA)
             self._database.execute("PRAGMA synchronous = OFF")  # the checksums guard each entry
+
+    def __enter__(self) -> None:
+        """Meanwhile `put` writes on its own thread, so that a GPU does not wait for the disk."""
+        self._writer = ThreadPoolExecutor(1)
+
+    def __exit__(self, *error: object) -> None:
+        if self._writer:
+            self._writer.shutdown()
+        self._writer = None
 
     def get(self, digest: int) -> bytes | None:
         """A damaged entry is only a miss."""
@@ -55,6 +66,12 @@ class EmbeddingCache:
         return None
 
     def put(self, values: Mapping[int, bytes]) -> None:
+        if self._writer:
+            self._writer.submit(self._write, values)
+        else:
+            self._write(values)
+
+    def _write(self, values: Mapping[int, bytes]) -> None:
         keyed = {f"{self._recipe}{digest}": value for digest, value in values.items()}
         rows = [(key, value, zlib.crc32(key.encode() + value)) for key, value in keyed.items()]
         if self._works:

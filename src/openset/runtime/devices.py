@@ -1,14 +1,76 @@
-"""Which device runs the network."""
+"""Which device runs the network, and in which precision."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import torch
 
 from openset.errors import OpenSetError
+from openset.runtime.messages import log, silenced
+
+# In the order in which `auto` tries them.
+ACCELERATORS: dict[str, Callable[[], bool]] = {
+    "cuda": torch.cuda.is_available,
+    "mps": torch.backends.mps.is_available,
+}
 
 
 def choose_device(name: str) -> torch.device:
-    cuda, mps = torch.cuda.is_available(), torch.backends.mps.is_available()
-    present = {"cuda": cuda, "mps": mps, "cpu": True}
-    available = [kind for kind, found in present.items() if found]
-    if name != "auto" and name not in available:
-        raise OpenSetError(f"there is no {name} device; this machine has {', '.join(available)}")
-    return torch.device(available[0] if name == "auto" else name)
+    present = [kind for kind, is_there in ACCELERATORS.items() if is_there()]
+    if name not in ("auto", "cpu", *present):
+        raise OpenSetError(
+            f"there is no {name} device; this machine has {', '.join([*present, 'cpu'])}"
+        )
+    for kind in present if name == "auto" else {name} - {"cpu"}:
+        if not (fault := _fault_of(kind)):
+            return torch.device(kind)
+        message = f"torch {torch.__version__} cannot run on the {kind} device ({fault})"
+        if name != "auto":
+            raise OpenSetError(f"{message}; install a build for it, or pass --device cpu")
+        log.warning("Passing a GPU by: %s.", message)
+    return torch.device("cpu")
+
+
+@cache
+def _fault_of(kind: str) -> str:
+    """A card counts as available even if the installed torch has no kernels for it."""
+    try:
+        with silenced("torch"):
+            torch.ones(2, device=kind).sum().item()
+    except RuntimeError as error:
+        return str(error).strip().partition("\n")[0]
+    return ""
+
+
+def name_of(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it, bfloat16 is several times slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def memory_format_for(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but MPS computes some layers wrongly in it."""
+    return torch.channels_last if device.type in ("cpu", "cuda") else torch.contiguous_format
+
+
+@contextmanager
+def true_float32(device: torch.device) -> Iterator[None]:
+    """Without the caller's autocast, and without the TF32 that CUDA's convolutions default to."""
+    backends: Any = torch.backends
+    switches = [backends.cudnn.conv, backends.cuda.matmul] if device.type == "cuda" else []
+    earlier = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for switch, precision in zip(switches, earlier, strict=True):
+            switch.fp32_precision = precision

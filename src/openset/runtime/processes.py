@@ -1,8 +1,10 @@
 """Sharing work between the processes of a DDP run. Outside one, there is just one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 from torch import distributed
@@ -28,24 +30,38 @@ class Processes:
         if self.size == 1:
             return [mine]
         values: list[Any] = [None] * self.size
-        distributed.all_gather_object(values, mine)
+        distributed.all_gather_object(values, mine, _patient_group(distributed.group.WORLD))
         return values
+
+    def share(self, items: Sequence[Any], work: Callable[[Sequence[Any]], list[T]]) -> list[T]:
+        """Each process works on its part of the items, and all get a result for every one."""
+        results: list[Any] = [None] * len(items)
+        for rank, part in enumerate(self.gather(work(items[self.rank :: self.size]))):
+            results[rank :: self.size] = part
+        return results
 
     def run_on_first(self, work: Callable[[], T]) -> T:
         """Only the first process works; all get its result, or its refusal."""
         if self.size == 1:
             return work()
+        group = _patient_group(distributed.group.WORLD)  # making it needs every process
         outcome: list[Any] = [None]
         if self.rank == 0:
             try:
                 outcome[0] = work()
             except OpenSetError as error:
                 outcome[0] = error
-        distributed.broadcast_object_list(outcome)
+        distributed.broadcast_object_list(outcome, group=group)
         if isinstance(outcome[0], OpenSetError):
             raise outcome[0]
         result: T = outcome[0]
         return result
+
+
+@lru_cache(maxsize=1)
+def _patient_group(world: Any) -> Any:
+    """DDP's own group gives up after 30 minutes, which a fit on the first process may exceed."""
+    return distributed.new_group(backend="gloo", timeout=timedelta(days=7))
 
 
 def launched_layout() -> tuple[int, int] | None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from openset.config.methods import REVISERS
 from openset.config.schema import Config
 from openset.prediction import rejecting_stage
+from openset.runtime.devices import true_float32
 from openset.stages.calibration import Calibration, Surprise
 from openset.stages.filters.base import build_filter
 from openset.stages.geometry import CHUNK
@@ -125,7 +126,7 @@ class Pipeline(nn.Module):
 
     def forward(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
         """Giving a reject rate overrides the model's own rate or fixed threshold."""
-        with torch.autocast(embeddings.device.type, enabled=False):
+        with true_float32(embeddings.device):
             return self.decide(self.scores(embeddings.float()), reject_rate)
 
     @torch.no_grad()

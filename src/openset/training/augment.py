@@ -22,6 +22,8 @@ def augment(images: Tensor, options: AugmentOptions) -> Tensor:
             images = _relight(images, options.light)
         if options.erase:
             images = _erase(images, options.erase)
+        if options.specks:
+            images = _speckle(images, options.specks)
     return images
 
 
@@ -46,6 +48,16 @@ def _relight(images: Tensor, strength: float) -> Tensor:
     brightness, contrast = (1 + _uniform(images, strength).view(-1, 1, 1, 1) for _ in range(2))
     mean = images.mean(dim=(1, 2, 3), keepdim=True)
     return (((images - mean) * contrast + mean) * brightness).clamp(0, 1)
+
+
+def _speckle(images: Tensor, count: int) -> Tensor:
+    """Set up to `count` single pixels as far from their value as can be, as dust and noise do."""
+    pixels = images.flatten(2)
+    places = torch.randint(pixels.shape[2], (len(images), 1, count), device=images.device)
+    places = places.expand(-1, pixels.shape[1], -1)
+    values = pixels.gather(2, places)
+    changed = torch.where(torch.rand_like(values[:, :1]) < 0.5, (values < 0.5).float(), values)
+    return pixels.scatter(2, places, changed).view(images.shape)
 
 
 def _erase(images: Tensor, side: float) -> Tensor:

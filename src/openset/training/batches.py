@@ -17,7 +17,9 @@ from openset.runtime.processes import Processes
 from openset.training.preparing import Run
 
 _MIN_STEPS_PER_EPOCH = 8
-_MAX_WORKERS = 8
+_MAX_WORKERS = 32
+# Fine-tuning makes few passes, so it needs more steps in each.
+_FINETUNE_STEPS, _SMALL_BATCH = 64, 16
 
 
 class Batch(NamedTuple):
@@ -76,6 +78,8 @@ class BalancedSampler(DistributedSampler[int]):
         self._classes = members_of(dataset.labels)
         self._current_epoch = epoch
         whole_batch = min(config.training.batch_size, len(dataset) // _MIN_STEPS_PER_EPOCH)
+        if config.mode == "finetune":
+            whole_batch = min(whole_batch, max(_SMALL_BATCH, len(dataset) // _FINETUNE_STEPS))
         self.batch_size = max(2, whole_batch // processes.size)
         self._steps = -(-len(dataset) // (self.batch_size * processes.size))
 
@@ -105,7 +109,7 @@ def validation_batches(run: Run) -> DataLoader[Batch] | list[Any]:
 
 def _loader(run: Run, dataset: Pictures, **options: Any) -> DataLoader[Batch]:
     workers, device = run.model.config.training.workers, run.model.device
-    in_memory = run.plan.samples[0].values is not None
+    in_memory = all(one.values is not None for one in run.plan.samples)
     if workers is None:
         workers = 0 if in_memory else min(_MAX_WORKERS, usable_cores() - 1)
     if resident := in_memory and not workers and device.type != "cpu":

@@ -21,7 +21,7 @@ def finish(run: Run, logger: Logger | None = None) -> Examples:
     model, plan, processes = run.model, run.plan, Processes.current()
     rows = plan.used_rows
     if plan.embeddings is None:
-        samples = [plan.samples[row].sample for row in rows]
+        samples = [plan.samples[row] for row in rows]
         examples = plan.examples(embed_checked(model.encoder, samples, model.config, processes))
     else:
         examples = plan.examples(plan.embeddings[rows])

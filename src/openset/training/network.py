@@ -12,8 +12,10 @@ from torch.utils.data import DataLoader
 from torchmetrics import MeanMetric
 
 from openset.backbones.encoders import as_images
+from openset.backbones.families import trains_with_muon
 from openset.config.methods import SIDE_TASKS
 from openset.config.options import SoftmaxOptions
+from openset.data.splits import Role
 from openset.errors import NotFittedError, OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import BEST_KEY, RECORD_KEY, migrate, stored_record
@@ -23,7 +25,7 @@ from openset.stages.heads.linear import LinearHead
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.training.augment import augment
 from openset.training.batches import Batch, training_batches, validation_batches
-from openset.training.optimiser import make_optimiser, make_schedule
+from openset.training.optimiser import depths_of, make_optimiser, make_schedule
 from openset.training.preparing import Run
 from openset.training.side_task import SideTask
 
@@ -40,6 +42,7 @@ class NetworkTraining(LightningModule):
         self._validated: list[Tensor] = []
         self._best: dict[str, Any] = {}
         self._steps_taken = 0
+        self._fixed: list[nn.Parameter] = []
 
     def adopt(self, run: Run) -> Self:
         self.run, self.classifier, self.stand_in = run, run.model, None
@@ -51,7 +54,22 @@ class NetworkTraining(LightningModule):
             self.stand_in = SoftmaxHead(task, SoftmaxOptions())
         for name in SIDE_TASKS.names:
             self.add_module(name, kinds[name](run.model) if name in kinds else None)
+        if run.model.config.mode == "finetune":
+            self._start_finetuning(keeps_classes=not any(k.n_classes for k in kinds.values()))
         return self
+
+    def _start_finetuning(self, *, keeps_classes: bool) -> None:
+        """A random head would first bend good features to suit itself (Kumar et al. 2022)."""
+        plan, embeddings = self.run.plan, self.run.first_embeddings
+        if embeddings is not None and keeps_classes:
+            rows = plan.roles == Role.FIT
+            self._head.cpu().solve(embeddings[rows], torch.from_numpy(plan.labels[rows]))
+        share, depths = self.model.config.training.fixed_share, depths_of(self.model.encoder)
+        self._fixed = [
+            p for p, depth in depths.items() if share and depth <= share and p.requires_grad
+        ]
+        for parameter in self._fixed:
+            parameter.requires_grad_(False)
 
     @property
     def model(self) -> OpenSetClassifier:
@@ -70,12 +88,18 @@ class NetworkTraining(LightningModule):
         if not 0 <= steps < float("inf"):
             raise OpenSetError("the learning rate follows a schedule: set max_epochs or max_steps")
         new = nn.ModuleList([self._head, *self.model.companions.values(), *self._side_tasks])
-        optimiser = make_optimiser(self.model.config, self.model.encoder, new)
+        config, muon = self.model.config, trains_with_muon(self.model.config)
+        optimiser = make_optimiser(config, self.model.encoder, new, int(steps), muon=muon)
         schedule = make_schedule(optimiser, int(steps), self._steps_taken)
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_train_start(self) -> None:
         self.train()
+        if self.model.config.mode == "finetune":
+            # Small batches would give poor statistics, and move what the fixed layers compute.
+            for layer in self.model.encoder.modules():
+                if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                    layer.eval()
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
         if batch_idx == 0:
@@ -92,7 +116,10 @@ class NetworkTraining(LightningModule):
         return losses.mean()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        columns = batch.rows, batch.labels, *self._step(as_images(batch.pixels), batch)
+        self.note_validated(batch, *self._step(as_images(batch.pixels), batch))
+
+    def note_validated(self, batch: Batch, losses: Tensor, correct: Tensor) -> None:
+        columns = batch.rows, batch.labels, losses, correct
         self._validated.append(torch.stack([column.float() for column in columns], dim=1).cpu())
 
     def on_validation_epoch_end(self) -> None:
@@ -126,6 +153,11 @@ class NetworkTraining(LightningModule):
         if self._best:
             self.load_state_dict(self._best["state"])
         self._best, self._steps_taken = {}, 0
+        while self._fixed:
+            self._fixed.pop().requires_grad_(True)
+        self.finish_side_tasks()
+
+    def finish_side_tasks(self) -> None:
         for side_task in self._side_tasks:
             side_task.finish(self.model)
 

@@ -4,19 +4,22 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from openset.backbones.embedding import embed_checked
 from openset.backbones.encoders import Encoder, encoder_kind
 from openset.config.schema import Config
 from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
+from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.record import History, ModelRecord
 from openset.model.refitting import keep_companions
+from openset.runtime.memory import memory_advice
 from openset.runtime.messages import counted, log
 from openset.runtime.processes import Processes
 from openset.stages.stage import Task
@@ -28,6 +31,7 @@ from openset.training.plan import Plan, make_plan
 class Run:
     model: OpenSetClassifier
     plan: Plan
+    first_embeddings: Tensor | None = None  # of a pretrained backbone, before it is fine-tuned
 
 
 def prepare(
@@ -48,22 +52,23 @@ def prepare(
     samples, unknown_classes = choose_classes(samples, config)
     encoder = deepcopy(source.encoder) if source else kind.start(config, samples, own_backbone)
     config = config.model_copy(update=encoder.chosen_settings())
-    modality, n_features = encoder.modality, encoder.to(device).count_features()
+    encoder.follow(config)
+    with memory_advice("lower --image-size, take a smaller backbone, or pass --device cpu"):
+        modality, n_features = encoder.modality, encoder.to(device).count_features()
 
-    checked = modality.check_for_training(samples, config, may_adapt=not trained)
-    usable = [one.sample for one in checked]
-    classes = usable_classes(samples, usable)
-    embeddings = None  # before fine-tuning, they serve only to find the bursts
+    checked = modality.check_for_training(samples, config, processes.share, may_adapt=not trained)
+    classes = usable_classes(samples, [one.sample for one in checked])
+    embeddings = None  # before fine-tuning, they find the bursts and start the linear layer
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
         as_frozen = config.model_copy(update={"mode": "frozen"})
-        embeddings = embed_checked(encoder, usable, as_frozen, processes)
+        embeddings = embed_checked(encoder, checked, as_frozen, processes)
 
     needs_test = bool(config.known or config.hold_out) and not trained
     set_test_aside = needs_test and not modality.has_test_part(data)
     plan = make_plan(modality, checked, classes, embeddings, config, source, set_test_aside)
 
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
-    model = _unfitted_model(config, plan, encoder, n_features, history)
+    model = _unfitted_model(config, plan, encoder, n_features, history, source)
     if source:
         _inherit(model, source)
     log.info(
@@ -76,15 +81,25 @@ def prepare(
     if config.mode == "frozen":
         for companion in model.companions.values():
             companion.require_trained()
-    return Run(model, plan)
+    return Run(model, plan, embeddings)
 
 
 def _unfitted_model(
-    config: Config, plan: Plan, encoder: Encoder, n_features: int, history: History
+    config: Config,
+    plan: Plan,
+    encoder: Encoder,
+    n_features: int,
+    history: History,
+    source: OpenSetClassifier | None,
 ) -> OpenSetClassifier:
     if len(plan.classes) == 1 and config.threshold != "calibrated":
         raise OpenSetError("with one class every confidence is 1; use the calibrated threshold")
     classes, rows = plan.classes, plan.examples()
+    per_class = source.pipeline.task.trained_per_class if source else 0
+    if config.mode != "frozen":
+        sizes = np.bincount(plan.labels[plan.roles == Role.FIT])[: len(classes)]
+        # Pretraining, and not these examples, decides what a fine-tuned network answers to.
+        per_class = int(np.median(sizes)) if config.mode == "scratch" else max(per_class, 1)
     task = Task(
         n_features,
         len(classes),
@@ -94,6 +109,7 @@ def _unfitted_model(
         length_matters=encoder.modality.length_matters,
         zero_is_blank=encoder.modality.zero_is_blank,
         scaled=encoder.modality.scaled_features if config.standardise else (),
+        trained_per_class=per_class,
         trained_layer=config.mode != "frozen" and not _fits_on_field(rows),
     )
     record = ModelRecord(config=config, classes=classes, task=task, history=history, examples=rows)

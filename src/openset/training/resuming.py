@@ -17,7 +17,14 @@ from openset.training.plan import Plan
 from openset.training.preparing import Run
 
 # A resumed run may change these, since none affects what the network learns.
-_MAY_CHANGE = ("workers", "memory_mb", "logger", "devices", "nodes", "cache", "folds")
+_MAY_CHANGE: tuple[str, ...] = (
+    "blend.",
+    "cache",
+    "precision",
+    "calibration.folds",
+    "training.workers",
+)
+_MAY_CHANGE += ("training.memory_mb", "training.logger", "training.devices", "training.nodes")
 _DATA_CHANGED = "cannot resume: the data has changed since the run began"
 
 
@@ -41,7 +48,7 @@ def take_up(run: Run, saved: ModelRecord) -> None:
     """`run` was prepared afresh, and `saved` is the record in the interrupted run's checkpoint."""
     model = run.model
     before, now = _flat(saved.config.for_file()), _flat(model.config.for_file())
-    changed = [k for k in now if before.get(k) != now[k] and k.split(".")[-1] not in _MAY_CHANGE]
+    changed = [k for k in now if before.get(k) != now[k] and not k.startswith(_MAY_CHANGE)]
     if changed:
         was = listing(f"{key} = {before.get(key)}" for key in changed)
         raise OpenSetError(f"cannot resume with other settings; the run had {was}")

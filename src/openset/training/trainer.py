@@ -12,8 +12,11 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
 
 from openset.config.schema import Config
+from openset.data.splits import Role
 from openset.errors import OpenSetError
-from openset.runtime.devices import choose_device
+from openset.model.classifier import OpenSetClassifier
+from openset.runtime.devices import choose_device, has_fast_bfloat16, name_of
+from openset.runtime.memory import memory_advice
 from openset.runtime.messages import log, silenced
 from openset.runtime.processes import launched_layout
 from openset.training.callbacks import Epochs, SafeCheckpointIO
@@ -22,6 +25,8 @@ from openset.training.optimiser import epochs_of
 from openset.training.preparing import Run
 
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
+_PRECISIONS = {"32-true": "float32", "16-mixed": "float16", "bf16-mixed": "bfloat16"}
+_LONG_RUN = 100_000  # images seen; a shorter run of a small network gains little from bfloat16
 
 
 def start_processes(config: Config) -> torch.device:
@@ -59,7 +64,10 @@ def train_network(
     """Each finished epoch is saved to `last_epoch`."""
     config, device = run.model.config, run.model.device.type
     module, (devices, nodes) = NetworkTraining().adopt(run), _layout(config)
-    alone = devices * nodes == 1
+    alone, n_images = devices * nodes == 1, int((run.plan.roles == Role.FIT).sum())
+    epochs = epochs_of(config, n_images)
+    precision = _precision(run.model, epochs * n_images)
+    log.info("Training on the %s, in %s.", name_of(run.model.device), _PRECISIONS[precision])
     # Lightning's advice is about a trainer that the user did not make and cannot change.
     with silenced(*_LIGHTNING):
         trainer = Trainer(
@@ -67,8 +75,8 @@ def train_network(
             devices=devices,
             num_nodes=nodes,
             strategy="auto" if alone else "ddp",
-            precision=_precision(config, device),
-            max_epochs=epochs_of(config),
+            precision=precision,
+            max_epochs=epochs,
             logger=logger or False,
             callbacks=[Epochs(last_epoch)],
             # One process needs no cluster, and Lightning would refuse a SLURM job of several tasks.
@@ -79,7 +87,9 @@ def train_network(
             benchmark=device == "cuda" or None,
         )
         try:
-            trainer.fit(module, ckpt_path=resume_from)
+            # A smaller batch would train another network, so that choice is the user's.
+            with memory_advice(f"lower training.batch_size from {config.training.batch_size}"):
+                trainer.fit(module, ckpt_path=resume_from)
         except SystemExit:
             if trainer.interrupted:  # Lightning turns Ctrl-C and SIGTERM into an exit
                 raise KeyboardInterrupt from None
@@ -90,9 +100,11 @@ def _layout(config: Config) -> tuple[int, int]:
     return launched_layout() or (config.training.devices, config.training.nodes)
 
 
-def _precision(config: Config, device: str) -> Any:
-    if config.training.precision != "auto":
-        return config.training.precision
-    if device != "cuda":
-        return "32-true"
-    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+def _precision(model: OpenSetClassifier, images_seen: int) -> Any:
+    asked, is_fast = model.config.training.precision, has_fast_bfloat16(model.device)
+    if asked != "auto":
+        return asked
+    if model.device.type == "cuda":
+        return "bf16-mixed" if is_fast else "16-mixed"
+    is_worth_it = model.encoder.uses_bfloat16 or images_seen >= _LONG_RUN
+    return "bf16-mixed" if is_fast and is_worth_it else "32-true"

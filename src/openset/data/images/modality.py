@@ -20,7 +20,7 @@ from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import RESIZING_RULE, open_image, read_pixels
 from openset.data.images.sources import has_test_part, read_samples
-from openset.data.modality import Hints, Modality, Opened, Part
+from openset.data.modality import Hints, Modality, Opened, Part, Share
 from openset.data.sample import Array, Checked, Sample
 from openset.errors import UnreadableInputError
 from openset.runtime.files import writing
@@ -46,13 +46,13 @@ class Images(Modality):
         return read_samples(data, "train", config.data_root)
 
     def check_for_training(
-        self, samples: Sequence[Sample], config: Config, *, may_adapt: bool
+        self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
     ) -> list[Checked]:
         from openset.data.images.survey import survey
 
-        fits_in_memory = len(samples) * math.prod(self.shape) <= config.training.memory_mb * 2**20
-        keep = config.mode != "frozen" and fits_in_memory
-        found = survey(samples, self.preprocessing, fix_ranges=may_adapt, keep_pixels=keep)
+        # Kept pixels are not decoded a second time.
+        kept = config.training.memory_mb * 2**20 // math.prod(self.shape)
+        found = survey(samples, self.preprocessing, fix_ranges=may_adapt, kept=kept, share=share)
         pictures, steps = found
         rejects_blank = may_adapt or steps.rejects_blank is not False
         self.preprocessing = replace(steps, rejects_blank=rejects_blank, grey=True)

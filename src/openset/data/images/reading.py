@@ -32,7 +32,6 @@ RESIZING_RULE = (
     "picture to image_size x image_size with Pillow's bicubic filter. Decode a JPEG with Pillow's "
     "draft mode at 1.5 times that size. The input is uint8, batch x height x width x 3."
 )
-_SMALL_SIZES = (16, 64)
 _SIZE_PROBES = 20
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")
 _UPRIGHT = {
@@ -159,9 +158,8 @@ def _opaque_rgb(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def typical_size(samples: Sequence[Sample]) -> int:
-    """The longer side of a typical image, kept within what trains quickly from scratch."""
-    smallest, largest = _SMALL_SIZES
+def typical_size(samples: Sequence[Sample], smallest: int, largest: int) -> int:
+    """The longer side of a typical image, kept within these limits."""
     sides = []
     for sample in samples[:: max(1, len(samples) // _SIZE_PROBES)]:
         try:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from openset.data.images.blank import is_blank
 from openset.data.images.deep_colour import Extent, choose_range, extent_of
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image, to_square
 from openset.data.images.thumbnails import fingerprint, make_thumbnail
-from openset.data.modality import warn_of_unreadable
+from openset.data.modality import Share, warn_of_unreadable
 from openset.data.prefetch import read_batches
 from openset.data.sample import Array, Checked, Sample, digest_of_array
 from openset.errors import OpenSetError, UnreadableInputError
@@ -40,24 +41,38 @@ def survey(
     preprocessing: Preprocessing,
     *,
     fix_ranges: bool = False,
-    keep_pixels: bool = False,
+    kept: int = 0,
+    share: Share = lambda samples, work: work(samples),
 ) -> tuple[list[Picture], Preprocessing]:
-    """The usable pictures, and the preprocessing, with value ranges chosen if `fix_ranges`."""
-    errors: dict[Sample, UnreadableInputError] = {}
+    """The usable pictures, and the preprocessing, with value ranges chosen if `fix_ranges`.
 
-    def read_all(batch: Sequence[Sample], defer_deep: bool) -> dict[Sample, Picture | Extent]:
+    The first `kept` pictures keep their pixels.
+    """
+    errors: dict[Sample, UnreadableInputError] = {}
+    keeping = set(samples[:kept])
+
+    def read_all(wanted: Sequence[Sample], defer_deep: bool) -> dict[Sample, Picture | Extent]:
         def read(sample: Sample) -> Picture | Extent:
-            return _read(sample, preprocessing, defer_deep=defer_deep, keep_pixels=keep_pixels)
+            return _read(
+                sample, preprocessing, defer_deep=defer_deep, keep_pixels=sample in keeping
+            )
+
+        def read_part(part: Sequence[Sample]) -> list[Any]:
+            outcomes: list[Any] = []
+            with progress("Checking images", len(part)) as advance:
+                for batch in read_batches(part, read, _BATCH):
+                    outcomes += [outcome for _, outcome in batch]
+                    advance(len(batch))
+            return outcomes
 
         results = {}
-        with progress("Checking images", len(batch)) as advance:
-            for outcomes in read_batches(batch, read, _BATCH):
-                for sample, outcome in outcomes:
-                    if isinstance(outcome, UnreadableInputError):
-                        errors[sample] = outcome
-                    else:
-                        results[sample] = outcome
-                advance(len(outcomes))
+        for sample, outcome in zip(wanted, share(wanted, read_part), strict=True):
+            if isinstance(outcome, UnreadableInputError):
+                errors[sample] = outcome
+                continue
+            if isinstance(outcome, Picture):
+                outcome.sample = sample  # another process sends a copy
+            results[sample] = outcome
         return results
 
     results = read_all(samples, fix_ranges)

@@ -14,7 +14,7 @@ from openset.config.schema import Config
 from openset.data.archives import locate
 from openset.data.folders import subfolders
 from openset.data.labels import as_classes
-from openset.data.modality import Hints, Modality, Opened, Part, warn_of_unreadable
+from openset.data.modality import Hints, Modality, Opened, Part, Share, warn_of_unreadable
 from openset.data.names import CATCH_ALL, as_text, clean, is_negative
 from openset.data.sample import Array, Checked, Sample
 from openset.data.sources import Data
@@ -77,7 +77,7 @@ class Tables(Modality):
         return _read_labelled(Data.of(data), str(config.label), config.features or [], ())
 
     def check_for_training(
-        self, samples: Sequence[Sample], config: Config, *, may_adapt: bool
+        self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
     ) -> list[Checked]:
         return self.check(with_values(samples, self.columns, str(config.label)))
 

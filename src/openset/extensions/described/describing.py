@@ -48,7 +48,7 @@ def add_described(
     semantics = found.vectors(new.classes, new.config.describe.encoder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(new.config.seed)
-        generator = _generator(new.config, semantics)
+        generator = _generator(new.config, semantics, old.device)
         balance = choose_balance(generator, real, len(new_names), new.config.seed)
         generator.fit(real)
         synthetic = generator.examples(described)
@@ -66,9 +66,9 @@ def add_described(
     return new
 
 
-def _generator(config: Config, semantics: torch.Tensor) -> Generator:
+def _generator(config: Config, semantics: torch.Tensor, device: torch.device) -> Generator:
     if config.describe.generator == "ridge":
-        return RidgeGenerator(config, semantics)
+        return RidgeGenerator(config, semantics, device)
     from openset.extensions.described.gan import GanGenerator  # it brings Lightning along
 
-    return GanGenerator(config, semantics)
+    return GanGenerator(config, semantics, device)

@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, TensorDataset
 from openset.errors import OpenSetError
 from openset.extensions.described.generator import Generator
 from openset.extensions.described.tfvaegan import CRITIC_STEPS, TfVaeGan
-from openset.runtime.devices import choose_device
 from openset.runtime.messages import log, percent, progress, silenced
 from openset.stages.examples import Examples
 from openset.stages.geometry import balancing_weights, class_means, unit
@@ -65,7 +64,7 @@ class GanGenerator(Generator):
                     best.update(accuracy=accuracy, step=step, state=deepcopy(network.state_dict()))
 
             Trainer(
-                accelerator=choose_device(self.config.device).type,
+                accelerator=self.device.type,
                 devices=1,
                 max_epochs=1,
                 callbacks=[_EachStep(after)],

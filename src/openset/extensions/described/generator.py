@@ -17,8 +17,8 @@ class Generator(ABC):
 
     rehearsals: ClassVar[int]  # how many fits on left-out classes its cost allows
 
-    def __init__(self, config: Config, semantics: Tensor) -> None:
-        self.config = config
+    def __init__(self, config: Config, semantics: Tensor, device: torch.device) -> None:
+        self.config, self.device = config, device
         self.semantics = semantics
         self.decoder: SemanticDecoder | None = None
 

@@ -1,4 +1,4 @@
-"""The default head: four views of "unknown", each standardised on held-out rows, added up.
+"""The default head: several views of "unknown", each standardised on held-out rows, added up.
 
 q is the unit-length embedding, centred, and whitened by the pooled within-class covariance with
 Ledoit-Wolf shrinkage; m_c is class c's mean there.
@@ -8,17 +8,23 @@ Ledoit-Wolf shrinkage; m_c is class c's mean there.
 - distance: from q to the nearest m_c, within the subspace that the means span.
 - angle: min_c angle(q, m_c) / r_c, where r_c is the mean angle of class c's held-out rows. A carton
   looks the same on every shelf and an apple does not, so each class gets its own tolerance.
+- boundary: the mean distance from the embedding to the linear layer's boundaries between the
+  winner and each other class, over its distance from the training mean (Liu and Qin 2024).
+- length: that of the embedding.
+- neighbour: the mean cosine to the three nearest training rows, about their mean.
 
-The class is named by the cosine between q and m_c.
+`blend_weights.py` says how much each counts. The class is named by the cosine between q and m_c.
 
 Logit and reach grow with a measurement's size, and an angle ignores it. On a table the score is
 therefore the distance to the nearest m_c, in the whole space and the subspace, which also names it.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from openset.config.options import BlendOptions
+from openset.data.splits import balanced_sample
 from openset.stages.geometry import (
     class_means,
     distances,
@@ -28,12 +34,16 @@ from openset.stages.geometry import (
     whitening,
 )
 from openset.stages.heads.base import HeadOutput
+from openset.stages.heads.blend_weights import Weights, choose_weights
 from openset.stages.heads.linear import LinearHead
 from openset.stages.stage import Task
 
-_VIEWS = 4
-# A few rows say little about a class's radius, so each borrows this many average rows.
-_PRIOR_ROWS = 4
+_VIEWS = len(Weights._fields)
+_ANGLE, _NEIGHBOUR = map(Weights._fields.index, ("angle", "neighbour"))
+_NEIGHBOURS = 3
+_MAX_REFERENCES = 4000
+# A few groups say little about a class's radius, so each borrows this many average ones.
+_PRIOR_GROUPS = 4
 _WIDEST_QUANTILE = 0.85
 # In radians. Copies of one picture, or a table, would otherwise give a radius of 0.
 _MIN_ANGLE = 0.01
@@ -49,14 +59,22 @@ class BlendHead(LinearHead):
     basis: Tensor
     means: Tensor  # in `basis`
     radius: Tensor
+    origin: Tensor  # the mean of the embeddings as they come
+    references: Tensor  # directions from there
+    normals: Tensor  # classes x classes: the length of the difference of two classes' weights
     view_mean: Tensor
     view_weight: Tensor
     sharpness: Tensor
+    group_size: Tensor
 
     def __init__(self, task: Task, options: BlendOptions) -> None:
         super().__init__(task, options)
-        self.declare("centre", "whiten", "basis", "means")
+        self.declare("centre", "whiten", "basis", "means", "origin", "references", "normals")
         self.declare("radius", "view_mean", "view_weight", "sharpness")
+        self.register_buffer("group_size", torch.ones(()))
+
+    def choose(self, embeddings: Tensor, labels: Tensor, groups: Tensor) -> None:
+        self.group_size = groups.unique(return_counts=True)[1].float().median()
 
     def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
         rows = self.task.prepare(embeddings)
@@ -68,41 +86,46 @@ class BlendHead(LinearHead):
         self.basis = directions[: self.task.n_classes - 1].T.contiguous()
         self.means = means @ self.basis
 
+        self.origin = class_means(embeddings, labels, self.task.n_classes).mean(0)
+        rng = np.random.default_rng(self.task.seed)
+        sample = balanced_sample(labels.numpy(), _MAX_REFERENCES, rng)
+        is_used = choose_weights(self.options, self.task)[_NEIGHBOUR] > 0
+        self.references = unit(embeddings[sample if is_used else sample[:1]] - self.origin)
+        weights = self.linear.weight[: self.task.n_classes]
+        self.normals = torch.cdist(weights, weights).clamp_min(1e-6)
+
     def observe(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        """Three views, the angle to the own class, if that is named, and log-loss by sharpness."""
+        """The views, with the angle to the own class; if that is named; log-loss by sharpness."""
         whitened = self._whitened(embeddings)
         views, cosines = self._measure(embeddings, whitened)
-        angle = self._angle_to(labels, whitened)[:, None]
-        is_right = (cosines.argmax(1) == labels).float()[:, None]
+        views.insert(_ANGLE, self._angle_to(labels, whitened))
+        is_right = (cosines.argmax(1) == labels).float()
         losses = [self.loss(cosines * sharpness, labels) for sharpness in _SHARPNESS_CHOICES]
-        return torch.cat([views, angle, is_right, torch.stack(losses, dim=1)], dim=1)
+        return torch.stack([*views, is_right, *losses], dim=1)
 
     def tune(self, observations: Tensor, labels: Tensor) -> None:
         views, losses = observations[:, :_VIEWS].clone(), observations[:, _VIEWS + 1 :]
-        self.radius = self._radii(views[:, -1], labels, observations[:, _VIEWS] > 0)
-        views[:, -1] /= self.radius[labels]
+        self.radius = self._radii(views[:, _ANGLE], labels, observations[:, _VIEWS] > 0)
+        views[:, _ANGLE] /= self.radius[labels]
 
-        given = self.options
-        listed = given.logit_weight, given.reach_weight, given.distance_weight, given.angle_weight
-        weights = torch.tensor(listed)
         self.view_mean = views.mean(0)
         spread = views.std(0, correction=0).maximum(1e-3 * self.view_mean.abs() + 1e-6)
-        self.view_weight = weights / spread
+        self.view_weight = choose_weights(self.options, self.task) / spread
         self.sharpness = _SHARPNESS_CHOICES[losses.mean(0).argmin()].clone()
 
     def forward(self, embeddings: Tensor) -> HeadOutput:
         whitened = self._whitened(embeddings)
         views, cosines = self._measure(embeddings, whitened)
         closest = (cosines.clamp(-1, 1).acos() / self.radius).argmin(1)
-        angle = (self._angle_to(closest, whitened) / self.radius[closest])[:, None]
-        score = ((torch.cat([views, angle], dim=1) - self.view_mean) * self.view_weight).sum(1)
+        views.insert(_ANGLE, self._angle_to(closest, whitened) / self.radius[closest])
+        score = ((torch.stack(views, dim=1) - self.view_mean) * self.view_weight).sum(1)
         probabilities = (cosines * self.sharpness).softmax(1)
         return HeadOutput(probabilities, score, self.catch_all_lead(embeddings))
 
     def _radii(self, angles: Tensor, labels: Tensor, is_right: Tensor) -> Tensor:
         """Neither wrong labels nor a grab-bag class may make a radius that lets everything in."""
-        rows = is_right | ~is_right.any()
-        radii = shrunk_class_means(angles[rows], labels[rows], self.task.n_classes, _PRIOR_ROWS)
+        rows, prior = is_right | ~is_right.any(), _PRIOR_GROUPS * float(self.group_size)
+        radii = shrunk_class_means(angles[rows], labels[rows], self.task.n_classes, prior)
         return radii.clamp_max(radii.quantile(_WIDEST_QUANTILE)).clamp_min(_MIN_ANGLE)
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
@@ -116,8 +139,8 @@ class BlendHead(LinearHead):
         angle: Tensor = 2 * (chord / 2).clamp_max(1).asin()
         return angle.clamp_min(_MIN_ANGLE)
 
-    def _measure(self, embeddings: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
-        """The first three views, each higher for more unknown, and the cosine to each class."""
+    def _measure(self, embeddings: Tensor, whitened: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The views but the angle, each higher for more unknown, and the cosine to each class."""
         length = whitened.norm(dim=1, keepdim=True).clamp_min(1e-12)
         projected = whitened @ self.basis
         mean_lengths = self.means.norm(dim=1).clamp_min(1e-12)
@@ -127,8 +150,15 @@ class BlendHead(LinearHead):
             aside = (whitened - projected @ self.basis.T).norm(dim=1)
             whole = (distance.square() + aside.square()).sqrt()
             closeness = -distances(projected, self.means).square() / _USUAL_SHARPNESS
-            return torch.stack([torch.zeros_like(whole), whole, distance], dim=1), closeness
-        logit = self.known_logits(embeddings).amax(1)
+            idle = torch.zeros_like(whole)
+            return [idle, whole, distance, idle, idle, idle], closeness
+        logits, centred = self.known_logits(embeddings), embeddings - self.origin
+        logit, winner = logits.max(1)
         reach = (along / mean_lengths / length.sqrt()).amax(1)
-        views = [-logit, -reach, nearest(projected, self.means, 1)[0][:, 0]]
-        return torch.stack(views, dim=1), along / length
+        distance = nearest(projected, self.means, 1)[0][:, 0]
+        boundaries = ((logit[:, None] - logits) / self.normals[winner]).mean(1)
+        boundary = boundaries / centred.norm(dim=1).clamp_min(1e-12)
+        cosines = unit(centred) @ self.references.T
+        neighbour = cosines.topk(min(_NEIGHBOURS, len(self.references))).values.mean(1)
+        views = [-logit, -reach, distance, -boundary, -embeddings.norm(dim=1), -neighbour]
+        return views, along / length

@@ -37,7 +37,7 @@ class LinearHead(Head):
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
         if not self.task.trained_layer:
-            self._solve(embeddings, labels)
+            self.solve(embeddings, labels)
         self.class_sizes = labels.bincount()
         known = labels < self.task.n_classes
         if self.task.catch_all:
@@ -60,7 +60,7 @@ class LinearHead(Head):
         return logits[:, -1] - logits[:, :-1].amax(1)
 
     @torch.enable_grad()
-    def _solve(self, embeddings: Tensor, labels: Tensor) -> None:
+    def solve(self, embeddings: Tensor, labels: Tensor) -> None:
         """Minimise the class-balanced loss plus a weight penalty, by L-BFGS."""
         weights = balancing_weights(labels)
         centre = weights @ embeddings

@@ -165,7 +165,7 @@ class FolderReader:
                 label = label if label in self._known else ""
             portion.samples += [Sample(str(file), file, label) for file in files]
         if empty:
-            portion.warnings.append(f"Left out folders without images: {listing(empty)}.")
+            portion.warnings.append(f"Left out empty class folders: {listing(empty)}.")
         return portion
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn import metrics as reference
 
-from openset.evaluation.metrics import compute_metrics
+from openset.model.metrics import compute_metrics
 from openset.stages.pipeline import Verdicts
 
 
