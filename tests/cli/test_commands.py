@@ -25,6 +25,8 @@ def test_every_shipped_config(run, config, tmp_path):
 
         torch.save(timm.create_model("test_convnext").state_dict(), "weights.pt")
         flags += ["--backbone", "test_convnext", "--weights", "weights.pt"]
+    if "gpu" in config.stem:
+        flags += ["--set", "small_cnn.width=16"]  # theirs would take a CPU half a minute
     if "pcn" in config.stem:
         write_classes(tmp_path / "data" / "omniglot", {"black": 6, "yellow": 6})
     trained = run("train", data, "-c", config, *flags)

@@ -31,7 +31,10 @@ def predicting(model_file, photos, tmp_path):
 
 def test_a_closed_pipe(predicting):
     predicting.stdout.close()
-    assert (predicting.wait(60), predicting.stderr.read()) == (141, "")
+    assert (predicting.wait(60), predicting.stderr.read()) == (
+        141,
+        "Embedding on the CPU, in float32.\n",
+    )
 
 
 def test_ctrl_c_leaves_whole_rows(predicting):

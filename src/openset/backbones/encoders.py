@@ -234,7 +234,7 @@ class TableEncoder(Encoder):
         return cls(Tables(stored.columns))
 
     def forward(self, values: Tensor) -> Tensor:
-        return values
+        return values.clone()  # an export needs an output that is not its input
 
     embed_values = forward
 

@@ -16,6 +16,7 @@ from openset.runtime.messages import silenced
 from openset.stages.pipeline import Pipeline
 
 EMBEDDING = "embedding"
+_FEATURES = "backbone_output"
 _OPSET = 20
 _EXAMPLE_BATCH = 3  # the exporter would take a batch of one for a constant
 
@@ -42,9 +43,7 @@ class _Judge(nn.Module):
 
 def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
     example = model.encoder.made_up_values(_EXAMPLE_BATCH)
-    graph = _trace(_Embed(model.encoder), example, model.modality.input_name, [EMBEDDING])
-    # The exporter numbers the values of each graph from the start, and the two are to be joined.
-    return onnx.compose.add_prefix(graph, "backbone/", rename_inputs=False, inplace=True)
+    return _trace(_Embed(model.encoder), example, model.modality.input_name, [_FEATURES])
 
 
 def pipeline_graph(pipeline: Pipeline) -> onnx.ModelProto:
@@ -60,8 +59,13 @@ def join(
     outside: Sequence[onnx.TensorProto] = (),
 ) -> bytes:
     """`outside` are the encoder's weights that lie in a file of their own."""
+    # The exporter numbers the values of each graph from the start. The encoder keeps its names,
+    # since it may hold loops, which some versions of onnx rename wrongly.
+    pipeline = onnx.compose.add_prefix(
+        pipeline, "judge/", rename_inputs=False, rename_outputs=False
+    )
     encoder.ir_version = pipeline.ir_version
-    joint = encoder.graph.output[0].name, EMBEDDING
+    joint = _FEATURES, EMBEDDING
     whole = onnx.compose.merge_models(encoder, pipeline, [joint])
     put_back(whole, outside)
     onnx.helper.set_model_props(
