@@ -98,6 +98,10 @@ class Encoder(nn.Module, ABC):
             return False
         return sum(weights.numel() for weights in self.parameters()) > _LARGE_NETWORK
 
+    def use_plain_layout(self) -> None:
+        """Keep tensors in torch's usual order in memory, until the next move to a device."""
+        return
+
     def report_device(self) -> None:
         precision = "bfloat16" if self.uses_bfloat16 else "float32"
         log.info("Embedding on the %s, in %s.", name_of(self.device), precision)
@@ -128,7 +132,8 @@ class ImageEncoder(Encoder):
 
     def __init__(self, backbone: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__(Images(preprocessing))
-        self.backbone = backbone.to(memory_format=torch.channels_last)
+        self.backbone = backbone
+        self._use_layout(memory_format_for(self.device))
         self._size = preprocessing.size
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name)).view(1, -1, 1, 1)
@@ -175,17 +180,23 @@ class ImageEncoder(Encoder):
         return features
 
     def _features(self, images: Tensor) -> Tensor:
-        layout = memory_format_for(images.device)
         features: Tensor = self.backbone(
-            ((images - self.mean) / self.std).contiguous(memory_format=layout)
+            ((images - self.mean) / self.std).contiguous(memory_format=self._layout)
         )
         return features.mean(dim=(2, 3)) if features.ndim == 4 else features
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Each move to a device also gives the weights the layout that suits it."""
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self.backbone.to(memory_format=memory_format_for(self.device))
+        self._use_layout(memory_format_for(self.device))
         return self
+
+    def use_plain_layout(self) -> None:
+        self._use_layout(torch.contiguous_format)
+
+    def _use_layout(self, layout: torch.memory_format) -> None:
+        self._layout = layout
+        self.backbone.to(memory_format=layout)
 
     def _are_blank(self, images: Tensor) -> Tensor:
         patches = functional.avg_pool2d(images, patch_side(self._size)).flatten(2)

@@ -42,6 +42,8 @@ class _Judge(nn.Module):
 
 
 def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
+    # Some versions of torch export a pooling in channels-last as a loop, which cannot be quantised.
+    model.encoder.use_plain_layout()
     example = model.encoder.made_up_values(_EXAMPLE_BATCH)
     return _trace(_Embed(model.encoder), example, model.modality.input_name, [_FEATURES])
 
@@ -103,13 +105,14 @@ def _trace(
         raise OpenSetError(f"this model has a step that ONNX cannot hold: {cause}") from error
     assert program is not None
     graph: onnx.ModelProto = program.model_proto
-    # The exporter's notes hold stack traces, with the paths of this machine.
-    for part in (
-        graph.graph,
-        *graph.graph.node,
-        *graph.graph.value_info,
-        *graph.graph.input,
-        *graph.graph.output,
-    ):
-        part.ClearField("metadata_props")
+    _remove_notes(graph.graph)
     return graph
+
+
+def _remove_notes(graph: onnx.GraphProto) -> None:
+    """They hold stack traces, with the paths of this machine."""
+    for part in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output):
+        part.ClearField("metadata_props")
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            _remove_notes(attribute.g)
