@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from openset.runtime.allocator import keep_freed_memory
+
 CONFIGS = Path(__file__).parent.parent / "configs"
 Figures = Mapping[str, Mapping[str, float]]  # by row, then by column
 
@@ -18,6 +20,7 @@ def run_parts(description: str | None, parts: Mapping[str, Callable[[Path], None
     parser.add_argument("root", type=Path, help="the folder that holds the data sets")
     parser.add_argument("parts", nargs="+", choices=list(parts))
     arguments = parser.parse_args()
+    keep_freed_memory()  # as the command does
     for name in arguments.parts:
         print(f"\n{name}", flush=True)
         parts[name](arguments.root.absolute())

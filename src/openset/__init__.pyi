@@ -19,7 +19,7 @@ from .stages.heads.base import Head as Head
 from .stages.heads.base import HeadOutput as HeadOutput
 from .stages.heads.base import register_head as register_head
 from .stages.heads.linear import LinearHead as LinearHead
-from .training.own_trainer import OpenSetDataModule as OpenSetDataModule
+from .training.data_module import OpenSetDataModule as OpenSetDataModule
 from .training.own_trainer import OpenSetModule as OpenSetModule
 from .training.train import train as train
 

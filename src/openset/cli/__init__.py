@@ -11,6 +11,7 @@ import typer
 import openset
 from openset.cli import making, using
 from openset.errors import OpenSetError
+from openset.runtime.allocator import keep_freed_memory
 from openset.runtime.messages import log, printable
 
 _REFUSED = 2
@@ -58,6 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    keep_freed_memory()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

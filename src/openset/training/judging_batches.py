@@ -1,4 +1,4 @@
-"""What a user's `Trainer` runs on a finished model: `validate`, `test` and `predict`."""
+"""The batches of `Trainer.validate`, `test` and `predict`."""
 
 from collections.abc import Sequence
 from itertools import compress

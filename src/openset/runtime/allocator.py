@@ -1,0 +1,18 @@
+"""Keeps freed memory in the process. Imports no torch."""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 2**30
+
+
+def keep_freed_memory() -> None:
+    """glibc gives each large tensor back to the system, which then clears every page anew.
+
+    That costs a network on the CPU about a tenth of its time. This changes the whole process, so
+    only a program of our own calls it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, _KEPT_BYTES)
