@@ -36,6 +36,19 @@ def test_other_weights_move_as_under_adamw():
     assert 1.8 < filters.norm() < 2
 
 
+def test_a_closure_clears_the_gradients_of_the_convolutions_too():
+    bias, filters = torch.nn.Parameter(torch.ones(3)), torch.nn.Parameter(torch.ones(4, 2, 3, 3))
+    optimiser = MuonAndAdamW([{"params": [bias]}, {"params": [filters], "muon": True}])
+
+    def closure():
+        optimiser.zero_grad()
+        (bias.sum() + filters.sum()).backward()
+
+    for _ in range(2):
+        optimiser.step(closure)
+    assert torch.equal(filters.grad, torch.ones_like(filters))
+
+
 def test_finetuning_leaves_the_first_layers_and_starts_from_the_frozen_head(photos, frozen):
     first = openset.train(photos, frozen)
     tuned = openset.train(photos, frozen, mode="finetune", training={"epochs": 1})

@@ -24,10 +24,13 @@ class MuonAndAdamW(AdamW):
     """
 
     def step(self, closure: Any = None) -> Any:
+        # First, while it can see every group: Lightning's closure also clears the gradients.
+        with torch.enable_grad():
+            loss = closure() if closure else None
         every = self.param_groups
         self.param_groups = [group for group in every if not group.get("muon")]
         try:
-            loss = super().step(closure)
+            super().step()
         finally:
             self.param_groups = every
         with torch.no_grad():
