@@ -121,7 +121,7 @@ def test_single_inputs(model, parts):
         model.predict(file)
 
 
-@pytest.mark.parametrize("wrong", [None, 7, [1, 2], [[1, 2, 3]], {"a": 1}, object()], ids=repr)
+@pytest.mark.parametrize("wrong", [None, 7, [1, 2], [[1, 2, 3]], {"a": 1}, object()])
 def test_a_wrong_argument_lists_the_forms(model, wrong):
     for call in (model.predict, openset.train, lambda data: openset.evaluate(model, data)):
         with pytest.raises(OpenSetError, match=r"\(images, labels\)"):
