@@ -56,8 +56,8 @@ def test_only_finetuning_changes_pretrained_weights(photos, frozen, mode, change
 def test_keep_best_restores_the_epoch_of_the_lowest_validation_loss(tmp_path):
     # Labels that mean nothing make the validation loss rise as the network learns them.
     write_classes(tmp_path, {"a": 40, "b": 40}, colours={"a": "red", "b": "red"})
-    still = {"shift": 0, "zoom": 0, "rotate": 0, "light": 0}
-    model = openset.train(tmp_path, TINY, training={"epochs": 10, "keep": "best"}, augment=still)
+    still = {"shift": 0, "zoom": 0, "rotate": 0, "light": 0, "specks": 0}
+    model = openset.train(tmp_path, TINY, training={"epochs": 20, "keep": "best"}, augment=still)
     losses = [point["val_loss"] for point in model.history.curves]
     rows = model.stored[model.stored.roles == Role.TUNE]
     head = model.pipeline.head
