@@ -14,7 +14,7 @@ from typing import Any
 from openset.data.archives import File, checked_entries
 from openset.data.names import as_text, folded
 from openset.errors import MissingColumnError, OpenSetError
-from openset.runtime.messages import listing
+from openset.runtime.messages import listing, shortened
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _ZIPPED_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".ods")
@@ -42,12 +42,7 @@ class Sheet:
     header_line: int = 0
 
     def find(self, name: str) -> int | None:
-        """The position of a column; letter case counts only between otherwise equal names."""
-        exact = [i for i, column in enumerate(self.columns) if column == name]
-        places = exact or [i for i, c in enumerate(self.columns) if folded(c) == folded(name)]
-        if len(places) > 1:
-            raise OpenSetError(f"{self.path} has {len(places)} columns named {name!r}")
-        return places[0] if places else None
+        return find_column(self.columns, name, str(self.path))
 
     def rows(self) -> Rows:
         width = len(self.columns)
@@ -55,7 +50,7 @@ class Sheet:
             if line <= self.header_line or cells[:width] == self.columns:
                 continue
             if len(cells) < width or any(cells[width:]):
-                where = f"{self.path}, line {line} ({listing([repr(cells[0])])})"
+                where = f"{self.path}, line {line} ({shortened(repr(cells[0]))})"
                 raise OpenSetError(f"{where}: {len(cells)} cells under a header of {width}")
             yield line, cells[:width]
 
@@ -71,6 +66,15 @@ class Sheet:
         """The header was the first row of data. The columns are called 1, 2 and so on."""
         numbers = [str(number + 1) for number in range(len(self.columns))]
         return replace(self, columns=numbers, header_line=self.header_line - 1)
+
+
+def find_column(columns: Sequence[str], name: str, origin: str) -> int | None:
+    """The position of a column; letter case counts only between otherwise equal names."""
+    exact = [i for i, column in enumerate(columns) if column == name]
+    places = exact or [i for i, column in enumerate(columns) if folded(column) == folded(name)]
+    if len(places) > 1:
+        raise OpenSetError(f"{origin} has {len(places)} columns named {name!r}")
+    return places[0] if places else None
 
 
 def open_sheet(path: File, required: Sequence[str], likely: Collection[str] = ()) -> Sheet:

@@ -11,6 +11,7 @@ from openset.runtime.messages import log
 
 # Only CUDA has an error class for it. MPS and the CPU raise a plain one.
 _WORDINGS = ("out of memory", "can't allocate memory", "not enough memory")
+_FOR_ONE_INPUT = "lower --image-size, take a smaller backbone, or pass --device cpu"
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -19,7 +20,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def memory_advice(advice: str) -> Iterator[None]:
+def memory_advice(advice: str = _FOR_ONE_INPUT) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -37,7 +38,7 @@ class Halving:
     def __call__(self, function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         while True:
             size = min(len(batch), self._most or len(batch))
-            with memory_advice("lower --image-size, take a smaller backbone, or pass --device cpu"):
+            with memory_advice():
                 try:
                     return torch.cat([function(part) for part in batch.split(size)])
                 except (RuntimeError, MemoryError) as error:

@@ -53,7 +53,7 @@ def prepare(
     encoder = deepcopy(source.encoder) if source else kind.start(config, samples, own_backbone)
     config = config.model_copy(update=encoder.chosen_settings())
     encoder.follow(config)
-    with memory_advice("lower --image-size, take a smaller backbone, or pass --device cpu"):
+    with memory_advice():
         modality, n_features = encoder.modality, encoder.to(device).count_features()
 
     checked = modality.check_for_training(samples, config, processes.share, may_adapt=not trained)

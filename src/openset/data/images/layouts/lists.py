@@ -11,7 +11,7 @@ from openset.data.images.layouts.parts import Kind, part_named
 from openset.data.images.reading import is_in_memory
 from openset.data.names import as_text, clean, folded, words_of
 from openset.data.sample import Sample
-from openset.data.sheets import open_sheet
+from openset.data.sheets import find_column, open_sheet
 from openset.data.sources import Data
 from openset.errors import MissingColumnError, OpenSetError
 from openset.runtime.messages import listing
@@ -58,13 +58,7 @@ class Listing:
         return f"{self.origin}, " + (f"line {self.lines[row]}" if self.lines else f"row {row}")
 
     def find(self, name: str) -> int | None:
-        """Letter case counts only between otherwise equal names."""
-        names = [column for column, _ in self.columns]
-        exact = [i for i, column in enumerate(names) if column == name]
-        places = exact or [i for i, column in enumerate(names) if folded(column) == folded(name)]
-        if len(places) > 1:
-            raise OpenSetError(f"{self.origin} has {len(places)} columns named {name!r}")
-        return places[0] if places else None
+        return find_column([column for column, _ in self.columns], name, self.origin)
 
     def require(self, name: str) -> int:
         if (place := self.find(name)) is None:
