@@ -127,5 +127,5 @@ class AugmentOptions(Options):
 class CalibrationOptions(Options):
     folds: Annotated[int, Field(ge=2, le=50)] | None = None
     held_out: Annotated[float, Field(gt=0, le=0.3)] = 0.1
-    filter_share: Share = 0.1
+    filter_share: Share = 0.03
     burst_cut: Fraction = 0.5

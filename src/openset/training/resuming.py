@@ -17,14 +17,18 @@ from openset.training.plan import Plan
 from openset.training.preparing import Run
 
 # A resumed run may change these, since none affects what the network learns.
-_MAY_CHANGE: tuple[str, ...] = (
+_MAY_CHANGE = (
     "blend.",
     "cache",
     "precision",
     "calibration.folds",
+    "calibration.filter_share",
     "training.workers",
+    "training.memory_mb",
+    "training.logger",
+    "training.devices",
+    "training.nodes",
 )
-_MAY_CHANGE += ("training.memory_mb", "training.logger", "training.devices", "training.nodes")
 _DATA_CHANGED = "cannot resume: the data has changed since the run began"
 
 

@@ -28,7 +28,7 @@ MANY_CLASSES = Weights(logit=1, reach=1, distance=0.5, angle=3)
 FEW_CLASSES = MANY_CLASSES._replace(neighbour=2.5)
 # A network that has seen thousands of each class answers strongly only to what it knows. One that
 # has seen dozens answers to anything, and only the direction of its answer tells.
-WELL_TRAINED = Weights(logit=2, boundary=1, length=1)
+WELL_TRAINED = Weights(logit=1, boundary=2, length=1)
 _FEW_TO_MANY_CLASSES = 10, 30
 _FEW_TO_MANY_EXAMPLES = 500, 2500
 
