@@ -29,6 +29,7 @@ from openset.stages.stage import Task
 
 PHOTOS = 160
 LARGE_PHOTOS = 64
+MANY_PHOTOS = 1200
 
 
 def seconds(work: Callable[..., object], *arguments: object, repeats: int = 1) -> float:
@@ -154,5 +155,21 @@ def predict(root: Path) -> None:
             print(f"{title}: AUROC {auroc:.4f}, knowns rejected {rejected[~unknown].mean():.3f}")
 
 
+def processes(root: Path) -> None:
+    """From start to end, with the imports and the loading."""
+    data, script = root / "grocery", Path(__file__).with_name("baseline_predict.py")
+    model, files = openset.train(data, known=known_classes("grocery")[0]), images(data / "test")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "all" / "photos").mkdir(parents=True)
+        for index, file in enumerate(files[:MANY_PHOTOS]):
+            shutil.copy(file, folder / "all" / "photos" / f"{index}.jpg")
+        save_baseline(model, folder / "baseline.pt")
+        model.save(folder / "model.ckpt")
+        slow = seconds(python, script, folder / "baseline.pt", folder / "all")
+        fast = seconds(python, "-m", "openset", "predict", folder / "model.ckpt", folder / "all")
+    print(f"{MANY_PHOTOS} photos: {fast:.0f} s against {slow:.0f} s, {slow / fast:.2f} times")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, {"openmax": openmax, "predict": predict, "retrain": retrain})
+    run_parts(__doc__, {part.__name__: part for part in (openmax, predict, processes, retrain)})
