@@ -1,10 +1,14 @@
+import itertools
 import logging
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
 from support import KNOWN, TINY, write_classes
+from tiny_siglip import PAINTS, painted, standing_in, write_tiny_siglip
 
 import openset
 from openset.backbones.small_cnn import SmallCnn
@@ -55,6 +59,29 @@ def frozen(tmp_path_factory):
             torch.nn.init.kaiming_normal_(layer.weight)
     torch.save(network.state_dict(), path)
     return {**TINY, "weights": str(path)}
+
+
+@pytest.fixture(scope="session")
+def siglip_folder(tmp_path_factory):
+    return write_tiny_siglip(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture
+def tiny_siglip(siglip_folder):
+    """Makes `siglip2` stand for a tiny network."""
+    with standing_in(siglip_folder):
+        yield siglip_folder
+
+
+@pytest.fixture(scope="session")
+def paints(tmp_path_factory):
+    """Classes that the tiny SigLIP has words for."""
+    root, rng = tmp_path_factory.mktemp("paints"), np.random.default_rng(1)
+    for part, name in itertools.product(("train", "test"), PAINTS):
+        (root / part / name).mkdir(parents=True)
+        for index, pixels in enumerate(painted(name, 16, rng)):
+            Image.fromarray(pixels).save(root / part / name / f"{index}.png")
+    return root
 
 
 class Outcome(NamedTuple):

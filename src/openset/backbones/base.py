@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from openset.backbones.pointwise import use_pointwise_layers
 from openset.backbones.pooling import pool_towards_centre
@@ -14,12 +14,23 @@ from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError
 
 
+class TextEncoder(nn.Module, ABC):
+    """Embeds texts in the space of a backbone's pictures. Making one loads its weights."""
+
+    name: ClassVar[str]  # of those weights
+
+    @abstractmethod
+    def forward(self, texts: list[str]) -> Tensor: ...
+
+
 class Architecture(ABC):
     """One named network. Making this object checks the name and builds nothing."""
 
     has_fixed_size = False  # if so, its weights are made for one size of image
     # Whether a batch normalisation follows each convolution, and Muon is known to train it well.
     trains_with_muon = False
+    weights_holder = ""  # the part of the network whose names a file of weights has
+    text_encoder: ClassVar[type[TextEncoder] | None] = None
 
     def __init__(self, config: Config) -> None:
         self.config = config

@@ -1,5 +1,7 @@
 """Finds a backbone's family in the table, and builds the network that a run starts from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 
 from torch import nn
@@ -9,6 +11,11 @@ from openset.backbones.weights import load_weights
 from openset.config.methods import BACKBONE_FAMILIES
 from openset.config.schema import CUSTOM_BACKBONE, Config, Mode
 from openset.errors import OpenSetError
+
+_WITHOUT_DOWNLOAD = (
+    "Run once with a network connection, pass a copy with --weights FILE, reuse a model's "
+    "with --from MODEL, or train from scratch with --backbone small-cnn."
+)
 
 
 def find_architecture(config: Config) -> Architecture:
@@ -45,12 +52,16 @@ def starting_network(architecture: Architecture, size: int) -> nn.Module:
         if config.weights:
             load_weights(network, config.weights, architecture)
         return network
-    try:
+    with downloading(config.backbone, _WITHOUT_DOWNLOAD):
         return architecture.build(size, download=True)
+
+
+@contextmanager
+def downloading(name: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OpenSetError:
+        raise
     except Exception as error:  # each hub client has its own errors
         cause = str(error).strip().partition("\n")[0]
-        raise OpenSetError(
-            f"could not get the weights of {config.backbone} ({cause})\n"
-            "Run once with a network connection, pass a copy with --weights FILE, reuse a model's "
-            "with --from MODEL, or train from scratch with --backbone small-cnn."
-        ) from error
+        raise OpenSetError(f"could not get the weights of {name} ({cause})\n{advice}") from error

@@ -31,6 +31,7 @@ def load_weights(network: nn.Module, path: Path, architecture: Architecture) -> 
         raise OpenSetError(f"{path} is an openset model; pass it with --from")
 
     state = state.get("state_dict", state)
+    network = network.get_submodule(architecture.weights_holder)
     needed = {n: t.shape for n, t in network.state_dict().items() if "num_batches_tracked" not in n}
     differs = any(
         getattr(state.get(name), "shape", shape) != shape for name, shape in needed.items()

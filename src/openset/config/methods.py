@@ -63,7 +63,9 @@ FILTERS = NameTable(
 BACKBONE_FAMILIES = NameTable(
     {
         "small-cnn": "backbones.small_cnn:SmallCnnArchitecture",
+        "siglip2": "backbones.siglip:SiglipArchitecture",
         "torchvision:*": "backbones.torchvision_models:TorchvisionArchitecture",
+        "*:earlier": "backbones.earlier_stage:EarlierStageArchitecture",
         "*": "backbones.timm_models:TimmArchitecture",
     }
 )

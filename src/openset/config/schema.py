@@ -12,6 +12,8 @@ from openset.config.options import Count, Options, Share
 DEFAULT_BACKBONE = "convnext_tiny.fb_in22k"
 DEFAULT_FILTER = "lof"
 SMALL_CNN = "small-cnn"
+EARLIER = ":earlier"
+AUTO_BACKBONE = "auto"
 CUSTOM_BACKBONE = "custom"
 NO_BACKBONE = "none"
 _TABLE_DEFAULTS = {"backbone": NO_BACKBONE, "mode": "frozen", "head": "knn"}
@@ -147,6 +149,8 @@ class Config(Options):
             )
         if self.mode == "scratch" and self.weights:
             conflicts.append("weights: mode scratch starts without any; use finetune")
+        if self.backbone == AUTO_BACKBONE and (self.weights or self.mode == "scratch"):
+            conflicts.append("backbone: auto chooses among published weights; name a backbone")
         if conflicts:
             raise ValueError("\n  ".join(conflicts))
         return self
