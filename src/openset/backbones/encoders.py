@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Self, cast
 
 import torch
@@ -21,7 +22,7 @@ from openset.data.sample import Array, Sample
 from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
 from openset.runtime.devices import has_fast_bfloat16, memory_format_for, name_of, true_float32
-from openset.runtime.memory import Halving, is_out_of_memory
+from openset.runtime.memory import Halving, is_out_of_memory, memory_advice
 from openset.runtime.messages import log
 
 _GPU_BATCH_FACTOR = 8
@@ -74,6 +75,10 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def made_up_values(self, count: int) -> Tensor:
         """A batch for `embed_values`, always the same, on which to trace and check an export."""
+
+    def with_backbone(self, config: Config, samples: Sequence[Sample]) -> Self:
+        """Another network on the same device, for samples that this encoder has checked."""
+        raise OpenSetError("a table has no backbone")
 
     def follow(self, config: Config) -> None:
         """A network of the user's own may not be fit for bfloat16."""
@@ -170,6 +175,16 @@ class ImageEncoder(Encoder):
             own = find_architecture(config).build(stored.preprocessing.size, download=False)
         return cls(own, stored.preprocessing)
 
+    def with_backbone(self, config: Config, samples: Sequence[Sample]) -> Self:
+        other = self.start(config, samples, None)
+        steps = other.modality.preprocessing
+        other.modality.preprocessing = replace(
+            self.modality.preprocessing, size=steps.size, mean=steps.mean, std=steps.std
+        )
+        other.follow(config)
+        with memory_advice():
+            return other.to(self.device)
+
     def forward(self, images: Tensor) -> Tensor:
         """batch x 3 x size x size, from 0 to 1, to batch x features."""
         features = self._features(images)
@@ -207,6 +222,10 @@ class ImageEncoder(Encoder):
         return embeddings
 
     def count_features(self) -> int:
+        return self._n_features
+
+    @cached_property
+    def _n_features(self) -> int:
         size, was_training = self._size, self.training
         try:
             with torch.no_grad():

@@ -70,7 +70,9 @@ Assignments = Annotated[list[str] | None, _SET]
 RejectRate = Annotated[float | None, setting("The share of known inputs that may be rejected.")]
 Device = Annotated[str | None, setting("Where to run.", "auto|cpu|cuda|mps")]
 Seed = Annotated[int | None, setting("Fixes every random choice.")]
-_BACKBONES = f"small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}."
+_BACKBONES = (
+    f"auto, siglip2, small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}."
+)
 Backbone = Annotated[str | None, flag(_BACKBONES)]
 ImageSize = Annotated[int | None, flag("The side of the network's input, in pixels.")]
 Label = Annotated[str | None, flag("DATA is a table, with the class in this column.", "COLUMN")]

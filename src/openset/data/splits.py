@@ -122,6 +122,19 @@ def balanced_sample(labels: Array, most: int, rng: np.random.Generator) -> Array
     return np.sort(np.concatenate(chosen))
 
 
+def rotating_splits(
+    n_classes: int, n_unknown: int, count: int, rng: np.random.Generator
+) -> list[Array]:
+    """The known classes of each split. Successive ones leave out others, while there are any."""
+    splits, waiting = [], np.empty(0, dtype=int)
+    for _ in range(count):
+        if len(waiting) < n_unknown:
+            waiting = rng.permutation(n_classes)
+        out, waiting = waiting[:n_unknown], waiting[n_unknown:]
+        splits.append(np.setdiff1d(np.arange(n_classes), out))
+    return splits
+
+
 def _shuffled(groups: Array, rng: np.random.Generator) -> list[Array]:
     """The rows of each group. Its number is a hash that a decoder may change, so that is unused."""
     members = sorted(members_of(groups), key=lambda rows: rows[0])

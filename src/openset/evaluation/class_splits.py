@@ -10,6 +10,7 @@ from openset.backbones.encoders import encoder_kind
 from openset.config.merging import read_yaml
 from openset.config.schema import Config
 from openset.data.names import as_text
+from openset.data.splits import rotating_splits
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES, StrPath
 from openset.training.classes import class_names, find_classes
@@ -34,14 +35,8 @@ def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
     n_unknown = config.hold_out or max(1, len(names) // 3)
     if splits < 1 or n_unknown >= len(names):
         raise OpenSetError(f"no {splits} splits can hold out {n_unknown} of {len(names)} classes")
-    # Successive splits leave out different classes, for as long as there are any.
-    rng, lists, waiting = np.random.default_rng(config.seed), [], np.empty(0, dtype=int)
-    for _ in range(splits):
-        if len(waiting) < n_unknown:
-            waiting = rng.permutation(len(names))
-        out, waiting = waiting[:n_unknown], waiting[n_unknown:]
-        lists.append([name for index, name in enumerate(names) if index not in out])
-    return lists
+    drawn = rotating_splits(len(names), n_unknown, splits, np.random.default_rng(config.seed))
+    return [[names[index] for index in known] for known in drawn]
 
 
 def _as_lists(splits: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`compare`: which head and filter suit this data?"""
+"""`compare`: which head, filter or backbone suits this data?"""
 
 import logging
 from collections import defaultdict
@@ -16,6 +16,8 @@ from openset.config.merging import ConfigSource, files_in_settings, make_config,
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import Config, heads_with_published_rule
 from openset.data.sample import Sample
+from openset.errors import OpenSetError
+from openset.evaluation.backbone_ranking import rank_backbones
 from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.measuring import Evaluation, evaluate_samples
 from openset.evaluation.ranking import RANKING_FILES, rank, write_ranking
@@ -34,6 +36,7 @@ from openset.training.preparing import prepare
 from openset.training.settling import settle_config, settle_data
 from openset.training.trainer import start_processes, train_network
 
+_SPLITS = 3
 _NUDGED_BATCHES = 25  # 100 large images
 _MAX_NUDGED = 1000
 
@@ -57,7 +60,8 @@ def compare(
     *,
     heads: Sequence[str] | None = None,
     filters: Sequence[str] | None = None,
-    splits: Splits = 3,
+    backbones: Sequence[str] | None = None,
+    splits: Splits | None = None,
     output: StrPath | None = None,
     peers: Peers | None = None,
     force: bool = False,
@@ -66,12 +70,27 @@ def compare(
     """Rank each head with each filter by AUROC, over splits of the classes into known and not.
 
     `splits` is a number of seeded splits, lists of known classes, or a JSON file of such lists.
+    With `backbones`, those are ranked instead, on the training part alone.
     """
     data, settings = settle_data(data, merge_settings(config, options))
     if output is not None:
         inputs = [data, config, splits, *files_in_settings(settings)]
         check_output_folder(Path(output), RANKING_FILES, force=force, inputs=inputs)
-    methods = _methods(settings, heads, filters)
+    if backbones is None:
+        methods = _methods(settings, heads, filters)
+        comparison = _rank_methods(data, methods, _SPLITS if splits is None else splits, peers)
+    elif heads or filters:
+        raise OpenSetError("compare either backbones, or heads and filters")
+    else:
+        comparison = rank_backbones(data, settings, backbones, splits)
+    if output is not None:
+        write_ranking(comparison, Path(output))
+    return comparison
+
+
+def _rank_methods(
+    data: Any, methods: list[Config], splits: Splits, peers: Peers | None
+) -> dict[str, Any]:
     base = settle_config([methods[0]], None, None)
     known_lists = class_splits(data, base, splits)
 
@@ -91,10 +110,7 @@ def compare(
                 auroc = compute_metrics(verdicts, trial.test.truth, trial.model.classes)["auroc"]
                 results[name, "none"].append({"auroc": auroc})
 
-    comparison = {"splits": known_lists, "ranking": rank(results)}
-    if output is not None:
-        write_ranking(comparison, Path(output))
-    return comparison
+    return {"splits": known_lists, "ranking": rank(results)}
 
 
 def _methods(

@@ -69,6 +69,7 @@ def _plot(ranking: Sequence[Mapping[str, Any]]) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.2)
     names = [m["head"] + ("" if m["filter"] == "none" else f" + {m['filter']}") for m in ranking]
+    names = [method.get("backbone", name) for method, name in zip(ranking, names, strict=True)]
     panels[0].set_yticks(range(len(ranking)), names, parse_math=False)
     panels[0].set_ylim(len(ranking) - 0.5, -0.5)
     return figure

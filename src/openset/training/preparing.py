@@ -1,5 +1,6 @@
 """Before any training: reads and splits the data, and builds an unfitted model for it."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +11,12 @@ from torch import Tensor, nn
 
 from openset.backbones.embedding import embed_checked
 from openset.backbones.encoders import Encoder, encoder_kind
-from openset.config.schema import Config
+from openset.choosing import auto
+from openset.choosing.contest import ROUNDS, Contest
+from openset.config.schema import AUTO_BACKBONE, Config
 from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
+from openset.data.sample import Array, Checked
 from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
@@ -45,6 +49,9 @@ def prepare(
     torch.manual_seed(config.seed)
     kind, processes = encoder_kind(config), Processes.current()
     trained = bool(source and source.history.backbone_trained)
+    if is_auto := config.backbone == AUTO_BACKBONE:
+        # The default finds the bursts and the test part, so that the choice cannot touch either.
+        config = config.model_copy(update={"backbone": auto.SHORT_LIST[0]})
 
     if processes.size > 1 and is_named_set(data):  # one process downloads; the others wait
         processes.run_on_first(lambda: len(kind.modality_kind.read_for_training(data, config)))
@@ -54,21 +61,27 @@ def prepare(
     config = config.model_copy(update=encoder.chosen_settings())
     encoder.follow(config)
     with memory_advice():
-        modality, n_features = encoder.modality, encoder.to(device).count_features()
+        encoder.to(device).count_features()  # a backbone that fails does so before the long work
+    modality = encoder.modality
 
     checked = modality.check_for_training(samples, config, processes.share, may_adapt=not trained)
     classes = usable_classes(samples, [one.sample for one in checked])
     embeddings = None  # before fine-tuning, they find the bursts and start the linear layer
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
-        as_frozen = config.model_copy(update={"mode": "frozen"})
-        embeddings = embed_checked(encoder, checked, as_frozen, processes)
+        embeddings = _first_embeddings(encoder, checked, config)
 
     needs_test = bool(config.known or config.hold_out) and not trained
     set_test_aside = needs_test and not modality.has_test_part(data)
     plan = make_plan(modality, checked, classes, embeddings, config, source, set_test_aside)
+    name = auto.choose_backbone(contest_on(encoder, plan, embeddings, config)) if is_auto else None
+    if name and name != config.backbone:
+        config = config.model_copy(update={"backbone": name})
+        encoder = encoder.with_backbone(config, samples)
+        embeddings = _first_embeddings(encoder, checked, config)
+        plan.embeddings = embeddings if config.mode == "frozen" else None
 
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
-    model = _unfitted_model(config, plan, encoder, n_features, history, source)
+    model = _unfitted_model(config, plan, encoder, history, source)
     if source:
         _inherit(model, source)
     log.info(
@@ -84,11 +97,34 @@ def prepare(
     return Run(model, plan, embeddings)
 
 
+def contest_on(
+    encoder: Encoder,
+    plan: Plan,
+    embeddings: Tensor | None,
+    config: Config,
+    rounds: int | Sequence[Array] = ROUNDS,
+) -> Contest:
+    """On the known examples, without those that are set aside."""
+    assert embeddings is not None, "only pretrained backbones are compared"
+    rows = np.intersect1d(plan.used_rows, np.flatnonzero(plan.labels < len(plan.classes)))
+    columns = (
+        [plan.samples[r] for r in rows],
+        embeddings[rows],
+        plan.labels[rows],
+        plan.groups[rows],
+    )
+    return Contest(encoder, *columns, config, rounds)
+
+
+def _first_embeddings(encoder: Encoder, samples: Sequence[Checked], config: Config) -> Tensor:
+    as_frozen = config.model_copy(update={"mode": "frozen"})
+    return embed_checked(encoder, samples, as_frozen, Processes.current())
+
+
 def _unfitted_model(
     config: Config,
     plan: Plan,
     encoder: Encoder,
-    n_features: int,
     history: History,
     source: OpenSetClassifier | None,
 ) -> OpenSetClassifier:
@@ -101,7 +137,7 @@ def _unfitted_model(
         # Pretraining, and not these examples, decides what a fine-tuned network answers to.
         per_class = int(np.median(sizes)) if config.mode == "scratch" else max(per_class, 1)
     task = Task(
-        n_features,
+        encoder.count_features(),
         len(classes),
         plan.catch_all,
         published=config.threshold == "published",

@@ -7,9 +7,10 @@ from typing import Any
 from torch import nn
 
 from openset.backbones.encoders import encoder_kind
+from openset.choosing import auto
 from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.config.methods import FILTERS, HEADS
-from openset.config.schema import CUSTOM_BACKBONE, Config
+from openset.config.schema import AUTO_BACKBONE, CUSTOM_BACKBONE, Config
 from openset.data.images.sources import lists_only_images
 from openset.data.sources import Data
 from openset.data.tables.frames import ARRAY_LABEL, is_matrix_with_labels
@@ -37,6 +38,9 @@ def settle_config(
         mode = given.get("mode") or "scratch"
         return make_config(given, {"backbone": CUSTOM_BACKBONE, "mode": mode})
     config = make_config(given)
+    if config.backbone == AUTO_BACKBONE:  # every candidate is pretrained, as the default is
+        default = settle_config([given], auto.SHORT_LIST[0], None)
+        return default.model_copy(update={"backbone": AUTO_BACKBONE})
     return encoder_kind(config).settle(config)
 
 

@@ -1,0 +1,1 @@
+"""Which backbone suits the data, judged on training examples alone."""

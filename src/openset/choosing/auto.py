@@ -1,0 +1,51 @@
+"""`--backbone auto`: keeps the default backbone, unless another one clearly does better."""
+
+from openset.choosing.contest import MIN_GAIN, Contest, Entry, winner_of
+from openset.config.schema import DEFAULT_BACKBONE, EARLIER
+from openset.errors import OpenSetError
+from openset.runtime.messages import counted, log, percent
+
+SHORT_LIST = [DEFAULT_BACKBONE, DEFAULT_BACKBONE + EARLIER, "siglip2"]
+
+
+def choose_backbone(contest: Contest) -> str:
+    default, *others = SHORT_LIST
+    if not contest.rounds:
+        log.warning("Keeping %s: there are too few examples or classes to try others.", default)
+        return default
+    entries = [contest.enter(default)]
+    if entries[0].outcome.auroc > 1 - MIN_GAIN:
+        auroc = percent(entries[0].outcome.auroc)
+        log.info("Keeping %s: its AUROC of %s leaves no room for a clear gain.", default, auroc)
+        return default
+    for name in others:
+        log.info("Trying %s on %s.", name, counted(len(contest.samples), "training image"))
+        try:
+            entries.append(contest.enter(name))
+        except OpenSetError as error:
+            log.warning("Going on without %s: %s", name, error)
+    log.info("%s", conclusion(entries))
+    return winner_of(entries).backbone
+
+
+def conclusion(entries: list[Entry]) -> str:
+    """Which backbone won, by how much, and at what cost."""
+    first, winner = entries[0], winner_of(entries)
+
+    def against_first(entry: Entry) -> str:
+        gain, error = entry.gain_over(first)
+        times = first.images_per_second / entry.images_per_second
+        return (
+            f"  {entry.backbone}: {100 * gain:+.1f} ± {100 * error:.1f} points, "
+            f"and takes {times:.1f} times as long"
+        )
+
+    lines = [
+        f"With known classes passing for unknown ones, {first.backbone} has an AUROC of "
+        f"{percent(first.outcome.auroc)}.",
+        *map(against_first, entries[1:]),
+        f"Keeping {first.backbone}: no other is clearly better."
+        if winner is first
+        else f"Choosing {winner.backbone}.",
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,67 @@
+"""`compare --backbones`: the ranking behind `--backbone auto`, for any backbones."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from openset.choosing import auto
+from openset.choosing.contest import MIN_CLASSES, ROUNDS, winner_of
+from openset.config.schema import AUTO_BACKBONE
+from openset.errors import OpenSetError
+from openset.evaluation.class_splits import Splits, class_splits
+from openset.evaluation.ranking import rank
+from openset.runtime.messages import counted, log, quiet
+from openset.training.preparing import contest_on, prepare
+from openset.training.settling import settle_config
+from openset.training.trainer import start_processes
+
+
+def rank_backbones(
+    data: Any, settings: dict[str, Any], backbones: Sequence[str], splits: Splits | None
+) -> dict[str, Any]:
+    """Frozen, on the training part alone. The others are measured against the first."""
+    listed = (auto.SHORT_LIST if name == AUTO_BACKBONE else [name] for name in backbones)
+    names = list(dict.fromkeys(name for some in listed for name in some))
+    if not names or settings.get("mode", "frozen") not in (None, "frozen"):
+        raise OpenSetError("name one or more backbones; they are compared frozen")
+    # This refuses a misspelt name before the long work.
+    config, *_ = [settle_config([settings, {"mode": "frozen"}], name, None) for name in names]
+    with quiet(logging.WARNING):
+        all_known = config.model_copy(update={"hold_out": 0})
+        run = prepare(data, all_known, None, None, start_processes(config))
+
+    classes, rounds = run.plan.classes, ROUNDS if splits is None else splits
+    if isinstance(rounds, int):
+        contest = contest_on(run.model.encoder, run.plan, run.first_embeddings, config, rounds)
+    else:
+        known_lists = [
+            np.flatnonzero(np.isin(classes, k)) for k in class_splits(data, config, rounds)
+        ]
+        if not all(1 < len(known) < len(classes) for known in known_lists):
+            raise OpenSetError(
+                "each split needs two known classes of the training part, and one more"
+            )
+        contest = contest_on(run.model.encoder, run.plan, run.first_embeddings, config, known_lists)
+    if not contest.rounds:
+        raise OpenSetError(
+            f"comparing backbones needs {MIN_CLASSES} classes, with some examples to spare"
+        )
+
+    entries = []
+    for name in names:
+        log.info("Trying %s on %s.", name, counted(len(contest.samples), "training image"))
+        entries.append(contest.enter(name))
+    log.info("%s", auto.conclusion(entries))
+    ranking = []
+    for entry in entries:
+        (figures,) = rank({(config.head, config.filter): entry.outcome.rounds})
+        gain, error = entry.gain_over(entries[0])
+        extra = {"gain": gain, "gain_error": error, "images_per_second": entry.images_per_second}
+        ranking.append({"backbone": entry.backbone, **figures, **extra})
+    return {
+        "splits": [[classes[label] for label in one.known] for one in contest.rounds],
+        "ranking": sorted(ranking, key=lambda row: -row["gain"]),
+        "chosen": winner_of(entries).backbone,
+    }
