@@ -11,8 +11,13 @@ from support import TINY, Blobs, write_classes
 import openset
 from openset import OpenSetError
 from openset.data.splits import Role
-from openset.openworld.clustering import STRAY, find_clusters
+from openset.openworld.merge_tree import STRAY
+from openset.openworld.neighbour_tree import NeighbourTree
 from openset.stages.examples import Examples
+
+
+def find_clusters(model, rows, count=None, min_size=None):
+    return NeighbourTree(model, rows, count=count, min_size=min_size).cut(count)
 
 
 def knowing(blobs, n_classes):
@@ -40,7 +45,7 @@ def test_a_given_count(count):
 
 
 def test_rows_beyond_the_sample_are_assigned(monkeypatch):
-    monkeypatch.setattr("openset.openworld.clustering.MAX_LINKED", 100)
+    monkeypatch.setattr("openset.openworld.merge_tree.MAX_LINKED", 100)
     blobs = Blobs(classes=20, features=64)
     rows, labels = blobs.draw([0] * 12 + [200] * 5)
     assert adjusted_rand_score(labels, find_clusters(knowing(blobs, 12), rows)) > 0.98
@@ -144,3 +149,55 @@ def test_pcn_trains_jointly_and_travels_with_the_model(model, photos, pile, tmp_
     ):
         assert torch.equal(later.pairs.height, trained.pairs.height)
         assert openset.discover(later, photos / "test", method="pcn", everything=True).groups
+
+
+def test_styles_that_run_into_each_other_are_one_kind():
+    """Each kind is a long curve, far wider than the known classes, as under a trained network."""
+    blobs = Blobs(classes=30, features=64, spread=0.15)
+    along = torch.linspace(0, 1, 150)[:, None]
+    ends = blobs.centres[12:].view(6, 3, -1)
+    curves = [own + 0.9 * torch.lerp(first, last, along) for own, first, last in ends[:3]]
+    groups = find_clusters(knowing(blobs, 12), torch.cat(curves) + 0.3 * blobs.noise(450))
+    assert adjusted_rand_score(np.arange(450) // 150, groups) == 1
+
+
+def test_one_kind_is_one_cluster():
+    blobs = Blobs(classes=20, features=64)
+    assert set(find_clusters(knowing(blobs, 12), blobs.draw([0] * 12 + [90])[0])) == {0}
+
+
+def test_unrelated_inputs_are_strays_unless_a_count_is_asked():
+    blobs = Blobs(classes=12, features=64, spread=0.15)
+    assert set(find_clusters(knowing(blobs, 12), rows := blobs.noise(60))) == {STRAY}
+    assert find_clusters(knowing(blobs, 12), rows, count=3).max() == 2
+
+
+def test_coarser_and_finer_embed_nothing_again(model, pile, tmp_path, monkeypatch):
+    found = openset.discover(model, pile, tmp_path / "out", everything=True, groups=3)
+    monkeypatch.setattr(type(model.encoder), "embed_batch", None)
+    assert found.coarser < 3 < found.finer
+    assert f"--groups {found.finer} " in (tmp_path / "out/report.html").read_text()
+    assert len(found.regroup(found.finer).groups) == found.finer
+    with pytest.raises(OpenSetError, match="--force"):
+        found.regroup(2, tmp_path / "out")
+    coarser = found.regroup(2, tmp_path / "out", force=True)
+    assert len(list((tmp_path / "out").glob("group-*/"))) == 2
+    assert coarser == openset.discover(model, pile, everything=True, groups=2)
+
+
+@pytest.mark.parametrize(
+    "text", ["Pink\ncyan\n\norange\nblack\n", "id;Name\n1;Pink\n2;cyan\n3;black"]
+)
+def test_names_are_suggested(run, tiny_siglip, paints, model, tmp_path, text):
+    (tmp_path / "names.txt").write_text(text)
+    openset.train(paints, backbone="siglip2", known=["red", "green", "blue"], output="m.ckpt")
+    pile = [paints / "test/pink", paints / "test/cyan"]
+    found = openset.discover("m.ckpt", pile, names="names.txt")
+    suggested = {
+        found.assignments[c.members[0]][0].split("/")[-2]: c.suggested for c in found.groups
+    }
+    assert suggested == {"pink": "Pink", "cyan": "cyan"}
+    assert "Pink (100%)" in run("discover", "m.ckpt", *pile, "--names", "names.txt", "-o", "o").out
+    assert "perhaps Pink" in (tmp_path / "o/report.html").read_text()
+    with pytest.raises(OpenSetError, match="--backbone siglip2"):
+        openset.discover(model, pile, names=["pink"])

@@ -21,6 +21,12 @@ def test_against_scipy(method):
         assert ours.merges_below(ours.height_after(ours.merges_for(count))) == 320 - count
 
 
+def test_wards_linkage_against_scipy():
+    rows, _ = Blobs(spread=0.8).draw([40] * 8)
+    ours = link(rows, lambda first, second: distances(first, second).square(), "ward")
+    np.testing.assert_allclose(ours.heights**0.5, linkage(rows.double(), "ward")[:, 2], rtol=1e-3)
+
+
 def test_a_count_can_leave_small_groups_out():
     rows, labels = Blobs(spread=0.1).draw([20, 20, 20, 1])
     rows[-1] += 100

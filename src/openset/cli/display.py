@@ -74,6 +74,21 @@ def show_ranking(ranking: Sequence[Mapping[str, Any]]) -> None:
     show_table(["Head", "Filter", *(f"{title}, %" for title in columns.values())], rows)
 
 
+def show_backbones(ranking: Sequence[Mapping[str, Any]]) -> None:
+    keys = "auroc", "closed_accuracy", "unknown_rejected"
+    rows = (
+        [
+            row["backbone"],
+            *(f"{100 * row[key]['mean']:.1f}" for key in keys),
+            f"{100 * row['gain']:+.1f} ±{100 * row['gain_error']:.1f}" if row["gain"] else "",
+            f"{row['images_per_second']:.1f}",
+        ]
+        for row in ranking
+    )
+    shares = (f"{_BRIEF_METRICS[key]}, %" for key in keys)
+    show_table(["Backbone", *shares, "Gain in AUROC", "Images a second"], rows)
+
+
 def show_export(figures: Mapping[str, float | None]) -> None:
     formats: dict[str, tuple[str, Callable[[Any], str]]] = {
         "megabytes": ("Size", "{:.1f} MB".format),
@@ -131,11 +146,13 @@ def show_info(summary: Mapping[str, Any]) -> None:
 
 
 def show_clusters(clusters: Sequence[Any]) -> None:
+    def row(c: Any) -> list[object]:
+        suggested = [f"{c.suggested} ({percent(c.suggested_share)})"] if c.suggested else []
+        return [c.name, len(c.members), f"{c.nearest} ({percent(c.nearest_share)})", *suggested]
+
     if clusters:
-        rows = (
-            [c.name, len(c.members), f"{c.nearest} ({percent(c.nearest_share)})"] for c in clusters
-        )
-        show_table(["Cluster", "Inputs", "Nearest known class"], rows)
+        header = ["Cluster", "Inputs", "Nearest known class", "Suggested name"]
+        show_table(header[: len(row(clusters[0]))], map(row, clusters))
 
 
 def show_learned(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ from openset.cli import options as o
 from openset.cli.results import check_predictions_file, deliver_predictions
 from openset.config.merging import make_config
 from openset.outputs import check_output_file
+from openset.runtime.messages import log
 
 
 def predict(
@@ -69,12 +70,13 @@ def compare(
     ),
     heads: Annotated[str | None, o.flag("Default: all.", "A,B,...")] = None,
     filters: Annotated[str | None, o.flag("Default: all, or the config's.", "A,B,...")] = None,
+    backbones: Annotated[
+        str | None, o.flag("Rank these instead. auto stands for its short list.", "A,B,...")
+    ] = None,
     splits: Annotated[
-        str,
-        typer.Option(
-            metavar="N|FILE", help="How many seeded splits, or JSON lists of known classes."
-        ),
-    ] = "3",
+        str | None,
+        o.flag("How many seeded splits, or JSON lists of known classes. Default: 3.", "N|FILE"),
+    ] = None,
     hold_out: Annotated[
         int | None, o.flag("Classes to leave out of each split. Default: a third.")
     ] = None,
@@ -93,14 +95,15 @@ def compare(
     assignments: o.Assignments = None,
     force: o.Force = False,
 ) -> None:
-    """Rank the heads and filters on your data, with classes left out as unknowns."""
+    """Rank heads and filters, or backbones, on your data, with classes left out as unknowns."""
     settings = o.settings_from(context)
     make_config(settings, {"head": "softmax"})
     flags = o.given(heads=o.names(heads), filters=o.names(filters), output=output, force=force)
-    flags["splits"] = int(splits) if splits.isdecimal() else splits
+    flags["splits"] = int(splits) if splits and splits.isdecimal() else splits
+    flags["backbones"] = o.names(backbones)
     check_output_file(output / "comparison.json", force=True, inputs=[config])
     comparison = openset.compare(o.data_from(context, data), settings, **flags)
-    display.show_ranking(comparison["ranking"])
+    (display.show_backbones if backbones else display.show_ranking)(comparison["ranking"])
 
 
 def discover(
@@ -117,6 +120,9 @@ def discover(
     min_size: Annotated[
         int | None, o.flag("Smaller clusters are strays. Default: about 5.")
     ] = None,
+    names: Annotated[
+        Path | None, o.flag("Candidate names, to suggest one for each cluster.", "FILE")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Cluster accepted inputs too.")] = False,
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
@@ -128,10 +134,13 @@ def discover(
 ) -> None:
     """Cluster the rejected inputs into folders that can be renamed and learned."""
     flags = o.given(groups=groups, min_size=min_size, reject_rate=reject_rate, seed=seed)
-    flags |= o.given(everything=everything, device=device, data_root=data_root)
+    flags |= o.given(names=names, everything=everything, device=device, data_root=data_root)
     given = o.data_from(context, inputs)
     found = openset.discover(model, given, output, method=method, force=force, **flags)
     display.show_clusters(found.groups)
+    for word, count in (("coarser", found.coarser), ("finer", found.finer)):
+        if count:
+            log.info("For %s clusters, run this again with --groups %d --force.", word, count)
 
 
 def info(

@@ -1,29 +1,65 @@
 """`discover`: clusters the inputs that a model rejects."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from torch import Tensor
 
 from openset.backbones.embedding import embed
 from openset.data.modality import warn_of_unreadable
+from openset.data.sample import Sample
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
 from openset.openworld.cluster_folders import check_cluster_folder, cluster_name, write_clusters
-from openset.openworld.clustering import STRAY, Method, check_method, find_clusters
+from openset.openworld.merge_tree import STRAY, MergeTree
+from openset.openworld.neighbour_tree import NeighbourTree
+from openset.openworld.pairwise_tree import PairwiseTree
 from openset.openworld.report import Cluster, write_clusters_report
+from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import STAGES
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, log
+from openset.stages.pipeline import Verdicts
+
+Method = Literal["linkage", "pcn"]
+_TREES: dict[str, type[MergeTree]] = {"linkage": NeighbourTree, "pcn": PairwiseTree}
+
+
+@dataclass
+class _Pile:
+    """All that another cut needs."""
+
+    model: OpenSetClassifier
+    samples: list[Sample]
+    embeddings: Tensor
+    nearest: Tensor
+    tree: MergeTree
+    suggester: Suggester | None
+    all_verdicts: Verdicts  # also of the inputs that are not clustered
+    reject_rate: float | None
+    inputs: list[Any]  # that no output may touch
 
 
 @dataclass
 class Discovery:
     assignments: list[tuple[str | int, str | None]]  # each clustered input; None for a stray
     groups: list[Cluster]  # the released name for what `discover` finds
+    coarser: int | None  # a good smaller number of clusters, if there is one
+    finer: int | None
+    _pile: _Pile = field(repr=False, compare=False)
+
+    def regroup(
+        self, groups: int | None, output: StrPath | None = None, *, force: bool = False
+    ) -> "Discovery":
+        """Another cut of the same tree, with nothing read or embedded again."""
+        _check_counts(groups)
+        if output is not None:
+            check_cluster_folder(Path(output), self._pile.inputs, force=force)
+        return _cut(self._pile, groups, output)
 
 
 def discover(
@@ -34,6 +70,7 @@ def discover(
     method: Method = "linkage",
     groups: int | None = None,
     min_size: int | None = None,
+    names: Names | None = None,
     everything: bool = False,
     reject_rate: float | None = None,
     seed: int = 0,
@@ -41,21 +78,26 @@ def discover(
     data_root: StrPath = "data",
     force: bool = False,
 ) -> Discovery:
-    """Cluster the rejected inputs, or `everything`. `groups` fixes their number."""
-    if any(number is not None and number < 1 for number in (groups, min_size)):
-        raise OpenSetError("the number of clusters and their least size must be at least 1")
+    """Cluster the rejected inputs, or `everything`. `groups` fixes their number.
+
+    `names` is a list, or a file of one, from which each cluster gets a suggestion.
+    """
+    _check_counts(groups, min_size)
+    protected = [model, inputs, names if isinstance(names, str | Path) else None]
     if output is not None:
-        check_cluster_folder(Path(output), [model, inputs], force=force)
+        check_cluster_folder(Path(output), protected, force=force)
     model = load_classifier(model, device=device)
     samples = list(model.modality.read_inputs(inputs, Path(data_root)))
+    # An iterator has shown its files only now.
+    files = [sample.source for sample in samples if isinstance(sample.source, Path)]
     if output is not None:
-        # An iterator has shown its files only now.
-        files = [sample.source for sample in samples if isinstance(sample.source, Path)]
         check_cluster_folder(Path(output), [files], force=force)
-    check_method(model, method)
+    _check_method(model, method)
     model.check_rate(reject_rate)
+    suggester = None if names is None else Suggester(model, names)
 
-    embedded = embed(model.encoder, samples, model.config)
+    # The weights are final now, so the cache can spare a run with another count the embedding.
+    embedded = embed(model.encoder, samples, model.config.model_copy(update={"mode": "frozen"}))
     warn_of_unreadable({samples[row].name: error for row, error in embedded.errors.items()})
     verdicts = model.pipeline.judge(embedded.embeddings, reject_rate)
     scored = verdicts.score.isfinite()
@@ -66,23 +108,55 @@ def discover(
     rows = wanted.nonzero()[:, 0]
     log.info("Clustering %d of %s.", len(rows), counted(int(scored.sum()), "input"))
 
-    embeddings, chosen = embedded.embeddings[rows], [samples[row] for row in rows.tolist()]
-    numbers = find_clusters(model, embeddings, method, count=groups, min_size=min_size, seed=seed)
-    found = []
+    embeddings = embedded.embeddings[rows]
+    pile = _Pile(
+        model,
+        [samples[row] for row in rows.tolist()],
+        embeddings,
+        verdicts.nearest[rows],
+        _TREES[method](model, embeddings, count=groups, min_size=min_size, seed=seed),
+        suggester,
+        verdicts.take(scored),
+        reject_rate,
+        [*protected, files],
+    )
+    return _cut(pile, groups, output)
+
+
+def _cut(pile: _Pile, groups: int | None, output: StrPath | None) -> Discovery:
+    numbers, found = pile.tree.cut(groups), []
     for number in range(count := int(numbers.max(initial=STRAY)) + 1):
         members = np.flatnonzero(numbers == number)
-        nearest, votes = Counter(verdicts.nearest[rows[members]].tolist()).most_common(1)[0]
-        name = cluster_name(number, count)
-        found.append(Cluster(name, members.tolist(), model.classes[nearest], votes / len(members)))
+        nearest, votes = Counter(pile.nearest[members].tolist()).most_common(1)[0]
+        suggestion = pile.suggester.suggest(pile.embeddings[members]) if pile.suggester else ()
+        known = pile.model.classes[nearest], votes / len(members)
+        found.append(Cluster(cluster_name(number, count), members.tolist(), *known, *suggestion))
     if groups and count != groups:
         log.warning("No cut gives %d clusters; the nearest gives %d.", groups, count)
 
     names = [None if number == STRAY else found[number].name for number in numbers]
     log.info("Found %s and %s.", counted(count, "cluster"), counted(names.count(None), "stray"))
+    others = pile.tree.counts_beside(count)
     if output is not None:
-        write_clusters(Path(output), chosen, names, model.modality)
+        write_clusters(Path(output), pile.samples, names, pile.model.modality)
         path = Path(output) / "report.html"
-        everyone = verdicts.take(scored)
-        write_clusters_report(path, model, everyone, chosen, embeddings, found, reject_rate)
+        shown = pile.all_verdicts, pile.samples, pile.embeddings, found, others
+        write_clusters_report(path, pile.model, *shown, pile.reject_rate)
         log.info("Look through %s, rename the folders to learn, then run `openset learn`.", path)
-    return Discovery([(s.name, name) for s, name in zip(chosen, names, strict=True)], found)
+    assignments = [(sample.name, name) for sample, name in zip(pile.samples, names, strict=True)]
+    return Discovery(assignments, found, *others, pile)
+
+
+def _check_counts(*counts: int | None) -> None:
+    if any(count is not None and count < 1 for count in counts):
+        raise OpenSetError("the number of clusters and their least size must be at least 1")
+
+
+def _check_method(model: OpenSetClassifier, method: str) -> None:
+    if method not in _TREES:
+        raise OpenSetError(f"the method is linkage or pcn, not {method!r}")
+    if method == "pcn" and "pairs" not in model.companions:
+        raise OpenSetError(
+            "this model has no pairwise network; train one with pcn.validation set, "
+            "as configs/mnist-pcn.yaml does, or use --method linkage"
+        )

@@ -1,5 +1,6 @@
 """Learns from a model's known classes how to measure distance, and how wide a class is."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -44,8 +45,13 @@ class Space:
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         return 1 - first @ second.T
 
-    def centre_of(self, rows: Tensor) -> Tensor:
-        return unit(rows.mean(-2))
+    def from_squared(self, euclidean: float) -> float:
+        """The `distance` of two rows, from the square of their Euclidean one."""
+        return euclidean / 2
+
+    def normalised(self, means: Tensor) -> Tensor:
+        """Means of rows, made fit for `distance`."""
+        return unit(means)
 
 
 class MeasurementSpace(Space):
@@ -57,8 +63,11 @@ class MeasurementSpace(Space):
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         return distances(first, second)
 
-    def centre_of(self, rows: Tensor) -> Tensor:
-        return rows.mean(-2)
+    def from_squared(self, euclidean: float) -> float:
+        return math.sqrt(euclidean)
+
+    def normalised(self, means: Tensor) -> Tensor:
+        return means
 
 
 def learn_granularity(known: Examples, seed: int, length_matters: bool) -> tuple[Space, float]:

@@ -25,6 +25,8 @@ class Cluster:
     members: list[int]  # positions among the clustered inputs
     nearest: str  # the known class that most of them are nearest to
     nearest_share: float
+    suggested: str | None = None  # of the user's names, the one that fits best
+    suggested_share: float | None = None
 
 
 def write_clusters_report(
@@ -34,6 +36,7 @@ def write_clusters_report(
     samples: Sequence[Sample],
     embeddings: Tensor,
     clusters: Sequence[Cluster],
+    other_counts: tuple[int | None, int | None],
     reject_rate: float | None,
 ) -> None:
     """`verdicts` are those of all inputs; `samples` and `embeddings`, of the clustered ones."""
@@ -65,6 +68,8 @@ def write_clusters_report(
             (cluster, colour_of(n), sheet(cluster.members, shown))
             for n, cluster in enumerate(clusters)
         ],
+        coarser=other_counts[0],
+        finer=other_counts[1],
         stray_count=len(strays),
         strays=sheet(strays, 2 * _SHEET),
         histogram=score_histogram(

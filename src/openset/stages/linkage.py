@@ -16,7 +16,7 @@ from torch import Tensor
 from openset.data.sample import Array
 
 Distance = Callable[[Tensor, Tensor], Tensor]  # all pairs of two sets of rows
-Linkage = Literal["average", "complete"]
+Linkage = Literal["average", "complete", "ward"]
 _ROWS_AT_ONCE = 256
 
 
@@ -50,7 +50,10 @@ class Dendrogram:
 
 @torch.no_grad()
 def link(rows: Tensor, distance: Distance, linkage: Linkage) -> Dendrogram:
-    """By the nearest-neighbour chain, in time and memory that grow as the square of the rows."""
+    """By the nearest-neighbour chain, in time and memory that grow as the square of the rows.
+
+    Ward's linkage needs a distance in proportion to the squared Euclidean one.
+    """
     count = len(rows)
     matrix = np.empty((count, count), dtype=np.float32)
     for start in range(0, count, _ROWS_AT_ONCE):
@@ -78,7 +81,9 @@ def link(rows: Tensor, distance: Distance, linkage: Linkage) -> Dendrogram:
         if linkage == "complete":
             joined = np.maximum(matrix[a], matrix[b])
         else:
-            joined = (sizes[a] * matrix[a] + sizes[b] * matrix[b]) / (sizes[a] + sizes[b])
+            third = sizes if linkage == "ward" else 0
+            joined = (sizes[a] + third) * matrix[a] + (sizes[b] + third) * matrix[b]
+            joined = (joined - third * matrix[a, b]) / (sizes[a] + sizes[b] + third)
             # Rounding must not bring the union nearer to a row than either side was.
             joined = np.maximum(joined, np.minimum(matrix[a], matrix[b]))
         matrix[a], matrix[:, a] = joined, joined

@@ -1,0 +1,104 @@
+"""A tree of merges over a pile of inputs, and its cuts into numbered clusters."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.data.sample import Array
+from openset.data.splits import members_of
+from openset.model.classifier import OpenSetClassifier
+from openset.stages.geometry import class_means, in_chunks
+from openset.stages.linkage import Dendrogram, Distance
+
+STRAY = -1
+MAX_LINKED = 20_000
+_USUAL_MIN_SIZE = 5
+
+
+class MergeTree(ABC):
+    """Made once for a pile of inputs. It can then be cut into any number of clusters."""
+
+    _rows: Tensor
+    _distance: Distance
+    _height: float  # the usual distance at which one class ends
+    _tree: Dendrogram
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        model: OpenSetClassifier,
+        embeddings: Tensor,
+        *,
+        count: int | None = None,
+        min_size: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        """`count` is the number of clusters that will be asked for first."""
+        self._size = size = len(embeddings)
+        self._given_min_size, self._seed = min_size, seed
+        self._min_size = min_size or min(_USUAL_MIN_SIZE, max(2, size // 20))
+        self._linked = np.sort(np.random.default_rng(seed).permutation(size)[:MAX_LINKED])
+        if size:
+            self._grow(model, embeddings, count)
+
+    @abstractmethod
+    def _grow(self, model: OpenSetClassifier, embeddings: Tensor, count: int | None) -> None:
+        """Set the attributes above. The tree is over the rows in `_linked`."""
+
+    @abstractmethod
+    def _natural_cut(self) -> tuple[int, int]:
+        """The number of merges where no count is asked for, and the least size of a cluster."""
+
+    @abstractmethod
+    def _representatives(self, members: list[Array]) -> tuple[Tensor, Tensor]:
+        """Rows that stand for the clusters, and their numbers."""
+
+    def _refined(self, clusters: Array) -> Array:
+        return clusters
+
+    def counts_beside(self, count: int) -> tuple[int | None, int | None]:
+        """A good smaller number of clusters, and a good larger one."""
+        return count // 2 or None, 2 * count if 0 < 2 * count <= len(self._linked) else None
+
+    @torch.no_grad()
+    def cut(self, count: int | None = None) -> Array:
+        """A cluster per row, numbered from the largest, or `STRAY`."""
+        clusters = np.full(self._size, STRAY)
+        if not len(self._linked):
+            return clusters
+        if count:
+            min_size = self._given_min_size or max(1, min(self._min_size, self._size // count))
+            merges = self._tree.merges_for(count, min_size)
+        else:
+            merges, min_size = self._natural_cut()
+        clusters[self._linked] = self._refined(
+            _by_size(self._tree.clusters_after(merges), min_size)
+        )
+
+        # Strays, and rows beyond the sample, join a cluster that they are near enough to.
+        if (loose := np.flatnonzero(clusters == STRAY)).size and clusters.max() != STRAY:
+            members = [rows for rows in members_of(clusters) if clusters[rows[0]] != STRAY]
+            references, labels = self._representatives(members)
+
+            def nearest_cluster(chunk: Tensor) -> Tensor:
+                to_each = class_means(self._distance(references, chunk), labels, len(members))
+                away, cluster = to_each.min(0)
+                return cluster.masked_fill(away > self._reach(merges), STRAY)
+
+            clusters[loose] = in_chunks(nearest_cluster, self._rows[loose]).numpy()
+        return _by_size(clusters, 1)
+
+    def _reach(self, merges: int) -> float:
+        """How far from a cluster a row may lie, and still join it."""
+        return self._height
+
+
+def _by_size(clusters: Array, min_size: int) -> Array:
+    numbered = np.full(len(clusters), STRAY)
+    members = [rows for rows in members_of(clusters) if clusters[rows[0]] != STRAY]
+    large = [rows for rows in members if len(rows) >= min_size]
+    for number, rows in enumerate(sorted(large, key=lambda rows: (-len(rows), rows[0]))):
+        numbered[rows] = number
+    return numbered

@@ -1,0 +1,56 @@
+"""Averages each input with its neighbours, again and again.
+
+The styles of one kind run into each other, so they are drawn together. Different kinds have few
+neighbours in common, and stay apart.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from openset.openworld.granularity import Space
+from openset.stages.geometry import CHUNK
+
+_NEIGHBOURS = 3, 10
+_ROWS_PER_NEIGHBOUR = 12  # a small pile has small clusters, which more neighbours would blur
+_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """Each row's nearest rows, starting with itself."""
+
+    distances: Tensor
+    indices: Tensor
+
+    @classmethod
+    def of(cls, rows: Tensor, space: Space) -> Self:
+        count = min(len(rows), 1 + _NEIGHBOURS[1])
+        found = [
+            space.distance(part, rows).topk(count, largest=False) for part in rows.split(CHUNK)
+        ]
+        return cls(*(torch.cat(parts) for parts in zip(*found, strict=True)))
+
+    def have_company(self, count: int, reach: float) -> Tensor:
+        """A mask of the rows with `count` others within reach, or all that were looked for."""
+        return (self.distances[:, 1:] <= reach).sum(1) >= min(count, _NEIGHBOURS[1])
+
+    def links(self, reach: float) -> csr_array:
+        """1 between rows that are each other's neighbours, and 1/2 where only one is."""
+        count = len(self.indices)
+        used = 1 + int(np.clip(count // _ROWS_PER_NEIGHBOUR, *_NEIGHBOURS))
+        near = self.distances[:, :used] <= self.distances[:, :1].clamp_min(reach)
+        ends = near.nonzero()[:, 0].numpy(), self.indices[:, :used][near].numpy()
+        halves = csr_array((np.full(len(ends[0]), 0.5, np.float32), ends), shape=(count, count))
+        return halves + halves.T
+
+
+def smoothed(rows: Tensor, links: csr_array, space: Space) -> Tensor:
+    values, weights = rows.numpy(), links.sum(1)[:, None]
+    for _ in range(_STEPS):
+        values = links @ values / weights
+    return space.normalised(torch.from_numpy(values))
