@@ -30,8 +30,9 @@ def painted(name, count, rng):
     return (shades + rng.normal(0, 12, (count, 32, 32, 3))).clip(0, 255).astype(np.uint8)
 
 
+@torch.no_grad()
 def write_tiny_siglip(folder):
-    """Its text tower learns to put each paint's word by its pictures, plus a gap as SigLIP's."""
+    """Its last text layer is solved to put each paint's word by its pictures, plus a gap."""
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipModel
 
@@ -44,18 +45,16 @@ def write_tiny_siglip(folder):
 
     rng = np.random.default_rng(0)
     pixels = torch.from_numpy(np.concatenate([painted(name, 8, rng) for name in PAINTS]))
-    with torch.no_grad():
-        seen = model.vision_model(pixels.permute(0, 3, 1, 2) / 127.5 - 1).pooler_output
+    seen = model.vision_model(pixels.permute(0, 3, 1, 2) / 127.5 - 1).pooler_output
     means = torch.nn.functional.normalize(seen.view(len(PAINTS), 8, -1).mean(1))
     gap = torch.linalg.svd(means).Vh[-1]
     prompts = [p.format(name) for name in PAINTS for p in ("{}", "? ? ? {} ?", "? ? ? ? ? ? {} ?")]
     tokens = torch.tensor(tokenise(prompts, padding="max_length", max_length=64)["input_ids"])
-    optimiser = torch.optim.Adam(model.text_model.parameters(), 1e-2)
-    for _ in range(150):
-        optimiser.zero_grad()
-        said = model.text_model(tokens).pooler_output
-        (said - (means + gap).repeat_interleave(3, 0)).square().mean().backward()
-        optimiser.step()
+    hidden = model.text_model(tokens).last_hidden_state[:, -1].double()
+    targets, centre = (means + gap).repeat_interleave(3, 0).double(), hidden.mean(0)
+    weights = torch.linalg.pinv(hidden - centre, rtol=1e-4) @ (targets - targets.mean(0))
+    model.text_model.head.weight.copy_(weights.T)
+    model.text_model.head.bias.copy_(targets.mean(0) - centre @ weights)
     model.save_pretrained(folder)
     tokenise.save_pretrained(folder)
     return folder

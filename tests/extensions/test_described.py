@@ -1,11 +1,12 @@
 import itertools
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, rejected_share, write_classes
+from support import ROOT, rejected_share, same_weights, write_classes
 
 import openset
 from openset import OpenSetError
@@ -67,6 +68,13 @@ def test_described_classes_are_named_and_unknowns_still_rejected(seen, by_gan, d
         )
         < 0.12
     )
+    by_head_alone = deepcopy(model)
+    by_head_alone.pipeline.described.likeness = None
+    rejected, before = (
+        sum(p.status == "unknown" for p in one.predict([data / "test" / n for n in DESCRIBED]))
+        for one in (model, by_head_alone)
+    )
+    assert rejected < before / 2
     # These colours fill all that the tiny network can see, so the unknowns are embeddings.
     foreign = torch.rand(100, 32, generator=torch.Generator().manual_seed(0)) ** 4
     assert rejected_share(model.pipeline, foreign) > 0.95
@@ -132,6 +140,61 @@ def test_the_command_with_the_papers_config_shortened(run, seen, data):
     assert run("learn", "model.ckpt", "-o", "other.ckpt").status == 2
 
 
+PAINTED = ["red", "green", "blue", "yellow", "black", "white"]
+
+
+def names_given(model, folder):
+    return [p.label for p in model.predict(folder)]
+
+
+def describing(model, path, text, **options):
+    path.write_text(text)
+    return openset.learn(model, describe=path, **options).model
+
+
+def test_new_names_alone_give_classes_on_an_image_and_text_backbone(
+    tiny_siglip, paints, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    old = openset.train(paints, backbone="siglip2", known=PAINTED)
+    describing(old, tmp_path / "new.csv", "class\nPink\ncyan\n").save(tmp_path / "new.ckpt")
+
+    monkeypatch.setattr("openset.backbones.siglip.SiglipArchitecture.text_encoder", None)
+    model = openset.load(tmp_path / "new.ckpt")
+    assert model.state_dict().keys() - old.state_dict().keys() == {
+        key for key in model.state_dict() if key.startswith("pipeline.described.")
+    }
+    for name in ("Pink", "cyan", *PAINTED):
+        assert names_given(model, paints / "test" / name.lower()).count(name) >= 12
+    foreign = torch.randn(100, 32, generator=torch.Generator().manual_seed(0))
+    assert rejected_share(model.pipeline, foreign) > 0.9
+
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/Pink").symlink_to(paints / "train/pink")
+    model = openset.learn(model, tmp_path / "more").model
+    assert model.described == ["cyan"]
+    assert names_given(model, paints / "test/cyan").count("cyan") >= 12
+
+
+def test_a_later_list_keeps_the_earlier_descriptions(tiny_siglip, paints, tmp_path):
+    model = openset.train(paints, backbone="siglip2", known=["red", "green"])
+    both = describing(model, tmp_path / "0.csv", "class,description\nblue,cyan\nblack,\n")
+    names = describing(model, tmp_path / "1.csv", "class\nblue\nblack\n")
+    first = describing(model, tmp_path / "2.csv", "class,description\nblue,cyan\n")
+    second = describing(first, tmp_path / "3.csv", "class\nblack\n")
+    assert second.described == ["black", "blue"]
+    assert same_weights(second, both)
+    assert not same_weights(second, names)
+
+
+def test_tfvaegan_takes_the_backbones_text_vectors(tiny_siglip, paints, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    old = openset.train(paints, backbone="siglip2", known=PAINTED)
+    model = describing(old, tmp_path / "new.csv", "class\npink\ncyan\n", config=GAN)
+    assert model.pipeline.described.decoder is not None
+    assert accuracy(model, paints, ["pink", "cyan"]) > 0.5
+
+
 @pytest.mark.pretrained
 def test_text_goes_through_a_real_encoder_that_the_model_then_does_without(
     photos, frozen, tmp_path, monkeypatch
@@ -179,7 +242,6 @@ def test_text_goes_through_a_real_encoder_that_the_model_then_does_without(
         ("class,legs\ncat,\ndog,4", "the value is missing"),
         ("class,description\ncat,\ndog,b", "'cat' has no description"),
         ("class,legs\ncat,4\ndog,4\nowl,2\nSum,10", r"line 5 \('Sum'\) is the total"),
-        ("class\ncat\ndog", "needs a description column"),
     ],
 )
 def test_a_faulty_csv_names_the_fault(tmp_path, text, message):

@@ -50,8 +50,8 @@ def embed_checked(
     """The embeddings of samples that were readable a moment ago."""
     samples = [one.sample if isinstance(one, Checked) else one for one in given]
     shape = encoder.modality.shape  # they may have been checked for a network of another size
-    checked = (one for one in given if isinstance(one, Checked) and one.values is not None)
-    kept = {one.sample: one for one in checked if np.shape(one.values) == shape}
+    checked = (one for one in given if isinstance(one, Checked))
+    kept = {c.sample: c for c in checked if c.values is not None and c.values.shape == shape}
     embedded = embed(encoder, samples, config, kept=kept, processes=processes)
     for row, error in embedded.errors.items():
         raise OpenSetError(f"{samples[row].name} changed during the run: {error}")

@@ -74,7 +74,7 @@ class Contest:
 
         self._encoder, self._embeddings = encoder, embeddings[rows]
         self.samples, self._labels, self._groups = (
-            [samples[r] for r in rows],
+            [samples[row] for row in rows.tolist()],
             labels[rows],
             groups[rows],
         )

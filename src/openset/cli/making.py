@@ -112,9 +112,7 @@ def learn(
     data: o.OptionalData = None,
     describe: Annotated[
         Path | None,
-        o.flag(
-            "In place of DATA: descriptions of the model's classes and of new ones.", "CLASSES.csv"
-        ),
+        o.flag("In place of DATA: the names of new classes, or descriptions.", "CLASSES.csv"),
     ] = None,
     config: o.ConfigFile = None,
     reject_rate: o.RejectRate = None,

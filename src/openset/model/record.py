@@ -19,6 +19,8 @@ class History:
     unknown_classes: list[str]  # that were in the data, and were left out of training
     backbone_trained: bool  # on this data, so that only held-out examples look like new ones
     curves: list[dict[str, float]] = field(default_factory=list)
+    # By class. A later list of new classes need not repeat them.
+    descriptions: dict[str, str] = field(default_factory=dict)
 
 
 class ModelRecord(BaseModel):

@@ -1,5 +1,7 @@
 """How good a cut of the tree is: are its clusters distinct, and as far apart as classes?"""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ from openset.stages.geometry import class_means, distances, in_chunks
 def separation(rows: Tensor, smooth: Tensor, clusters: Array) -> float:
     """Smoothed rows alone would favour too many clusters, and plain ones too few."""
     labels = torch.from_numpy(clusters).long()
-    return silhouette(smooth, labels) * max(silhouette(rows, labels), 0) ** 0.5
+    return silhouette(smooth, labels) * math.sqrt(max(silhouette(rows, labels), 0))
 
 
 def silhouette(rows: Tensor, labels: Tensor) -> float:

@@ -52,9 +52,9 @@ class NeighbourTree(MergeTree):
         """By the number of clusters."""
         size = len(self._linked)
         most = min(size // max(2, self._min_size), _MAX_COUNT)
-        counts = np.geomspace(2, most, _COUNTS_TRIED).round().astype(int) if most > 1 else []
         found = {}
-        for count in np.unique(counts).tolist():
+        counts = np.geomspace(2, max(2, most), _COUNTS_TRIED).round().astype(int)
+        for count in np.unique(counts[counts <= most]).tolist():
             clusters = self._tree.clusters_after(size - count)
             gap = self._space.from_squared(squared_gap(self._plain, clusters))
             are_kinds = gap >= _LEAST_GAP * self._height
@@ -83,7 +83,9 @@ class NeighbourTree(MergeTree):
         for _ in range(_REFINEMENTS if count > 1 else 0):
             centres = self._space.normalised(class_means(rows, labels, count))
             moved = self._distance(rows, centres).argmin(1)
-            if moved.bincount(minlength=count).min() < min(self._min_size, labels.bincount().min()):
+            if moved.bincount(minlength=count).min() < labels.bincount().min().clamp_max(
+                self._min_size
+            ):
                 break
             labels = moved
         clusters[placed] = labels.numpy()

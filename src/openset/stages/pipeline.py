@@ -111,12 +111,13 @@ class Pipeline(nn.Module):
         surprise = {name: self.surprise[name](score) for name, score in raw.items()}
         filtered = surprise.get("filter", torch.full_like(head.score, -math.inf))
         total = surprise["head"].maximum(filtered)
+        for reviser in self.revisers.values():
+            head = head._replace(probabilities=reviser(embeddings, head.probabilities))
+            total = reviser.rescore(embeddings, head.probabilities.argmax(1), total)
         caught = torch.zeros_like(total, dtype=torch.bool)
         if self.task.catch_all:
             caught = raw["catch-all"] > 0
             total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
-        for reviser in self.revisers.values():
-            head = head._replace(probabilities=reviser(embeddings, head.probabilities))
         if self.task.zero_is_blank and self.calibration.is_fitted:
             blank, highest = embeddings.abs().amax(1) == 0, self.calibration.steps[-1] + 1
             filtered, total = (torch.where(blank, highest, score) for score in (filtered, total))

@@ -59,6 +59,10 @@ class Reviser(Fitted, ABC):
     @abstractmethod
     def forward(self, embeddings: Tensor, probabilities: Tensor) -> Tensor: ...
 
+    def rescore(self, embeddings: Tensor, nearest: Tensor, score: Tensor) -> Tensor:
+        """The score, on the pipeline's common scale, once `nearest` are the classes named."""
+        return score
+
     def take_over(self, earlier: Self) -> None:
         """Keep what `fit` cannot make again."""
 

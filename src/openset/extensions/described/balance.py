@@ -7,12 +7,14 @@ import torch
 
 from openset.data.splits import Role, take_groups
 from openset.extensions.described.generator import Generator
+from openset.extensions.described.likeness import Likeness
 from openset.extensions.described.naming import DescribedClasses
 from openset.stages.examples import Examples
 from openset.stages.geometry import balancing_weights
 from openset.stages.stage import Task
 
 _HELD_OUT_SHARE = 0.25
+_NEAR_BEST = 0.97
 
 
 class Balance(NamedTuple):
@@ -21,33 +23,36 @@ class Balance(NamedTuple):
     bias: float
     real_accuracy: float
     described_accuracy: float
+    unlikeness: torch.Tensor  # of the pretended classes' rows that the described side won
 
 
 def choose_balance(generator: Generator, real: Examples, n_described: int, seed: int) -> Balance:
-    """The bias with the best harmonic mean of the accuracies on real and on described classes."""
+    """A bias with nearly the best harmonic mean of the two sides' accuracies."""
     rng, classes = np.random.default_rng(seed), real.labels.unique()
     count = max(1, min(n_described, len(classes) // 4))
     draws = (classes[rng.permutation(len(classes))[:count]] for _ in range(generator.rehearsals))
     trials = [_rehearse(generator, real, pretended, rng) for pretended in draws]
-    lead, real_gain, described_gain = torch.cat(trials).T
+    lead, real_gain, described_gain, unlikeness, is_pretended = torch.cat(trials).T
 
     # With the bias at minus a row's lead, that row and all with a larger lead go to the described.
     order = lead.argsort(descending=True)
     on_described = described_gain[order].cumsum(0) / len(trials)
     on_real = (real_gain.sum() - real_gain[order].cumsum(0)) / len(trials)
     harmonic = 2 * on_real * on_described / (on_real + on_described).clamp_min(1e-9)
-    # The top is flat and noisy, so take the middle of what comes close to it.
-    near_best = torch.nonzero(harmonic >= 0.97 * harmonic.max())[:, 0]
-    past_last = (near_best[-1] + 1).clamp_max(len(order) - 1)
-    middle = (lead[order[near_best[0]]] + lead[order[past_last]]) / 2
-    best = near_best[len(near_best) // 2]
-    return Balance(-float(middle), float(on_real[best]), float(on_described[best]))
+    # The top is flat, so take the end of it that costs the real classes least.
+    best = torch.nonzero(harmonic >= _NEAR_BEST * harmonic.max())[0, 0]
+    # Where the sides lie well apart, that is anywhere before the first real row is lost.
+    last = torch.nonzero(on_real >= on_real[best])[-1, 0]
+    middle = (lead[order[best]] + lead[order[(last + 1).clamp_max(len(order) - 1)]]) / 2
+    accuracies = float(on_real[best]), float(on_described[(best + last) // 2])
+    won = (is_pretended > 0) & (lead >= middle)
+    return Balance(-float(middle), *accuracies, unlikeness[won] if won.any() else unlikeness)
 
 
 def _rehearse(
     generator: Generator, real: Examples, pretended: torch.Tensor, rng: np.random.Generator
 ) -> torch.Tensor:
-    """For each test row: its lead, and its part of either side's accuracy if that side wins."""
+    """For each test row: its lead, part of each side's accuracy, unlikeness and side."""
     is_pretended = torch.isin(real.labels, pretended)
     rest, unseen = real[~is_pretended], real[is_pretended]
     held_out = ~rest.have(Role.FIT)
@@ -61,15 +66,18 @@ def _rehearse(
     described = tuple(torch.searchsorted(classes, pretended).tolist())
     task = Task(real.embeddings.shape[1], len(classes), described=described)
     stage = DescribedClasses(task, generator.decoder)
-    results = []
+    likeness, results = Likeness(), []
     with torch.no_grad():
         stage.fit(training.embeddings, labels)
+        likeness.fit(training.embeddings, labels)
         for side, (rows, others) in enumerate(
             ((rest[held_out], stage.is_described), (unseen, ~stage.is_described))
         ):
             logits, lead = stage.contest(rows.embeddings)
             correct = classes[logits.masked_fill(others, -torch.inf).argmax(1)] == rows.labels
-            result = torch.zeros(len(rows), 3)
+            result = torch.zeros(len(rows), 5)
+            result[:, 4] = side
+            result[:, 3] = likeness.unlikeness(rows.embeddings, stage.is_described)
             result[:, 0], result[:, 1 + side] = lead, correct * balancing_weights(rows.labels)
             results.append(result)
     return torch.cat(results)

@@ -32,12 +32,13 @@ class _EachStep(Callback):
 
 
 class GanGenerator(Generator):
-    rehearsals = 1
+    rehearsals = 2  # the first chooses the number of steps, and so does better than can be expected
     _steps: int | None = None
 
     def fit(self, real: Examples, other_classes: Examples | None = None) -> None:
         options = self.config.describe
         steps = self._steps or options.steps
+        other_classes = None if self._steps else other_classes
         sizes = real.embeddings.shape[1], self.semantics.shape[1]
         network = self._network = TfVaeGan(*sizes, options)
         network.decoder.fit_range(real.embeddings)

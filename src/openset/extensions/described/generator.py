@@ -10,16 +10,20 @@ from openset.config.schema import Config
 from openset.data.splits import Origin, Role
 from openset.extensions.described.naming import SemanticDecoder
 from openset.stages.examples import Examples
+from openset.stages.geometry import unit
 
 
 class Generator(ABC):
-    """`semantics` has a row for each label, real or described."""
+    """`vectors` has a row for each label, real or described."""
 
     rehearsals: ClassVar[int]  # how many fits on left-out classes its cost allows
+    least_real_classes: ClassVar[int] = 4
 
-    def __init__(self, config: Config, semantics: Tensor, device: torch.device) -> None:
+    def __init__(self, config: Config, vectors: Tensor, device: torch.device) -> None:
         self.config, self.device = config, device
-        self.semantics = semantics
+        # Centred and of unit length, in as few dimensions as hold them exactly.
+        vectors = unit(vectors - vectors.mean(0))
+        self.semantics: Tensor = vectors @ torch.linalg.svd(vectors, full_matrices=False).Vh.T
         self.decoder: SemanticDecoder | None = None
 
     @abstractmethod

@@ -2,8 +2,8 @@
 
 A classifier fitted on real and synthetic embeddings favours the real classes. `bias` is added to
 the described classes' logits to even that out. Where a real class still wins, the head names it.
-Among described classes TF-VAEGAN's classifier decides. Without its decoder the nearest mean does,
-which named left-out classes better.
+Among described classes TF-VAEGAN's classifier decides. Without its decoder the mean in the nearest
+direction does, which named left-out classes better.
 """
 
 from copy import deepcopy
@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.config.options import SoftmaxOptions
+from openset.extensions.described.likeness import Likeness
 from openset.stages.fitted import Fitted
-from openset.stages.geometry import class_means, in_chunks, whitening
+from openset.stages.geometry import class_means, in_chunks, unit
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.stages.stage import Reviser, Task
 
 SLOPE = 0.2
-_SHRINKAGE = 0.5
+_SHARPNESS = 20
 
 
 class SemanticDecoder(Fitted):
@@ -61,6 +62,7 @@ class DescribedClasses(Reviser):
         self.register_buffer("is_described", mask, persistent=False)
         self.register_buffer("bias", torch.zeros(()))
         self.declare("toward_means", "offsets")
+        self.likeness: Likeness | None = None  # a model of an earlier release has none
         self._use(decoder)
 
     @staticmethod
@@ -70,6 +72,7 @@ class DescribedClasses(Reviser):
     def take_over(self, earlier: Self) -> None:
         self._use(deepcopy(earlier.decoder))
         self.bias.copy_(earlier.bias)
+        self.likeness = deepcopy(earlier.likeness)
 
     def _use(self, decoder: SemanticDecoder | None) -> None:
         self.decoder, width = decoder, self._task.n_features
@@ -81,7 +84,9 @@ class DescribedClasses(Reviser):
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        """The file shows whether there is a decoder, and how large it is."""
+        """The file shows which parts there are, and how large the decoder is."""
+        if prefix + "likeness.centre" in state_dict:
+            self.likeness = Likeness()
         weights = state_dict.get(prefix + "decoder.output.weight")
         if weights is not None and self.decoder is None:
             self._use(SemanticDecoder(self._task.n_features, *reversed(weights.shape)))
@@ -89,13 +94,15 @@ class DescribedClasses(Reviser):
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
         self.final.fit(in_chunks(self._features, embeddings), labels)
+        if self.likeness:
+            self.likeness.fit(embeddings, labels)
         if self.decoder is None:
-            # Minus half the whitened squared distance to each mean, up to a constant for the row.
+            # A guessed mean's direction from the centre is surer than its distance.
             means = class_means(embeddings, labels, len(self.is_described))
-            whiten = whitening(embeddings - means[labels], _SHRINKAGE) / embeddings.shape[1] ** 0.25
-            whitened = (means - means.mean(0)) @ whiten
-            self.toward_means = whiten @ whitened.T
-            self.offsets = -means.mean(0) @ self.toward_means - whitened.square().sum(1) / 2
+            centre = means.mean(0)
+            spread = (embeddings - centre).norm(dim=1).mean().clamp_min(1e-9)
+            self.toward_means = _SHARPNESS * unit(means - centre).T / spread
+            self.offsets = -centre @ self.toward_means
 
     def contest(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Logits to compare within a side, and the described side's lead, before `bias`."""
@@ -115,6 +122,12 @@ class DescribedClasses(Reviser):
         real = (probabilities + 1e-12) * ~self.is_described
         winners = torch.where(lead > 0, described, real / real.sum(1, keepdim=True))
         return winners * lead.abs().sigmoid()
+
+    def rescore(self, embeddings: Tensor, nearest: Tensor, score: Tensor) -> Tensor:
+        if self.likeness is None:
+            return score
+        own = self.likeness(embeddings, self.is_described)
+        return torch.where(self.is_described[nearest], score.minimum(own), score)
 
     def _features(self, embeddings: Tensor) -> Tensor:
         """The feature transformation: the embedding, with what the decoder makes of it."""

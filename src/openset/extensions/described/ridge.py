@@ -20,9 +20,13 @@ class RidgeGenerator(Generator):
         # A Gaussian kernel, which did better than a linear one on left-out classes.
         similarity = (self.semantics @ self.semantics[classes].T - 1).exp()
         penalised = similarity[classes] + self.config.describe.penalty * torch.eye(len(classes))
-        centre = means.mean(0)
-        self._means = centre + similarity @ torch.linalg.solve(penalised, means - centre)
+        guess = self.first_guess(classes, means)
+        self._means = guess + similarity @ torch.linalg.solve(penalised, means - guess[classes])
         self._deviations = real.embeddings - means[labels]
+
+    def first_guess(self, classes: Tensor, means: Tensor) -> Tensor:
+        """At the mean of every label, given those of the real `classes`."""
+        return means.mean(0).expand(len(self.semantics), -1)
 
     def draw(self, labels: Tensor) -> Tensor:
         # Every class gets the same deviations, so that only the means tell them apart.
