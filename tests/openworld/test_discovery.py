@@ -186,7 +186,7 @@ def test_coarser_and_finer_embed_nothing_again(model, pile, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "text", ["Pink\ncyan\n\norange\nblack\n", "id;Name\n1;Pink\n2;cyan\n3;black"]
+    "text", ["```\nPink\ncyan\n\norange\nblack\n```", "id;Name\n1;Pink\n2;cyan\n3;black"]
 )
 def test_names_are_suggested(run, tiny_siglip, paints, model, tmp_path, text):
     (tmp_path / "names.txt").write_text(text)

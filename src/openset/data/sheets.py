@@ -25,6 +25,7 @@ TABLE_SUFFIXES = (*SHEET_SUFFIXES, ".npz")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 20
+_CODE_FENCE = "```"  # around a table that was copied from a chat or a README
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")  # as our own CSVs write such text
 
 Rows = Iterator[tuple[int, list[str]]]  # each with its line number
@@ -137,7 +138,7 @@ def _csv_rows(path: File, text: str, delimiter: str, *, strict: bool = True) -> 
     try:
         for row in reader:
             cells = [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in row]
-            if any(cells):
+            if any(cells) and not cells[0].startswith(_CODE_FENCE):
                 yield reader.line_num, cells
     except csv.Error as error:
         if strict:

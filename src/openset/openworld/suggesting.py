@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import Tensor
 
 from openset.backbones.texts import Texts, text_encoder_of
-from openset.data.names import as_text, clean, folded
-from openset.data.sheets import open_sheet
+from openset.data.name_lists import read_names
+from openset.data.names import as_text, clean
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.files import PATH_TYPES, StrPath
@@ -16,7 +16,6 @@ from openset.stages.geometry import unit
 
 Names = StrPath | Sequence[str]
 MAX_NAMES = 2000
-_HEADERS = "class", "name", "label"
 
 
 class Suggester:
@@ -25,7 +24,7 @@ class Suggester:
             raise OpenSetError(
                 "suggesting names needs a backbone that reads text; train with --backbone siglip2"
             )
-        given = _read_names(Path(names)) if isinstance(names, PATH_TYPES) else names
+        given = read_names(Path(names), MAX_NAMES + 1) if isinstance(names, PATH_TYPES) else names
         cleaned = (clean(as_text(name)) for name in islice(given, MAX_NAMES + 1))
         self._names = list(dict.fromkeys(name for name in cleaned if name))
         if not 0 < len(self._names) <= MAX_NAMES:
@@ -37,15 +36,3 @@ class Suggester:
         fits = unit(embeddings) @ self._vectors.T
         best = int(fits.mean(0).argmax())
         return self._names[best], float((fits.argmax(1) == best).float().mean())
-
-
-def _read_names(path: Path) -> list[str]:
-    """From a table's column of classes, or from a file with one name on each line."""
-    if not path.is_file():
-        raise OpenSetError(f"there is no file {path}")
-    sheet = open_sheet(path, [], _HEADERS)
-    headed = [index for index, name in enumerate(sheet.columns) if folded(name) in _HEADERS]
-    if not headed and len(sheet.columns) > 1:
-        raise OpenSetError(f"{path} has several columns; head the one with the names `class`")
-    rows = (sheet if headed else sheet.without_header()).rows()
-    return [cells[headed[0] if headed else 0] for _, cells in islice(rows, MAX_NAMES + 1)]

@@ -63,7 +63,11 @@ def read_descriptions(
     columns = [index for index, name in enumerate(table.columns) if name and index != name_column]
     missing = [name for name in classes if name not in lines]
     if missing and columns and not (names_suffice and text_column is not None):
-        raise OpenSetError(f"{path} must also describe the model's classes {listing(missing, 20)}")
+        extra = listing(repr(table.columns[column]) for column in columns)
+        raise OpenSetError(
+            f"{path} must also describe the model's classes {listing(missing, 20)}; "
+            f"or delete {extra}, and give the names alone"
+        )
 
     if not columns:
         return Descriptions(dict.fromkeys([*missing, *names], ""), {})
