@@ -119,7 +119,7 @@ def test_the_largest_torchvision_transformer_is_built_at_the_size_of_its_weights
         assert (size, network(torch.empty(1, 3, size, size)).shape) == (518, (1, 1280))
 
 
-@pytest.mark.parametrize("name", ["test_convnext", "test_resnet", "test_vit"])
+@pytest.mark.parametrize("name", ["test_convnext", "test_efficientnet", "test_vit"])
 def test_an_earlier_stage_takes_the_whole_networks_weights(photos, tmp_path, name):
     torch.save(timm.create_model(name).state_dict(), tmp_path / "weights.pt")
     settings = {"weights": tmp_path / "weights.pt", "image_size": 80, "max_per_class": 12}

@@ -271,3 +271,19 @@ def test_the_critic_loss_is_wasserstein_with_a_gradient_penalty():
         weights.data.zero_()
     loss = network.critic_loss(torch.full((7, 4), 0.9), torch.ones(7, 1))
     assert loss.item() == pytest.approx(3 * (0.5 - 0.9) + 10 * (3 - 1) ** 2)
+
+
+def test_a_described_class_of_a_table_takes_its_own_rows_and_no_wild_ones(tmp_path):
+    rng = np.random.default_rng(0)
+    attributes, mixing = rng.normal(size=(21, 3)), 10 * rng.normal(size=(3, 6))
+    labels = np.arange(21).repeat(20)
+    rows = (attributes @ mixing)[labels] + rng.normal(size=(len(labels), 6))
+    old = openset.train((rows[labels < 20], labels[labels < 20]))
+    lines = (f"{n},{a},{b},{c}" for n, (a, b, c) in enumerate(attributes))
+    model = describing(old, tmp_path / "classes.csv", "\n".join(["class,a,b,c", *lines]))
+    own = rows[labels == 20]
+    assert np.mean([p.label == "20" for p in model.predict(own)]) > 0.7
+    assert {p.status for p in model.predict(20 * own)} == {"unknown"}
+
+    with pytest.raises(OpenSetError, match="must describe 20 again"):
+        describing(model, tmp_path / "names.csv", "class\nother\n")

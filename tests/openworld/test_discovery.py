@@ -17,7 +17,7 @@ from openset.stages.examples import Examples
 
 
 def find_clusters(model, rows, count=None, min_size=None):
-    return NeighbourTree(model, rows, count=count, min_size=min_size).cut(count)
+    return NeighbourTree(model, rows, min_size=min_size).cut(count)
 
 
 def knowing(blobs, n_classes):
@@ -201,3 +201,24 @@ def test_names_are_suggested(run, tiny_siglip, paints, model, tmp_path, text):
     assert "perhaps Pink" in (tmp_path / "o/report.html").read_text()
     with pytest.raises(OpenSetError, match="--backbone siglip2"):
         openset.discover(model, pile, names=["pink"])
+
+
+def knowing_measurements(blobs):
+    model = knowing(blobs, 4)
+    model.modality.length_matters = True
+    return model
+
+
+def test_a_count_recovers_a_kind_that_is_wider_than_any_known():
+    blobs = Blobs(classes=7, spread=[0.1] * 6 + [1.5])
+    rows, labels = blobs.draw([0] * 4 + [40] * 3)
+    tree = NeighbourTree(knowing_measurements(blobs), rows + 20 * (labels == 6)[:, None])
+    assert tree.cut().max() == 1
+    assert adjusted_rand_score(labels, tree.cut(3)) == 1
+
+
+def test_one_distant_kind_does_not_merge_the_others():
+    blobs = Blobs(classes=10, spread=0.1)
+    rows, labels = blobs.draw([0] * 4 + [40] * 6)
+    groups = find_clusters(knowing_measurements(blobs), rows + 300 * (labels == 9)[:, None])
+    assert adjusted_rand_score(labels, groups) == 1

@@ -19,12 +19,14 @@ class EarlierStage(nn.Module):
 
     def __init__(self, network: Any) -> None:
         super().__init__()
-        network.prune_intermediate_layers([-2], prune_norm=True, prune_head=True)
+        self._stage = network.prune_intermediate_layers([-2], prune_norm=True, prune_head=True)
         network.head = nn.Identity()
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        (features,) = self.network.forward_intermediates(images, [-1], intermediates_only=True)
+        (features,) = self.network.forward_intermediates(
+            images, self._stage, intermediates_only=True
+        )
         # A few positions have huge values, which would otherwise be all that the means show.
         features = features.permute(0, 2, 3, 1)
         features = functional.layer_norm(features, features.shape[-1:]).permute(0, 3, 1, 2)

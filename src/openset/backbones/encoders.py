@@ -230,7 +230,7 @@ class ImageEncoder(Encoder):
         try:
             with torch.no_grad():
                 features = self.eval()(torch.zeros(2, 3, size, size, device=self.device))
-        except (RuntimeError, AssertionError, AttributeError) as error:
+        except (RuntimeError, AssertionError, AttributeError, ValueError) as error:
             if is_out_of_memory(error):
                 raise
             raise OpenSetError(f"the backbone fails on {size} x {size} images: {error}") from error

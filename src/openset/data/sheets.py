@@ -25,7 +25,7 @@ TABLE_SUFFIXES = (*SHEET_SUFFIXES, ".npz")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 20
-_CODE_FENCE = "```"  # around a table that was copied from a chat or a README
+CODE_FENCE = "```"  # around a table that was copied from a chat or a README
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")  # as our own CSVs write such text
 
 Rows = Iterator[tuple[int, list[str]]]  # each with its line number
@@ -111,7 +111,7 @@ def _without_blank_end(cells: list[str]) -> list[str]:
 def _readings(path: File) -> list[tuple[Sheet, Rows]]:
     """Each way to read the file, with rows in which to look for the header."""
     if path.suffix.lower() in _TEXT_SUFFIXES:
-        read = partial(_csv_rows, path, _text_of(path))
+        read = partial(_csv_rows, path, text_of(path))
         return [(Sheet(path, partial(read, d), d), read(d, strict=False)) for d in _DELIMITERS]
     if path.suffix.lower() in JSON_SUFFIXES:
         rows = partial(_numbered, _json_table(path))
@@ -120,7 +120,7 @@ def _readings(path: File) -> list[tuple[Sheet, Rows]]:
     return [(Sheet(path, partial(_numbered, t), tab=name), _numbered(t)) for name, t in tabs]
 
 
-def _text_of(path: File) -> str:
+def text_of(path: File) -> str:
     from charset_normalizer import from_bytes
 
     fits = from_bytes(
@@ -138,7 +138,7 @@ def _csv_rows(path: File, text: str, delimiter: str, *, strict: bool = True) -> 
     try:
         for row in reader:
             cells = [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in row]
-            if any(cells) and not cells[0].startswith(_CODE_FENCE):
+            if any(cells) and not cells[0].startswith(CODE_FENCE):
                 yield reader.line_num, cells
     except csv.Error as error:
         if strict:
@@ -166,7 +166,7 @@ def _workbook(path: File) -> dict[str, list[list[Any]]]:
 
 def _json_table(path: File) -> list[list[Any]]:
     """A header, then a row for each record."""
-    text = _text_of(path)
+    text = text_of(path)
     try:
         lines = filter(str.strip, text.split("\n"))
         records = [*map(json.loads, lines)] if path.suffix.lower() == ".jsonl" else json.loads(text)

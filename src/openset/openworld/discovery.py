@@ -114,7 +114,7 @@ def discover(
         [samples[row] for row in rows.tolist()],
         embeddings,
         verdicts.nearest[rows],
-        _TREES[method](model, embeddings, count=groups, min_size=min_size, seed=seed),
+        _TREES[method](model, embeddings, min_size=min_size, seed=seed),
         suggester,
         verdicts.take(scored),
         reject_rate,

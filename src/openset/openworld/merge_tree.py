@@ -31,20 +31,18 @@ class MergeTree(ABC):
         model: OpenSetClassifier,
         embeddings: Tensor,
         *,
-        count: int | None = None,
         min_size: int | None = None,
         seed: int = 0,
     ) -> None:
-        """`count` is the number of clusters that will be asked for first."""
         self._size = size = len(embeddings)
         self._given_min_size, self._seed = min_size, seed
         self._min_size = min_size or min(_USUAL_MIN_SIZE, max(2, size // 20))
         self._linked = np.sort(np.random.default_rng(seed).permutation(size)[:MAX_LINKED])
         if size:
-            self._grow(model, embeddings, count)
+            self._grow(model, embeddings)
 
     @abstractmethod
-    def _grow(self, model: OpenSetClassifier, embeddings: Tensor, count: int | None) -> None:
+    def _grow(self, model: OpenSetClassifier, embeddings: Tensor) -> None:
         """Set the attributes above. The tree is over the rows in `_linked`."""
 
     @abstractmethod
@@ -55,7 +53,8 @@ class MergeTree(ABC):
     def _representatives(self, members: list[Array]) -> tuple[Tensor, Tensor]:
         """Rows that stand for the clusters, and their numbers."""
 
-    def _refined(self, clusters: Array) -> Array:
+    def _refined(self, clusters: Array, min_size: int, *, is_asked: bool) -> Array:
+        """`is_asked` says that the user has chosen the number of clusters."""
         return clusters
 
     def counts_beside(self, count: int) -> tuple[int | None, int | None]:
@@ -73,9 +72,8 @@ class MergeTree(ABC):
             merges = self._tree.merges_for(count, min_size)
         else:
             merges, min_size = self._natural_cut()
-        clusters[self._linked] = self._refined(
-            _by_size(self._tree.clusters_after(merges), min_size)
-        )
+        found = by_size(self._tree.clusters_after(merges), min_size)
+        clusters[self._linked] = self._refined(found, min_size, is_asked=bool(count))
 
         # Strays, and rows beyond the sample, join a cluster that they are near enough to.
         if (loose := np.flatnonzero(clusters == STRAY)).size and clusters.max() != STRAY:
@@ -88,14 +86,14 @@ class MergeTree(ABC):
                 return cluster.masked_fill(away > self._reach(merges), STRAY)
 
             clusters[loose] = in_chunks(nearest_cluster, self._rows[loose]).numpy()
-        return _by_size(clusters, 1)
+        return by_size(clusters, 1)
 
     def _reach(self, merges: int) -> float:
         """How far from a cluster a row may lie, and still join it."""
         return self._height
 
 
-def _by_size(clusters: Array, min_size: int) -> Array:
+def by_size(clusters: Array, min_size: int) -> Array:
     numbered = np.full(len(clusters), STRAY)
     members = [rows for rows in members_of(clusters) if clusters[rows[0]] != STRAY]
     large = [rows for rows in members if len(rows) >= min_size]

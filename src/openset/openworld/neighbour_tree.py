@@ -1,6 +1,7 @@
 """The default way to cluster, `linkage`."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor
 
 from openset.data.sample import Array
+from openset.data.splits import members_of
 from openset.model.classifier import OpenSetClassifier
 from openset.openworld.counting import separation, squared_gap
 from openset.openworld.granularity import learn_granularity
-from openset.openworld.merge_tree import STRAY, MergeTree
+from openset.openworld.merge_tree import STRAY, MergeTree, by_size
 from openset.openworld.neighbourhoods import Neighbourhoods, smoothed
 from openset.stages.geometry import class_means, distances, in_chunks
 from openset.stages.linkage import link
@@ -21,6 +23,7 @@ _COUNTS_TRIED = 50
 _REFINEMENTS = 5
 # Clusters that lie nearer than this share of a known class's width are styles of one kind.
 _LEAST_GAP = 0.85
+_CLEAR = 0.7  # a separation that leaves no doubt
 _STEPS = 1.3, 3  # how many times more or fewer clusters a finer or coarser cut has
 
 
@@ -30,35 +33,39 @@ class _Quality(NamedTuple):
 
 
 class NeighbourTree(MergeTree):
-    """Ward's linkage on smoothed rows. Those with too few others near them stay out of it."""
+    """Ward's linkage on smoothed rows. Those with too few others near them are strays."""
 
-    def _grow(self, model: OpenSetClassifier, embeddings: Tensor, count: int | None) -> None:
+    def _grow(self, model: OpenSetClassifier, embeddings: Tensor) -> None:
         known, length_matters = model.real_examples, model.modality.length_matters
         self._space, self._height = learn_granularity(known, self._seed, length_matters)
         self._rows = in_chunks(self._space.project, embeddings)
-        self._distance, rows = self._space.distance, self._rows[self._linked]
-        near = Neighbourhoods.of(rows, self._space)
-        kept = near.have_company(self._min_size - 1, self._height)
-        if count and kept.sum() < count * self._min_size:  # the user knows better
-            kept[:] = True
-        self._linked, self._plain = self._linked[kept.numpy()], rows[kept]
-        if kept.any():
-            self._smooth = smoothed(rows, near.links(self._height), self._space)[kept]
-            centred = self._smooth - self._smooth.mean(0)
-            self._tree = link(centred, lambda a, b: distances(a, b).square(), "ward")
+        self._distance, self._plain = self._space.distance, self._rows[self._linked]
+        near = Neighbourhoods.of(self._plain, self._space)
+        self._lonely = ~near.have_company(self._min_size - 1, self._height).numpy()
+        self._smooth = smoothed(self._plain, near.links(self._height), self._space)
+        centred = self._smooth - self._smooth.mean(0)
+        self._tree = link(centred, lambda a, b: distances(a, b).square(), "ward")
 
     @cached_property
     def _cuts(self) -> dict[int, _Quality]:
-        """By the number of clusters."""
-        size = len(self._linked)
-        most = min(size // max(2, self._min_size), _MAX_COUNT)
+        """By the number of clusters, in rising order."""
+        most = min(len(self._linked) // max(2, self._min_size), _MAX_COUNT)
         found = {}
         counts = np.geomspace(2, max(2, most), _COUNTS_TRIED).round().astype(int)
         for count in np.unique(counts[counts <= most]).tolist():
-            clusters = self._tree.clusters_after(size - count)
-            gap = self._space.from_squared(squared_gap(self._plain, clusters))
-            are_kinds = gap >= _LEAST_GAP * self._height
-            found[count] = _Quality(are_kinds, separation(self._plain, self._smooth, clusters))
+            clusters = self._tree.clusters_after(self._tree.merges_for(count, self._min_size))
+            clusters = by_size(np.where(self._lonely, STRAY, clusters), self._min_size)
+            found[count] = _Quality(False, 0)
+            if clusters.max() > 0:
+                placed = clusters != STRAY
+                plain, smooth, clusters = (
+                    self._plain[placed],
+                    self._smooth[placed],
+                    clusters[placed],
+                )
+                gap = self._space.from_squared(squared_gap(plain, clusters))
+                are_kinds = gap >= _LEAST_GAP * self._height
+                found[count] = _Quality(are_kinds, separation(plain, smooth, clusters))
         return found
 
     def counts_beside(self, count: int) -> tuple[int | None, int | None]:
@@ -71,11 +78,22 @@ class NeighbourTree(MergeTree):
         return coarser or (1 if count > 1 else None), finer
 
     def _natural_cut(self) -> tuple[int, int]:
-        kinds = [count for count, quality in self._cuts.items() if quality.are_kinds]
-        best = max(kinds, key=lambda count: self._cuts[count].separation, default=1)
-        return len(self._linked) - best, self._min_size
+        scores = {n: quality.separation for n, quality in self._cuts.items() if quality.are_kinds}
+        # Beside one very distant kind, all the others would look like a single cluster.
+        clear = [
+            n for (_, before), (n, score) in pairwise(scores.items()) if score > max(before, _CLEAR)
+        ]
+        best = max([*clear, max(scores, key=scores.__getitem__, default=1)])
+        return self._tree.merges_for(best, self._min_size), self._min_size
 
-    def _refined(self, clusters: Array) -> Array:
+    def _refined(self, clusters: Array, min_size: int, *, is_asked: bool) -> Array:
+        strays = self._lonely.copy()
+        if is_asked:  # a cluster that is mostly strays may then be a kind that varies widely
+            for rows in members_of(clusters):
+                strays[rows] &= 2 * (~strays[rows]).sum() > max(len(rows), 2 * min_size - 1)
+        return self._moved_to_centres(by_size(np.where(strays, STRAY, clusters), min_size))
+
+    def _moved_to_centres(self, clusters: Array) -> Array:
         """A merge cannot be undone, so rows then move to the nearest centre, as in k-means."""
         placed, count = clusters != STRAY, int(clusters.max()) + 1
         rows = self._space.normalised((self._plain + self._smooth)[placed] / 2)

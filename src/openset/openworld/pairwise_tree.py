@@ -19,7 +19,7 @@ _MEMBERS_COMPARED = 30
 class PairwiseTree(MergeTree):
     """Complete linkage on the pairwise network's logit."""
 
-    def _grow(self, model: OpenSetClassifier, embeddings: Tensor, count: int | None) -> None:
+    def _grow(self, model: OpenSetClassifier, embeddings: Tensor) -> None:
         pairs = cast(PairNetwork, deepcopy(model.companions["pairs"])).cpu()
         self._rows, self._distance, self._height = embeddings, pairs.distance, float(pairs.height)
         self._tree = link(embeddings[self._linked], self._distance, "complete")

@@ -12,6 +12,7 @@ from openset.data.names import as_text, clean
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.files import PATH_TYPES, StrPath
+from openset.runtime.messages import log
 from openset.stages.geometry import unit
 
 Names = StrPath | Sequence[str]
@@ -24,6 +25,8 @@ class Suggester:
             raise OpenSetError(
                 "suggesting names needs a backbone that reads text; train with --backbone siglip2"
             )
+        if model.history.backbone_trained:
+            log.warning("Training has moved this backbone away from its texts; names may fit less.")
         given = read_names(Path(names), MAX_NAMES + 1) if isinstance(names, PATH_TYPES) else names
         cleaned = (clean(as_text(name)) for name in islice(given, MAX_NAMES + 1))
         self._names = list(dict.fromkeys(name for name in cleaned if name))

@@ -57,7 +57,9 @@ def prepare(
         processes.run_on_first(lambda: len(kind.modality_kind.read_for_training(data, config)))
     samples = kind.modality_kind.read_for_training(data, config)
     samples, unknown_classes = choose_classes(samples, config)
-    encoder = deepcopy(source.encoder) if source else kind.start(config, samples, own_backbone)
+    # The candidates share their images, so fine-tuning must not make those smaller.
+    starting = config.model_copy(update={"mode": "frozen"}) if is_auto else config
+    encoder = deepcopy(source.encoder) if source else kind.start(starting, samples, own_backbone)
     config = config.model_copy(update=encoder.chosen_settings())
     encoder.follow(config)
     with memory_advice():
@@ -73,8 +75,11 @@ def prepare(
     needs_test = bool(config.known or config.hold_out) and not trained
     set_test_aside = needs_test and not modality.has_test_part(data)
     plan = make_plan(modality, checked, classes, embeddings, config, source, set_test_aside)
-    name = auto.choose_backbone(contest_on(encoder, plan, embeddings, config)) if is_auto else None
-    if name and name != config.backbone:
+    name = config.backbone
+    if is_auto:
+        all_known = config.model_copy(update={"hold_out": 0})  # those classes are out already
+        name = auto.choose_backbone(contest_on(encoder, plan, embeddings, all_known))
+    if name != config.backbone:
         config = config.model_copy(update={"backbone": name})
         encoder = encoder.with_backbone(config, samples)
         embeddings = _first_embeddings(encoder, checked, config)

@@ -1,5 +1,6 @@
 """Chooses how much to favour described classes, by treating some real classes as described."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,12 +27,12 @@ class Balance(NamedTuple):
     unlikeness: torch.Tensor  # of the pretended classes' rows that the described side won
 
 
-def choose_balance(generator: Generator, real: Examples, n_described: int, seed: int) -> Balance:
-    """A bias with nearly the best harmonic mean of the two sides' accuracies."""
-    rng, classes = np.random.default_rng(seed), real.labels.unique()
-    count = max(1, min(n_described, len(classes) // 4))
+def choose_balance(generator: Generator, real: Examples, task: Task) -> Balance:
+    """A bias with nearly the best harmonic mean of the two sides' accuracies in `task`."""
+    rng, classes = np.random.default_rng(task.seed), real.labels.unique()
+    count = max(1, min(len(task.described), len(classes) // 4))
     draws = (classes[rng.permutation(len(classes))[:count]] for _ in range(generator.rehearsals))
-    trials = [_rehearse(generator, real, pretended, rng) for pretended in draws]
+    trials = [_rehearse(generator, real, pretended, task, rng) for pretended in draws]
     lead, real_gain, described_gain, unlikeness, is_pretended = torch.cat(trials).T
 
     # With the bias at minus a row's lead, that row and all with a larger lead go to the described.
@@ -50,7 +51,11 @@ def choose_balance(generator: Generator, real: Examples, n_described: int, seed:
 
 
 def _rehearse(
-    generator: Generator, real: Examples, pretended: torch.Tensor, rng: np.random.Generator
+    generator: Generator,
+    real: Examples,
+    pretended: torch.Tensor,
+    task: Task,
+    rng: np.random.Generator,
 ) -> torch.Tensor:
     """For each test row: its lead, part of each side's accuracy, unlikeness and side."""
     is_pretended = torch.isin(real.labels, pretended)
@@ -64,9 +69,9 @@ def _rehearse(
 
     classes, labels = training.labels.unique(return_inverse=True)
     described = tuple(torch.searchsorted(classes, pretended).tolist())
-    task = Task(real.embeddings.shape[1], len(classes), described=described)
+    task = replace(task, n_classes=len(classes), described=described)
     stage = DescribedClasses(task, generator.decoder)
-    likeness, results = Likeness(), []
+    likeness, results = Likeness(task), []
     with torch.no_grad():
         stage.fit(training.embeddings, labels)
         likeness.fit(training.embeddings, labels)

@@ -24,7 +24,7 @@ from openset.extensions.described.ridge import RidgeGenerator
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.refitting import fit_again, unfitted_copy
-from openset.runtime.messages import counted, log, percent
+from openset.runtime.messages import counted, listing, log, percent
 
 
 def add_described(
@@ -36,6 +36,10 @@ def add_described(
     own_encoder = text_encoder_of(config) if config.describe.encoder == usual.encoder else None
     known = old.classes, old.history.unknown_classes, config.catch_all
     found = read_descriptions(descriptions, *known, names_suffice=bool(own_encoder))
+    if lost := [
+        n for n in old.described if n in found.unlisted and n not in old.history.descriptions
+    ]:
+        raise OpenSetError(f"{descriptions} must describe {listing(lost)} again")
     for name in found.texts.keys() & old.history.descriptions:
         found.texts[name] = found.texts[name] or old.history.descriptions[name]
     real_names = [name for name in old.classes if name not in old.described]
@@ -50,7 +54,9 @@ def add_described(
         )
 
     new = unfitted_copy(old, config, added=new_names, described=new_names)
-    new.history.descriptions |= {name: text for name, text in found.texts.items() if text}
+    new.history.descriptions |= {
+        n: text for n, text in found.texts.items() if text or n in new_names
+    }
     warn_of_case_twins(new.classes)
     kept = new.examples[~new.examples.synthetic]
     described = torch.tensor(new.pipeline.task.described)
@@ -65,13 +71,13 @@ def add_described(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(new.config.seed)
         generator = kind(config, vectors, old.device)
-        balance = choose_balance(generator, real, len(new_names), new.config.seed)
+        balance = choose_balance(generator, real, new.pipeline.task)
         generator.fit(real)
         synthetic = generator.examples(described)
 
     stage = new.pipeline.described = DescribedClasses(new.pipeline.task, generator.decoder)
     stage.bias.fill_(balance.bias)
-    stage.likeness = Likeness()
+    stage.likeness = Likeness(new.pipeline.task)
     stage.likeness.surprise.fit(balance.unlikeness)
     log.info(
         "Added %s. With real classes standing in for them, %s of their images were rightly named, "

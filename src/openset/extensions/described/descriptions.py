@@ -22,6 +22,7 @@ class Descriptions:
 
     texts: dict[str, str]
     attributes: dict[str, list[float]]
+    unlisted: Sequence[str] = ()  # the model's classes that the file leaves out
 
     @property
     def names(self) -> list[str]:
@@ -70,10 +71,12 @@ def read_descriptions(
         )
 
     if not columns:
-        return Descriptions(dict.fromkeys([*missing, *names], ""), {})
+        return Descriptions(dict.fromkeys([*missing, *names], ""), {}, missing)
     if text_column is not None:
         texts = ("" if is_missing_text(text := cells[text_column]) else text for _, cells in rows)
-        return Descriptions(dict.fromkeys(missing, "") | dict(zip(names, texts, strict=True)), {})
+        return Descriptions(
+            dict.fromkeys(missing, "") | dict(zip(names, texts, strict=True)), {}, missing
+        )
     attributes = _attributes(table, rows, name_column, columns)
     return Descriptions({}, dict(zip(names, attributes, strict=True)))
 

@@ -4,11 +4,13 @@ The head would reject most such inputs: it expects them around a mean that is on
 score is scaled on real classes whose means were guessed in the same way.
 """
 
+import torch
 from torch import Tensor
 
 from openset.stages.calibration import Surprise
 from openset.stages.fitted import Fitted
-from openset.stages.geometry import class_means, unit, whitening
+from openset.stages.geometry import class_means, distances, unit, whitening
+from openset.stages.stage import Task
 
 _SHRINKAGE = 0.5
 # An unknown is often as like a real class as a described one, and a described class's input is not.
@@ -18,21 +20,29 @@ _REAL_WEIGHT = 0.5
 class Likeness(Fitted):
     centre: Tensor
     whiten: Tensor
-    directions: Tensor
+    means: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        self.declare("centre", "whiten", "directions")
+        self._task = task
+        self.declare("centre", "whiten", "means")
         self.surprise = Surprise()
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
-        rows = unit(embeddings)
-        means = class_means(rows, labels, int(labels.max()) + 1)
-        self.centre, self.whiten = means.mean(0), whitening(rows - means[labels], _SHRINKAGE)
-        self.directions = unit((means - self.centre) @ self.whiten)
+        rows = self._task.prepare(embeddings)
+        means = class_means(rows, labels, self._task.n_classes)
+        residuals = rows - means[labels]
+        # A table's columns each have a unit of their own.
+        spread = residuals.std(0).clamp_min(1e-6) if self._task.length_matters else torch.ones(1)
+        self.centre = means.mean(0)
+        self.whiten = whitening(residuals / spread, _SHRINKAGE) / spread[:, None]
+        self.means = (means - self.centre) @ self.whiten
 
     def unlikeness(self, embeddings: Tensor, is_described: Tensor) -> Tensor:
-        cosines = unit((unit(embeddings) - self.centre) @ self.whiten) @ self.directions.T
+        rows = (self._task.prepare(embeddings) - self.centre) @ self.whiten
+        if self._task.length_matters:
+            return distances(rows, self.means).masked_fill(~is_described, torch.inf).amin(1)
+        cosines = unit(rows) @ unit(self.means).T
         described, real = (
             cosines.masked_fill(others, -1).amax(1) for others in (~is_described, is_described)
         )

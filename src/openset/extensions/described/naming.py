@@ -86,7 +86,7 @@ class DescribedClasses(Reviser):
     ) -> None:
         """The file shows which parts there are, and how large the decoder is."""
         if prefix + "likeness.centre" in state_dict:
-            self.likeness = Likeness()
+            self.likeness = Likeness(self._task)
         weights = state_dict.get(prefix + "decoder.output.weight")
         if weights is not None and self.decoder is None:
             self._use(SemanticDecoder(self._task.n_features, *reversed(weights.shape)))
