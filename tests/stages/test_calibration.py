@@ -224,3 +224,11 @@ def test_negatives_that_look_known_do_not_let_unknowns_through(head):
     blobs.centres[2] = blobs.centres[1]
     pipeline = fitted_pipeline(*blobs.draw([200] * 3), negatives=True, head=head)
     assert rejected_share(pipeline, blobs.draw([0, 0, 0] + [50] * 5)[0]) > 0.9
+
+
+def test_the_rate_is_kept_where_one_fold_is_enough(monkeypatch):
+    """With many features, a head tuned on its own rows scores new ones on another scale."""
+    monkeypatch.setattr("openset.stages.fitting._ENOUGH_GROUPS", 500)
+    blobs = Blobs(classes=150, features=512, spread=3.0)
+    pipeline = fitted_pipeline(*blobs.draw([35] * 150), filter="none")
+    assert 0.025 < rejected_share(pipeline, blobs.draw([15] * 150)[0]) < 0.075

@@ -65,13 +65,14 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples, shared: SharedFits | No
         values = [_apply(measure, copy, examples, part) for copy, part in parts if len(part)]
         return torch.cat(values)[torch.cat([part for _, part in parts]).argsort()]
 
-    # Each copy is tuned on the other folds, so that its own fold stays new to it.
+    # Each copy is tuned on the other folds, so that its own fold stays new to it. A lone fold
+    # tunes its own copy, whose scores would otherwise be on another scale than the pipeline's.
     if tunes.any() and not pipeline.task.published:
         observations, labels = gather(tunes, _observe), examples.labels[tunes]
         for copy, unseen in copies:
             others = ~(unseen & (folds != NEVER_HELD_OUT))[tunes]
-            if others.any():
-                copy.head.tune(observations[others], labels[others])
+            others |= ~others.any()
+            copy.head.tune(observations[others], labels[others])
 
     # Put the stages' scores on one scale; then the largest of them gives the p-values.
     stage_scores = gather(tunes if tunes.any() else calibrates, _stage_scores)
