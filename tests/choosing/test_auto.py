@@ -48,7 +48,7 @@ def corners(tmp_path_factory):
 
 
 def entry(name, by_class):
-    return Entry(name, Outcome([], np.array(by_class)), 1.0)
+    return Entry(name, Outcome([{"auroc": np.mean(by_class)}], np.array(by_class)), 1.0)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,12 @@ def entry(name, by_class):
 def test_only_a_gain_beyond_the_noise_wins(rival, wins):
     entries = [entry("default", [0.8] * 4), entry("rival", rival)]
     assert winner_of(entries).backbone == ("rival" if wins else "default")
+
+
+@pytest.mark.parametrize(("auroc", "winner"), [(0.905, "fast"), (0.92, "slow")])
+def test_a_slower_winner_must_also_beat_a_faster_one(auroc, winner):
+    figures = {"default": 0.8, "fast": 0.9, "slow": auroc}
+    assert winner_of([entry(name, [a] * 4) for name, a in figures.items()]).backbone == winner
 
 
 def test_a_clear_winner_is_taken_and_named(run, corners, tmp_path):

@@ -5,6 +5,7 @@ from openset.config.schema import DEFAULT_BACKBONE, EARLIER
 from openset.errors import OpenSetError
 from openset.runtime.messages import counted, log, percent
 
+# The default, then the others from the fastest.
 SHORT_LIST = [DEFAULT_BACKBONE, DEFAULT_BACKBONE + EARLIER, "siglip2"]
 
 

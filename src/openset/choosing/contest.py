@@ -34,15 +34,16 @@ class Entry:
         """In AUROC, and its standard error. Rounds share images, so the classes are the draws."""
         gains = self.outcome.by_class - other.outcome.by_class
         error = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else 1
-        return float(gains.mean()), float(error)
+        return self.outcome.auroc - other.outcome.auroc, float(error)
 
 
 def winner_of(entries: Sequence[Entry]) -> Entry:
-    """The first, unless another beats it by more than the noise."""
+    """The first, unless another beats it by more than the noise. Of close winners, the earliest."""
     first = entries[0]
     gains = [(entry, *entry.gain_over(first)) for entry in entries]
     ahead = [entry for entry, gain, error in gains if gain > max(MIN_GAIN, error)]
-    return max(ahead, key=lambda entry: entry.outcome.auroc, default=first)
+    best = max((entry.outcome.auroc for entry in ahead), default=0)
+    return next((entry for entry in ahead if entry.outcome.auroc > best - MIN_GAIN), first)
 
 
 class Contest:

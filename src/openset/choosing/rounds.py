@@ -34,7 +34,7 @@ class Outcome:
 
     @property
     def auroc(self) -> float:
-        return float(self.by_class.mean())
+        return float(np.mean([metrics["auroc"] for metrics in self.rounds]))
 
 
 def draw_rounds(

@@ -25,6 +25,7 @@ _PLOTTED = {
     "auroc": "AUROC",
     "unknown_rejected": "Unknowns caught",
     "known_rejected": "Knowns rejected",
+    "closed_accuracy": "Accuracy",
 }
 
 
@@ -56,14 +57,17 @@ def _summary(values: list[float | None]) -> dict[str, Any]:
 def _plot(ranking: Sequence[Mapping[str, Any]]) -> Figure:
     figure = Figure(figsize=(10, 1.4 + 0.25 * len(ranking)), layout="constrained")
     figure.supxlabel("A blue dot is the mean; a grey mark is one split.", fontsize="medium")
-    panels = figure.subplots(1, len(_PLOTTED), sharey=True)
-    for axes, (key, title) in zip(panels, _PLOTTED.items(), strict=True):
+    # Backbones are all tried at the same share of knowns rejected.
+    left_out = "known_rejected" if "backbone" in ranking[0] else "closed_accuracy"
+    keys = [key for key in _PLOTTED if key != left_out]
+    panels = figure.subplots(1, len(keys), sharey=True)
+    for axes, key in zip(panels, keys, strict=True):
         for row, method in enumerate(ranking):
             if method[key]["mean"] is not None:
                 values = [value for value in method[key]["splits"] if value is not None]
                 axes.plot(values, [row] * len(values), "|-", color="#999999", linewidth=0.6)
                 axes.plot(method[key]["mean"], row, "o", color=KNOWN_COLOUR)
-        axes.set_title(title)
+        axes.set_title(_PLOTTED[key])
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.locator_params(axis="x", nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
