@@ -15,6 +15,7 @@ _LEAST_SCALE = 0.3
 
 
 class AlignedGenerator(RidgeGenerator):
+    is_aligned = True
     least_real_classes = 2
 
     def __init__(self, config: Config, vectors: Tensor, device: torch.device) -> None:

@@ -71,10 +71,10 @@ def _rehearse(
     described = tuple(torch.searchsorted(classes, pretended).tolist())
     task = replace(task, n_classes=len(classes), described=described)
     stage = DescribedClasses(task, generator.decoder)
-    likeness, results = Likeness(task), []
+    likeness = stage.likeness = Likeness(task, is_aligned=generator.is_aligned)
+    results = []
     with torch.no_grad():
         stage.fit(training.embeddings, labels)
-        likeness.fit(training.embeddings, labels)
         for side, (rows, others) in enumerate(
             ((rest[held_out], stage.is_described), (unseen, ~stage.is_described))
         ):

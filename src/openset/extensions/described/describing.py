@@ -77,7 +77,7 @@ def add_described(
 
     stage = new.pipeline.described = DescribedClasses(new.pipeline.task, generator.decoder)
     stage.bias.fill_(balance.bias)
-    stage.likeness = Likeness(new.pipeline.task)
+    stage.likeness = Likeness(new.pipeline.task, is_aligned=kind.is_aligned)
     stage.likeness.surprise.fit(balance.unlikeness)
     log.info(
         "Added %s. With real classes standing in for them, %s of their images were rightly named, "

@@ -17,6 +17,7 @@ class Generator(ABC):
     """`vectors` has a row for each label, real or described."""
 
     rehearsals: ClassVar[int]  # how many fits on left-out classes its cost allows
+    is_aligned: ClassVar[bool] = False
     least_real_classes: ClassVar[int] = 4
 
     def __init__(self, config: Config, vectors: Tensor, device: torch.device) -> None:

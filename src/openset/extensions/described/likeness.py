@@ -21,11 +21,13 @@ class Likeness(Fitted):
     centre: Tensor
     whiten: Tensor
     means: Tensor
+    is_aligned: Tensor  # whether the texts lay in the pictures' own space
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, *, is_aligned: bool = False) -> None:
         super().__init__()
         self._task = task
         self.declare("centre", "whiten", "means")
+        self.register_buffer("is_aligned", torch.tensor(is_aligned))
         self.surprise = Surprise()
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:

@@ -2,8 +2,8 @@
 
 A classifier fitted on real and synthetic embeddings favours the real classes. `bias` is added to
 the described classes' logits to even that out. Where a real class still wins, the head names it.
-Among described classes TF-VAEGAN's classifier decides. Without its decoder the mean in the nearest
-direction does, which named left-out classes better.
+Among described classes TF-VAEGAN's classifier decides. Without its decoder the nearest mean does,
+which named left-out classes better.
 """
 
 from copy import deepcopy
@@ -16,12 +16,13 @@ from torch.nn import functional
 from openset.config.options import SoftmaxOptions
 from openset.extensions.described.likeness import Likeness
 from openset.stages.fitted import Fitted
-from openset.stages.geometry import class_means, in_chunks, unit
+from openset.stages.geometry import class_means, in_chunks, unit, whitening
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.stages.stage import Reviser, Task
 
 SLOPE = 0.2
 _SHARPNESS = 20
+_SHRINKAGE = 0.5
 
 
 class SemanticDecoder(Fitted):
@@ -96,13 +97,21 @@ class DescribedClasses(Reviser):
         self.final.fit(in_chunks(self._features, embeddings), labels)
         if self.likeness:
             self.likeness.fit(embeddings, labels)
-        if self.decoder is None:
-            # A guessed mean's direction from the centre is surer than its distance.
-            means = class_means(embeddings, labels, len(self.is_described))
-            centre = means.mean(0)
+        if self.decoder is not None:
+            return
+        means = class_means(embeddings, labels, len(self.is_described))
+        centre = means.mean(0)
+        if self.likeness and self.likeness.is_aligned:
+            # Such a text gives its mean's direction from the centre more surely than its distance.
             spread = (embeddings - centre).norm(dim=1).mean().clamp_min(1e-9)
             self.toward_means = _SHARPNESS * unit(means - centre).T / spread
             self.offsets = -centre @ self.toward_means
+        else:
+            # Minus half the whitened squared distance to each mean, up to a constant for the row.
+            whiten = whitening(embeddings - means[labels], _SHRINKAGE) / embeddings.shape[1] ** 0.25
+            whitened = (means - centre) @ whiten
+            self.toward_means = whiten @ whitened.T
+            self.offsets = -centre @ self.toward_means - whitened.square().sum(1) / 2
 
     def contest(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Logits to compare within a side, and the described side's lead, before `bias`."""
