@@ -59,11 +59,13 @@ def print_means(splits: Sequence[Figures]) -> None:
             print(f"| {row} | {column} | {np.mean(values):.3f} | {each} |", flush=True)
 
 
-def subset_of(data: Path, folder: Path, test_per_class: int) -> Path:
-    """Links to the training part, and to the first test images of each class."""
-    (folder / "train").symlink_to(data / "train")
-    for source in (data / "test").iterdir():
-        (folder / "test" / source.name).mkdir(parents=True)
-        for file in sorted(source.iterdir())[:test_per_class]:
-            (folder / "test" / source.name / file.name).symlink_to(file)
+def subset_of(data: Path, folder: Path, test_per_class: int, train_per_class: int = 0) -> Path:
+    """Links to the first images of each class, or with 0 to all."""
+    for part, count in (("train", train_per_class), ("test", test_per_class)):
+        if not count:
+            (folder / part).symlink_to(data / part)
+        for source in (data / part).iterdir() if count else []:
+            (folder / part / source.name).mkdir(parents=True)
+            for file in sorted(source.iterdir())[:count]:
+                (folder / part / source.name / file.name).symlink_to(file)
     return folder

@@ -92,8 +92,8 @@ def grocery(root: Path, *, names_alone: bool = False, **settings: Any) -> None:
 def cifar100(root: Path, **settings: Any) -> None:
     names = sorted(folder.name for folder in (root / "cifar100/train").iterdir())
     with tempfile.TemporaryDirectory() as folder:
-        data = subset_of(root / "cifar100", Path(folder), test_per_class=12)
-        run(data, "cifar100", ["class", *names], max_per_class=14, **settings)
+        data = subset_of(root / "cifar100", Path(folder), test_per_class=20)
+        run(data, "cifar100", ["class", *names], max_per_class=40, **settings)
 
 
 if __name__ == "__main__":

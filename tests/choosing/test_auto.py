@@ -17,6 +17,7 @@ from openset.data.splits import Role
 from openset.training import preparing
 
 DEFAULT, EARLIER = "test_convnext.r160_in1k", "test_convnext.r160_in1k:earlier"
+BOTH = f"{EARLIER}+siglip2"
 SETTINGS = {"image_size": 64, "device": "cpu", "pooling": "average"}
 CORNERS = {"nw": (0, 0), "ne": (0, 1), "sw": (1, 0), "se": (1, 1)}
 
@@ -31,7 +32,7 @@ def small_candidates(monkeypatch, tiny_siglip):
             return construct(architecture, size, download=False)
 
     monkeypatch.setattr(TimmArchitecture, "construct", with_seeded_weights)
-    monkeypatch.setattr(auto, "SHORT_LIST", [DEFAULT, EARLIER, "siglip2"])
+    monkeypatch.setattr(auto, "SHORT_LIST", [DEFAULT, EARLIER, "siglip2", BOTH])
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,23 @@ def entry(name, by_class):
 def test_only_a_gain_beyond_the_noise_wins(rival, wins):
     entries = [entry("default", [0.8] * 4), entry("rival", rival)]
     assert winner_of(entries).backbone == ("rival" if wins else "default")
+
+
+@pytest.mark.parametrize(("auroc", "winner"), [(0.983, "default"), (0.987, "rival")])
+def test_near_the_top_a_quarter_of_the_errors_is_gain_enough(auroc, winner):
+    entries = [entry("default", [0.98] * 4), entry("rival", [auroc] * 4)]
+    assert winner_of(entries).backbone == winner
+
+
+def test_a_joined_winner_is_the_model_that_its_name_gives(corners, monkeypatch, tmp_path):
+    monkeypatch.setattr(auto, "winner_of", lambda entries: entries[-1])
+    openset.train(corners, SETTINGS, backbone="auto", output=tmp_path / "auto.ckpt")
+    chosen = openset.load(tmp_path / "auto.ckpt")
+    named = openset.train(corners, SETTINGS, backbone=BOTH)
+    assert chosen.config.backbone == BOTH
+    torch.testing.assert_close(chosen.stored.embeddings, named.stored.embeddings)
+    ours, theirs = ([p.score for p in model.predict(corners / "nw")] for model in (chosen, named))
+    assert ours == pytest.approx(theirs, abs=0.05)
 
 
 @pytest.mark.parametrize(("auroc", "winner"), [(0.905, "fast"), (0.92, "slow")])
@@ -117,6 +135,7 @@ def test_a_candidate_that_cannot_be_had_is_left_out(corners, monkeypatch, caplog
     monkeypatch.setattr("openset.backbones.siglip.find_spec", lambda name: None)
     assert openset.train(corners, SETTINGS, backbone="auto").config.backbone == EARLIER
     assert "Going on without siglip2" in caplog.text
+    assert caplog.text.count("Going on without") == 1
 
 
 def test_two_classes_keep_the_default(corners, caplog):
@@ -131,6 +150,8 @@ def test_two_classes_keep_the_default(corners, caplog):
     [
         ({"backbones": [DEFAULT, "resnet1"]}, "no backbone 'resnet1'"),
         ({"backbones": [DEFAULT, "small-cnn"]}, "no pretrained weights"),
+        ({"backbones": [DEFAULT, f"{DEFAULT}+small-cnn"]}, "only pretrained backbones"),
+        ({"backbones": [DEFAULT, f"{BOTH}+{DEFAULT}"]}, "two backbones, not 3"),
         ({"backbones": [DEFAULT], "heads": ["knn"]}, "either backbones, or heads"),
         ({"backbones": [DEFAULT], "mode": "finetune"}, "compared frozen"),
         ({"backbones": [DEFAULT], "splits": [["nw"]]}, "two known classes"),

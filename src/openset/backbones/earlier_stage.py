@@ -13,6 +13,8 @@ from openset.backbones.timm_models import TimmArchitecture
 from openset.config.schema import EARLIER, Config
 from openset.errors import OpenSetError
 
+_SOFTENING = 4  # values beyond its inverse count by their logarithm
+
 
 class EarlierStage(nn.Module):
     """The mean of the feature map in each quarter of the picture."""
@@ -31,7 +33,9 @@ class EarlierStage(nn.Module):
         features = features.permute(0, 2, 3, 1)
         features = functional.layer_norm(features, features.shape[-1:]).permute(0, 3, 1, 2)
         side = -(-features.shape[-1] // 2)  # with an odd size, the quarters share the middle
-        return functional.avg_pool2d(features, side, max(1, features.shape[-1] - side)).flatten(1)
+        means = functional.avg_pool2d(features, side, max(1, features.shape[-1] - side))
+        # One channel can be huge in every picture, and would make all embeddings point one way.
+        return (_SOFTENING * means.flatten(1).float()).asinh()
 
 
 class EarlierStageArchitecture(TimmArchitecture):

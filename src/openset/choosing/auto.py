@@ -1,30 +1,38 @@
 """`--backbone auto`: keeps the default backbone, unless another one clearly does better."""
 
-from openset.choosing.contest import MIN_GAIN, Contest, Entry, winner_of
-from openset.config.schema import DEFAULT_BACKBONE, EARLIER
+from openset.choosing.contest import Contest, Entry, winner_of
+from openset.config.schema import DEFAULT_BACKBONE, EARLIER, JOINED
 from openset.errors import OpenSetError
-from openset.runtime.messages import counted, log, percent
+from openset.runtime.messages import log, percent
 
 # The default, then the others from the fastest.
-SHORT_LIST = [DEFAULT_BACKBONE, DEFAULT_BACKBONE + EARLIER, "siglip2"]
+SHORT_LIST = [
+    DEFAULT_BACKBONE,
+    DEFAULT_BACKBONE + EARLIER,
+    "siglip2",
+    DEFAULT_BACKBONE + EARLIER + JOINED + "siglip2",
+]
+_NO_ROOM = 0.997  # an AUROC above which no gain is worth another backbone's time
 
 
-def choose_backbone(contest: Contest) -> str:
-    default, *others = SHORT_LIST
+def choose_backbone(contest: Contest, *, frozen: bool) -> str:
+    """Joined networks are for a run that is `frozen`: fine-tuning two would take too long."""
+    default, *others = (name for name in SHORT_LIST if frozen or JOINED not in name)
     if not contest.rounds:
         log.warning("Keeping %s: there are too few examples or classes to try others.", default)
         return default
-    entries = [contest.enter(default)]
-    if entries[0].outcome.auroc > 1 - MIN_GAIN:
+    entries, missing = [contest.enter(default)], set()
+    if entries[0].outcome.auroc > _NO_ROOM:
         auroc = percent(entries[0].outcome.auroc)
         log.info("Keeping %s: its AUROC of %s leaves no room for a clear gain.", default, auroc)
         return default
     for name in others:
-        log.info("Trying %s on %s.", name, counted(len(contest.samples), "training image"))
         try:
-            entries.append(contest.enter(name))
+            if missing.isdisjoint(name.split(JOINED)):
+                entries.append(contest.enter(name))
         except OpenSetError as error:
             log.warning("Going on without %s: %s", name, error)
+            missing.add(name)
     log.info("%s", conclusion(entries))
     return winner_of(entries).backbone
 

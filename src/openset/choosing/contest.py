@@ -3,25 +3,28 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
 
 from openset.backbones.embedding import embed_checked
 from openset.backbones.encoders import Encoder
+from openset.backbones.joined import join_embeddings
 from openset.choosing.rounds import Outcome, draw_rounds, play_rounds
-from openset.config.schema import Config
+from openset.config.schema import JOINED, Config
 from openset.data.sample import Array, Checked
 from openset.data.splits import balanced_sample, rotating_splits
+from openset.runtime.messages import counted, log
 from openset.runtime.processes import Processes
 
 MIN_CLASSES = 3
 ROUNDS = 18
 _MAX_CLASSES = 24
 _MAX_IMAGES = 480
-# A smaller gain is not worth leaving the backbone that is best tested.
-MIN_GAIN = 0.01
+# A gain is worth a slower backbone if it is one point of AUROC, or this share of what is missing.
+_LEAST_GAIN = 0.01
+_LEAST_SHARE_GAINED = 0.25
 
 
 @dataclass
@@ -29,6 +32,11 @@ class Entry:
     backbone: str
     outcome: Outcome
     images_per_second: float
+
+    @property
+    def least_gain(self) -> float:
+        missing = max(1 - self.outcome.auroc, 0.001)  # rounding must not part two perfect ones
+        return min(_LEAST_GAIN, _LEAST_SHARE_GAINED * missing)
 
     def gain_over(self, other: "Entry") -> tuple[float, float]:
         """In AUROC, and its standard error. Rounds share images, so the classes are the draws."""
@@ -41,9 +49,9 @@ def winner_of(entries: Sequence[Entry]) -> Entry:
     """The first, unless another beats it by more than the noise. Of close winners, the earliest."""
     first = entries[0]
     gains = [(entry, *entry.gain_over(first)) for entry in entries]
-    ahead = [entry for entry, gain, error in gains if gain > max(MIN_GAIN, error)]
+    ahead = [entry for entry, gain, error in gains if gain > max(first.least_gain, error)]
     best = max((entry.outcome.auroc for entry in ahead), default=0)
-    return next((entry for entry in ahead if entry.outcome.auroc > best - MIN_GAIN), first)
+    return next((e for e in ahead if e.outcome.auroc + e.least_gain >= best), first)
 
 
 class Contest:
@@ -73,33 +81,60 @@ class Contest:
         most = _MAX_IMAGES * max(_MAX_CLASSES, len(classes)) // _MAX_CLASSES
         rows = rows[balanced_sample(labels[rows], most, rng)]
 
-        self._encoder, self._embeddings = encoder, embeddings[rows]
-        self.samples, self._labels, self._groups = (
-            [samples[row] for row in rows.tolist()],
-            labels[rows],
-            groups[rows],
-        )
+        self.samples = [samples[row] for row in rows.tolist()]
+        self._labels, self._groups = labels[rows], groups[rows]
         self.rounds = draw_rounds(self._labels, self._groups, rounds, rng)
         self._config = config.model_copy(update={"mode": "frozen"})
+        self._tried = {config.backbone: _Tried(encoder, embeddings[rows])}
+        self._encoder = encoder
 
     def enter(self, backbone: str) -> Entry:
-        config, processes = (
-            self._config.model_copy(update={"backbone": backbone}),
-            Processes.current(),
-        )
-        encoder, embeddings = self._encoder, self._embeddings
-        if backbone != self._config.backbone:
-            encoder = encoder.with_backbone(config, [one.sample for one in self.samples])
-            embeddings = embed_checked(encoder, self.samples, config, processes)
-        play = partial(play_rounds, embeddings, self._labels, self._groups, self.rounds, config)
-        return Entry(backbone, processes.run_on_first(play), _images_per_second(encoder))
+        log.info("Trying %s on %s.", backbone, counted(len(self.samples), "training image"))
+        names = [backbone] if backbone in self._tried else backbone.split(JOINED)
+        parts = [self._try(name) for name in names]
+        embeddings = _together([part.embeddings for part in parts])
+        columns = embeddings, self._labels, self._groups
+        play = partial(play_rounds, *columns, self.rounds, self._config)
+        seconds = sum(part.seconds_per_image for part in parts)
+        return Entry(backbone, Processes.current().run_on_first(play), 1 / seconds)
+
+    def winnings(self, backbone: str, samples: Sequence[Checked]) -> tuple[Encoder, Tensor]:
+        """The encoder of a backbone that has entered, and its embeddings of all the samples."""
+        # Part by part, so that the cache has what the contest embedded.
+        names = backbone.split(JOINED)
+        embeddings = _together([self._embed(n, self._tried[n].encoder, samples) for n in names])
+        tried = self._tried.get(backbone)
+        return tried.encoder if tried else self._encoder_for(backbone), embeddings
+
+    def _try(self, name: str) -> "_Tried":
+        if name not in self._tried:
+            encoder = self._encoder_for(name)
+            self._tried[name] = _Tried(encoder, self._embed(name, encoder, self.samples))
+        return self._tried[name]
+
+    def _encoder_for(self, name: str) -> Encoder:
+        config = self._config.model_copy(update={"backbone": name})
+        return self._encoder.with_backbone(config, [one.sample for one in self.samples])
+
+    def _embed(self, name: str, encoder: Encoder, samples: Sequence[Checked]) -> Tensor:
+        config = self._config.model_copy(update={"backbone": name})
+        return embed_checked(encoder, samples, config, Processes.current())
 
 
-def _images_per_second(encoder: Encoder) -> float:
-    """Timed apart, since the embeddings may have come from the cache."""
-    values, seconds = encoder.made_up_values(encoder.batch_size).numpy(), []
-    for _ in range(2):
+@dataclass
+class _Tried:
+    encoder: Encoder
+    embeddings: Tensor
+
+    @cached_property
+    def seconds_per_image(self) -> float:
+        """Timed apart, since the embeddings may have come from the cache."""
+        values = self.encoder.made_up_values(self.encoder.batch_size).numpy()
+        self.encoder.embed_batch(values[:1]).cpu()  # the first call sets things up
         start = time.perf_counter()
-        encoder.embed_batch(values).cpu()
-        seconds.append(time.perf_counter() - start)
-    return len(values) / min(seconds)
+        self.encoder.embed_batch(values).cpu()
+        return (time.perf_counter() - start) / len(values)
+
+
+def _together(parts: Sequence[Tensor]) -> Tensor:
+    return join_embeddings(parts) if parts[1:] else parts[0]

@@ -62,6 +62,7 @@ FILTERS = NameTable(
 # The first family whose pattern matches a backbone's name has that backbone.
 BACKBONE_FAMILIES = NameTable(
     {
+        "*+*": "backbones.joined:JoinedArchitecture",
         "small-cnn": "backbones.small_cnn:SmallCnnArchitecture",
         "siglip2": "backbones.siglip:SiglipArchitecture",
         "torchvision:*": "backbones.torchvision_models:TorchvisionArchitecture",

@@ -8,11 +8,12 @@ import numpy as np
 
 from openset.choosing import auto
 from openset.choosing.contest import MIN_CLASSES, ROUNDS, winner_of
-from openset.config.schema import AUTO_BACKBONE
+from openset.config.schema import AUTO_BACKBONE, Config
+from openset.data.sample import Array
 from openset.errors import OpenSetError
 from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.ranking import rank
-from openset.runtime.messages import counted, log, quiet
+from openset.runtime.messages import log, quiet
 from openset.training.preparing import contest_on, prepare
 from openset.training.settling import settle_config
 from openset.training.trainer import start_processes
@@ -32,27 +33,15 @@ def rank_backbones(
         all_known = config.model_copy(update={"hold_out": 0})
         run = prepare(data, all_known, None, None, start_processes(config))
 
-    classes, rounds = run.plan.classes, ROUNDS if splits is None else splits
-    if isinstance(rounds, int):
-        contest = contest_on(run.model.encoder, run.plan, run.first_embeddings, config, rounds)
-    else:
-        known_lists = [
-            np.flatnonzero(np.isin(classes, k)) for k in class_splits(data, config, rounds)
-        ]
-        if not all(1 < len(known) < len(classes) for known in known_lists):
-            raise OpenSetError(
-                "each split needs two known classes of the training part, and one more"
-            )
-        contest = contest_on(run.model.encoder, run.plan, run.first_embeddings, config, known_lists)
+    classes = run.plan.classes
+    rounds = _rounds(data, config, classes, ROUNDS if splits is None else splits)
+    contest = contest_on(run.model.encoder, run.plan, run.first_embeddings, config, rounds)
     if not contest.rounds:
         raise OpenSetError(
             f"comparing backbones needs {MIN_CLASSES} classes, with some examples to spare"
         )
 
-    entries = []
-    for name in names:
-        log.info("Trying %s on %s.", name, counted(len(contest.samples), "training image"))
-        entries.append(contest.enter(name))
+    entries = [contest.enter(name) for name in names]
     log.info("%s", auto.conclusion(entries))
     ranking = []
     for entry in entries:
@@ -65,3 +54,12 @@ def rank_backbones(
         "ranking": sorted(ranking, key=lambda row: -row["gain"]),
         "chosen": winner_of(entries).backbone,
     }
+
+
+def _rounds(data: Any, config: Config, classes: list[str], splits: Splits) -> int | list[Array]:
+    if isinstance(splits, int):
+        return splits
+    known_lists = [np.flatnonzero(np.isin(classes, k)) for k in class_splits(data, config, splits)]
+    if not all(1 < len(known) < len(classes) for known in known_lists):
+        raise OpenSetError("each split needs two known classes of the training part, and one more")
+    return known_lists

@@ -16,7 +16,7 @@ from openset.choosing.contest import ROUNDS, Contest
 from openset.config.schema import AUTO_BACKBONE, Config
 from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
-from openset.data.sample import Array, Checked
+from openset.data.sample import Array
 from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
@@ -70,20 +70,20 @@ def prepare(
     classes = usable_classes(samples, [one.sample for one in checked])
     embeddings = None  # before fine-tuning, they find the bursts and start the linear layer
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
-        embeddings = _first_embeddings(encoder, checked, config)
+        as_frozen = config.model_copy(update={"mode": "frozen"})
+        embeddings = embed_checked(encoder, checked, as_frozen, processes)
 
     needs_test = bool(config.known or config.hold_out) and not trained
     set_test_aside = needs_test and not modality.has_test_part(data)
     plan = make_plan(modality, checked, classes, embeddings, config, source, set_test_aside)
-    name = config.backbone
     if is_auto:
         all_known = config.model_copy(update={"hold_out": 0})  # those classes are out already
-        name = auto.choose_backbone(contest_on(encoder, plan, embeddings, all_known))
-    if name != config.backbone:
-        config = config.model_copy(update={"backbone": name})
-        encoder = encoder.with_backbone(config, samples)
-        embeddings = _first_embeddings(encoder, checked, config)
-        plan.embeddings = embeddings if config.mode == "frozen" else None
+        contest = contest_on(encoder, plan, embeddings, all_known)
+        name = auto.choose_backbone(contest, frozen=config.mode == "frozen")
+        if name != config.backbone:
+            config = config.model_copy(update={"backbone": name})
+            encoder, embeddings = contest.winnings(name, checked)
+            plan.embeddings = embeddings if config.mode == "frozen" else None
 
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
     model = _unfitted_model(config, plan, encoder, history, source)
@@ -119,11 +119,6 @@ def contest_on(
         plan.groups[rows],
     )
     return Contest(encoder, *columns, config, rounds)
-
-
-def _first_embeddings(encoder: Encoder, samples: Sequence[Checked], config: Config) -> Tensor:
-    as_frozen = config.model_copy(update={"mode": "frozen"})
-    return embed_checked(encoder, samples, as_frozen, Processes.current())
 
 
 def _unfitted_model(
