@@ -16,7 +16,7 @@ from benchmark_data import known_classes, print_means, run_parts, subset_of
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import openset
-from openset.evaluation.measuring import Evaluation
+from openset.model.measuring import Evaluation
 
 GENERATORS = {
     "ridge": {"generator": "ridge"},

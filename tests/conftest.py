@@ -1,5 +1,6 @@
 import itertools
 import logging
+import shutil
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from support import KNOWN, TINY, write_classes
 from tiny_siglip import PAINTS, painted, standing_in, write_tiny_siglip
 
@@ -82,6 +84,16 @@ def paints(tmp_path_factory):
         for index, pixels in enumerate(painted(name, 16, rng)):
             Image.fromarray(pixels).save(root / part / name / f"{index}.png")
     return root
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = "chromium", "chromium-browser", "google-chrome"
+    if not (path := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("no Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield (launched := playwright.chromium.launch(executable_path=path))
+        launched.close()
 
 
 class Outcome(NamedTuple):

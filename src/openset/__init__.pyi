@@ -1,9 +1,11 @@
+from .auditing.audit import audit as audit
 from .config.schema import Config as Config
 from .data.sources import Data as Data
 from .errors import OpenSetError as OpenSetError
 from .evaluation.comparison import compare as compare
 from .evaluation.demo import demo as demo
 from .evaluation.evaluate import evaluate as evaluate
+from .explaining.explain import explain as explain
 from .exporting.export import export as export
 from .field.calibrate import calibrate as calibrate
 from .loading import load as load

@@ -1,12 +1,15 @@
-"""`openset.load`."""
+"""`openset.load`, and opening either kind of model for a command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from openset.runtime.files import StrPath
+from openset.runtime.files import PATH_TYPES, StrPath
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from openset.model.predictor import Predictor
+    from openset.model.recorded import RecordedModel
 
 
 def load(path: StrPath, *, device: str = "auto", backbone: "nn.Module | None" = None) -> Any:
@@ -22,3 +25,14 @@ def load(path: StrPath, *, device: str = "auto", backbone: "nn.Module | None" = 
     from openset.model.opening import load_classifier
 
     return load_classifier(path, device=device, backbone=backbone)
+
+
+def load_recorded(model: "Predictor | StrPath", device: str = "auto") -> "RecordedModel":
+    """A checkpoint or an export, as a path or as `load` gave it."""
+    from openset.exporting.recorded import RecordedExport
+    from openset.model.opening import load_classifier
+
+    given: Any = getattr(model, "path", model)
+    if isinstance(given, PATH_TYPES) and Path(given).suffix.lower() == ".onnx":
+        return RecordedExport(Path(given), device)
+    return load_classifier(given, device=device)

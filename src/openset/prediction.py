@@ -3,8 +3,11 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from importlib import import_module
+from importlib.util import find_spec
 from typing import IO, Any, Literal
 
 RejectedBy = Literal["filter", "head", "catch-all"]
@@ -35,6 +38,29 @@ class Prediction:
 
 
 FIELDS = tuple(field.name for field in fields(Prediction))
+_SHOWN = 5
+
+
+class Predictions(list[Prediction]):
+    """A list that prints briefly."""
+
+    def to_frame(self) -> Any:
+        """As a pandas data frame, with a column for each field."""
+        return as_frame(map(vars, self), FIELDS)
+
+    def __repr__(self) -> str:
+        counts = Counter(prediction.status for prediction in self)
+        summary = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+        lines = [f"  {p.input}: {p.error or p.label or 'unknown'}" for p in self[:_SHOWN]]
+        more = [f"  and {len(self) - _SHOWN:,} more"] if len(self) > _SHOWN else []
+        return "\n".join([f"Predictions({summary})", *lines, *more])
+
+
+def as_frame(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> Any:
+    if not find_spec("pandas"):
+        raise ImportError("a data frame needs pandas; run pip install pandas")
+    return import_module("pandas").DataFrame(list(rows), columns=list(columns))
+
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")

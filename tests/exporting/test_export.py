@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -56,7 +57,7 @@ def test_every_head_and_filter_exports(method):
     rows, _ = blobs.draw([10] * 8)
     rows[0, 0] = torch.nan
     session = open_session(graphs.pipeline_graph(pipeline).SerializeToString())
-    actual, expected = session.run(OUTPUTS, {graphs.EMBEDDING: rows.numpy()}), pipeline(rows)
+    actual, expected = session.run(OUTPUTS, {graphs.PIPELINE_INPUT: rows.numpy()}), pipeline(rows)
     assert actual[4][0] > 0
     for ours, theirs in zip(expected, actual, strict=False):
         np.testing.assert_allclose(theirs[1:], ours[1:], atol=5e-3, rtol=1e-3)
@@ -169,13 +170,14 @@ def test_another_rate_names_the_same_stage_as_the_pipeline():
     runner = OnnxClassifier.__new__(OnnxClassifier)
     session = open_session(graphs.pipeline_graph(pipeline).SerializeToString())
     runner._session = SimpleNamespace(
-        run=lambda names, _: session.run(names, {graphs.EMBEDDING: rows.numpy()})
+        run=lambda names, _: session.run(names, {graphs.PIPELINE_INPUT: rows.numpy()})
     )
     runner.modality = SimpleNamespace(input_name="pixels")
+    runner._widths = dict.fromkeys(output.name for output in session.get_outputs())
     runner._lowest_rate = pipeline.calibration.lowest_rate
     for rate in (0.001, 0.05, 0.3):
         expected = pipeline(rows, rate).rejected_by.tolist()
-        assert runner._judge_batch(None, rate)[-1].tolist() == expected
+        assert runner.judge_batch(rows, rate).verdicts[-1].tolist() == expected
     assert set(expected) == {0, 1, 2, 3}
 
 
@@ -243,3 +245,18 @@ def test_a_failing_gpu_prints_nothing_among_the_results(exported, monkeypatch, c
     assert capsys.readouterr().out == ""
     with pytest.raises(OpenSetError, match="could not start on the cuda"):
         openset.load(exported, device="cuda")
+
+
+def test_an_export_is_evaluated_as_its_model_is(exported, model, photos, tmp_path):
+    ours, theirs = openset.evaluate(exported, photos, tmp_path), openset.evaluate(model, photos)
+    assert ours.metrics["confusion"] == theirs.metrics["confusion"]
+    assert ours.metrics["model"] == theirs.metrics["model"]
+    loaded = openset.load(exported)
+    assert openset.evaluate(loaded, photos, against=model).metrics["against"]["n"] == 80
+    np.testing.assert_allclose(loaded.embed(photos / "test"), ours.embeddings, atol=1e-4)
+    with pytest.raises(openset.OpenSetError, match="would flatter it"):
+        openset.evaluate(exported, photos / "train")
+
+    notes = json.loads(exported.with_name(f"{exported.name}.json").read_text())
+    assert (notes["id"], notes["classes"], notes["image_size"]) == (model.id, model.classes, 16)
+    assert (notes["reject_rate"], notes["parent"]) == (model.reject_rate, None)

@@ -187,14 +187,15 @@ class ImageEncoder(Encoder):
 
     def forward(self, images: Tensor) -> Tensor:
         """batch x 3 x size x size, from 0 to 1, to batch x features."""
-        features = self._features(images)
+        features = self.features(images)
         if self.modality.preprocessing.mirrored and not self.training:
-            features = (features + self._features(images.flip(3))) / 2
+            features = (features + self.features(images.flip(3))) / 2
         if self.modality.preprocessing.rejects_blank and not self.training:
             return features.masked_fill(self._are_blank(images)[:, None], 0)
         return features
 
-    def _features(self, images: Tensor) -> Tensor:
+    def features(self, images: Tensor) -> Tensor:
+        """Of one view of each image, blank or not."""
         features: Tensor = self.backbone(
             ((images - self.mean) / self.std).contiguous(memory_format=self._layout)
         )

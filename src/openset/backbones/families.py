@@ -13,8 +13,8 @@ from openset.config.schema import CUSTOM_BACKBONE, Config, Mode
 from openset.errors import OpenSetError
 
 _WITHOUT_DOWNLOAD = (
-    "Run once with a network connection, pass a copy with --weights FILE, reuse a model's "
-    "with --from MODEL, or train from scratch with --backbone small-cnn."
+    "Run once with a network connection, or pass a copy with --weights FILE. `train` can also "
+    "reuse a model's with --from MODEL, or start from scratch with --backbone small-cnn."
 )
 
 

@@ -21,11 +21,12 @@ def choose_backbone(contest: Contest, *, frozen: bool) -> str:
     if not contest.rounds:
         log.warning("Keeping %s: there are too few examples or classes to try others.", default)
         return default
-    entries, missing = [contest.enter(default)], set()
+    entries = [contest.enter(default)]
     if entries[0].outcome.auroc > _NO_ROOM:
         auroc = percent(entries[0].outcome.auroc)
         log.info("Keeping %s: its AUROC of %s leaves no room for a clear gain.", default, auroc)
         return default
+    missing: set[str] = set()
     for name in others:
         try:
             if missing.isdisjoint(name.split(JOINED)):

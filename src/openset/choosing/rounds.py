@@ -15,11 +15,11 @@ from openset.data.splits import Role, take_groups
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN
 from openset.stages.examples import Examples
-from openset.stages.fitting import fit_pipeline
-from openset.stages.pipeline import Pipeline
+from openset.stages.leaving_out import fit_without
 from openset.stages.stage import Task
 
-_TESTED_SHARE = 0.3
+# Fitted on more, any backbone does so well on easy data that none can be seen to do better.
+_FITTED_SHARE = 0.3
 
 
 class Round(NamedTuple):
@@ -43,7 +43,8 @@ def draw_rounds(
     """Rounds that have no group of a known class to test on are left out."""
     rounds = []
     for known in known_lists:
-        tested = take_groups(labels, groups, _TESTED_SHARE, rng)
+        fitted = take_groups(labels, groups, _FITTED_SHARE, rng)
+        tested = ~np.isin(groups, groups[fitted | ~np.isin(labels, labels[fitted])])
         if (tested & np.isin(labels, known)).any():
             rounds.append(Round(np.sort(known), tested | ~np.isin(labels, known)))
     return rounds
@@ -53,23 +54,25 @@ def draw_rounds(
 def play_rounds(
     embeddings: Tensor, labels: Array, groups: Array, rounds: Sequence[Round], config: Config
 ) -> Outcome:
-    """The tested known rows also set each round's threshold, which saves fitting by folds."""
     if len(embeddings) < embeddings.shape[1]:
         # A few rows span few directions. Leaving out the others keeps every length and angle.
         embeddings = torch.linalg.qr(embeddings.T).R.T
-    settings: dict[str, Any] = {"published": config.threshold == "published", "seed": config.seed}
+    task = Task(
+        embeddings.shape[1],
+        int(labels.max()) + 1,
+        published=config.threshold == "published",
+        seed=config.seed,
+    )
+    examples = Examples.of(embeddings, labels, groups, Role.FIT)
     metrics = []
     by_class: dict[int, list[float]] = {}
     for known, tested in rounds:
         truth = np.where(np.isin(labels, known), np.searchsorted(known, labels), UNKNOWN)
-        roles = np.where(tested, Role.TUNE | Role.CALIBRATE, Role.FIT)
-        examples = Examples.of(embeddings, truth, groups, roles)
-        pipeline = Pipeline(config, Task(embeddings.shape[1], len(known), **settings))
-        fit_pipeline(pipeline, examples[examples.labels != UNKNOWN])
-
-        verdicts, is_known = pipeline.judge(embeddings[tested]), truth[tested] != UNKNOWN
+        masks = map(torch.from_numpy, (truth == UNKNOWN, tested))
+        verdicts = fit_without(config, task, examples, *masks).judge(embeddings[tested])
+        is_known = truth[tested] != UNKNOWN
         names = [str(label) for label in known]
-        metrics.append(compute_metrics(verdicts, examples.labels[tested], names))
+        metrics.append(compute_metrics(verdicts, torch.from_numpy(truth[tested]), names))
         for label in np.unique(labels[truth == UNKNOWN]).tolist():
             rows = is_known | (labels[tested] == label)
             auroc = roc_auc_score(~is_known[rows], verdicts.score[rows])

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import openset
-from openset.cli import making, using
+from openset.cli import checking, making, using
 from openset.errors import OpenSetError
 from openset.runtime.allocator import keep_freed_memory
 from openset.runtime.messages import log, printable
@@ -27,7 +27,8 @@ app = typer.Typer(
 
 
 for command in (
-    *(making.demo, making.train, using.predict, using.evaluate, making.calibrate, using.compare),
+    *(making.demo, checking.audit, making.train, using.predict, using.evaluate, checking.explain),
+    *(making.calibrate, using.compare),
     *(making.export, using.discover, making.learn, using.info, using.cache),
 ):
     app.command()(command)

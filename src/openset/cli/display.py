@@ -8,20 +8,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from openset.runtime.messages import listing, percent, printable
+from openset.metric_names import PLAIN, TECHNICAL
+from openset.runtime.messages import counted, listing, percent, printable
 
 _NOTABLE_LOSS = 0.1
 _MOST_HURT = 8
-_METRICS = {
-    "auroc": "AUROC, known against unknown",
-    "oscr": "OSCR",
-    "aupr": "AUPR, unknown as positive",
-    "fpr95": "Unknowns accepted when 95% of knowns are",
-    "macro_f1": "Macro-F1, with unknown as a label",
-    "closed_accuracy": "Accuracy on knowns, without rejection",
-    "known_rejected": "Knowns rejected",
-    "unknown_rejected": "Unknowns caught",
-}
+_METRICS = PLAIN | TECHNICAL
 _BRIEF_METRICS = {
     "auroc": "AUROC",
     "macro_f1": "Macro-F1",
@@ -53,8 +45,41 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     counts = [
         (f"{kind.title()} inputs", f"{metrics['n_' + kind]:,}") for kind in ("known", "unknown")
     ]
-    shares = [(title, percent(metrics[key])) for key, title in _METRICS.items()]
-    show_table(["Metric", "Value"], shares + counts)
+    shares = [
+        (title, percent(metrics[key]), " to ".join(map(percent, metrics["intervals"][key])))
+        for key, title in _METRICS.items()
+        if metrics[key] is not None
+    ]
+    show_table(["Metric", "Value", "95% interval"], [*shares, *counts])
+    if "against" in metrics:
+        _show_against(metrics["against"])
+
+
+def _show_against(against: Mapping[str, Any]) -> None:
+    rows = [
+        (
+            title,
+            *(percent(figure[side]) for side in ("other", "this")),
+            "{:+.1f} ({:+.1f} to {:+.1f})".format(
+                *(100 * share for share in (figure["difference"], *figure["interval"]))
+            ),
+            figure["change"],
+        )
+        for key, title in _METRICS.items()
+        if (figure := against["differences"].get(key))
+    ]
+    if rows:
+        show_table([f"Against {against['model']['id']}", "Other", "This", "Points", ""], rows)
+    for side in ("this", "other"):
+        if only := against[f"only_{side}_knows"]:
+            who, classes = "this" if side == "this" else "the other", listing(only["classes"])
+            named = f"{percent(only['named'])} of their {counted(only['n'], 'input')}"
+            print(printable(f"Only {who} model knows {classes}. It names {named} rightly."))
+    print(
+        "Answers changed: {better:,} for the better, {worse:,} for the worse.".format(
+            **against["changes"]
+        )
+    )
 
 
 def show_heads(results: Mapping[str, Mapping[str, Any]]) -> None:
@@ -107,7 +132,11 @@ def show_info(summary: Mapping[str, Any]) -> None:
     threshold = config["threshold"]
     if threshold == "calibrated":
         threshold = f"calibrated to reject {percent(summary['reject_rate'])} of knowns"
+    print(printable("\n".join(summary["verdict"]["lines"])))
     facts = {
+        "ID": summary["id"],
+        "Made by": summary["made_by"],
+        "Parent": summary["parent"],
         "Backbone": config["image_size"]
         and f"{config['backbone']}, {config['mode']}, {config['image_size']} px",
         "Features": listing(summary["features"], 30),
@@ -153,6 +182,18 @@ def show_clusters(clusters: Sequence[Any]) -> None:
     if clusters:
         header = ["Cluster", "Inputs", "Nearest known class", "Suggested name"]
         show_table(header[: len(row(clusters[0]))], map(row, clusters))
+
+
+def show_explanations(explanations: Sequence[Any]) -> None:
+    rows = (
+        [
+            one.prediction.input,
+            one.prediction.error or one.prediction.label or "unknown",
+            ", ".join(f"{name} {distance:.2f}" for name, distance in one.nearest),
+        ]
+        for one in explanations
+    )
+    show_table(["Input", "Verdict", "Nearest classes, with their distances"], rows, numbers=False)
 
 
 def show_learned(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:

@@ -41,9 +41,7 @@ def train(
         str | None, o.flag(f"Default: {DEFAULT_FILTER}.", "|".join(FILTERS.names))
     ] = None,
     backbone: o.Backbone = None,
-    weights: Annotated[
-        Path | None, o.flag("The backbone's weights, in place of a download.")
-    ] = None,
+    weights: o.Weights = None,
     image_size: o.ImageSize = None,
     mode: Annotated[
         str | None, o.flag("Default: frozen where there are weights.", "frozen|finetune|scratch")
@@ -52,7 +50,8 @@ def train(
     label: o.Label = None,
     features: o.Features = None,
     hold_out: Annotated[int | None, o.flag("Leave out this many classes, by seed.")] = None,
-    catch_all: Annotated[str | None, o.flag("The class that holds negatives.", "NAME")] = None,
+    exclude: o.Exclude = None,
+    catch_all: o.CatchAll = None,
     reject_rate: o.RejectRate = None,
     threshold: Annotated[
         str | None,
@@ -83,9 +82,12 @@ def train(
 def calibrate(
     context: typer.Context,
     model: o.Model,
-    data: o.Data,
     output: o.NewModel,
+    data: o.OptionalData = None,
     reject_rate: o.RejectRate = None,
+    catch: Annotated[
+        float | None, o.flag("Find the rate that catches this share of DATA's unknowns.", "SHARE")
+    ] = None,
     threshold_only: Annotated[
         bool, typer.Option("--threshold-only", help="Move the threshold, and fit nothing.")
     ] = False,
@@ -97,10 +99,10 @@ def calibrate(
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
-    """Adapt to known images from the field, and set the threshold on them."""
+    """Adapt to known images from the field, or choose another reject rate."""
     given = o.data_from(context, data)
     check_output_file(output, force=force, inputs=[model, given])
-    flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
+    flags = o.given(reject_rate=reject_rate, catch=catch, device=device, data_root=data_root)
     openset.calibrate(model, given, threshold_only=threshold_only, **flags).save(output)
     log.info("Saved %s.", output)
 

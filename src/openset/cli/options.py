@@ -54,6 +54,8 @@ _FROM = typer.Option(
     "--from", metavar="MODEL", help="Reuse its backbone.", callback=_existing_model
 )
 Source = Annotated[Path | None, _FROM]
+_AGAINST = typer.Option(metavar="MODEL", help="Compare with this one.", callback=_existing_model)
+Against = Annotated[Path | None, _AGAINST]
 _DATA = typer.Argument(
     help="A folder or zip of class folders, one with train/ and test/, a list of images, "
     "torchvision:MNIST, builtin:digits, or a table of features.",
@@ -74,6 +76,8 @@ _BACKBONES = (
     f"auto, siglip2, small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}."
 )
 Backbone = Annotated[str | None, flag(_BACKBONES)]
+Weights = Annotated[Path | None, flag("The backbone's weights, in place of a download.")]
+CatchAll = Annotated[str | None, flag("The class that holds negatives.", "NAME")]
 ImageSize = Annotated[int | None, flag("The side of the network's input, in pixels.")]
 Label = Annotated[str | None, flag("DATA is a table, with the class in this column.", "COLUMN")]
 Features = Annotated[str | None, flag("The table's columns to use. Default: all others.", "A,B")]
@@ -83,6 +87,9 @@ Layout = Annotated[str | None, flag(_LAYOUTS, "classes|folders|list")]
 PathColumn = Annotated[str | None, flag("In a list of images, the column of files.", "NAME")]
 LabelColumn = Annotated[str | None, flag("In a list of images, the column of classes.", "NAME")]
 Images = Annotated[str | None, flag("The folder that holds a list's images.", "FOLDER")]
+Exclude = Annotated[
+    Path | None, flag("Leave out what it lists, as audit's issues.csv does.", "FILE")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
 
 

@@ -45,7 +45,9 @@ def evaluate(
     output: Annotated[
         Path | None, o.output_flag("The folder for the results. Default: MODEL-evaluation.")
     ] = None,
+    against: o.Against = None,
     reject_rate: o.RejectRate = None,
+    exclude: o.Exclude = None,
     device: o.Device = None,
     layout: o.Layout = None,
     path_column: o.PathColumn = None,
@@ -57,6 +59,7 @@ def evaluate(
     """Measure a model on labelled images that it has not seen."""
     folder = output or model.with_name(f"{model.stem}-evaluation")
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
+    flags |= o.given(against=against, exclude=exclude)
     evaluation = openset.evaluate(model, o.data_from(context, data), folder, force=force, **flags)
     display.show_metrics(evaluation.metrics)
 
@@ -147,7 +150,7 @@ def info(
     model: o.Model,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
 ) -> None:
-    """Show a model's settings and classes."""
+    """Show the verdict on a model, its settings and its classes."""
     summary = openset.info(model)
     if as_json:
         print(json.dumps(summary, indent=2))

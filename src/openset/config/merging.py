@@ -70,7 +70,8 @@ def merge_settings(*layers: ConfigSource) -> dict[str, Any]:
 def files_in_settings(settings: Mapping[str, Any]) -> list[Any]:
     """What merged settings name for a run to read."""
     pcn = settings.get("pcn")
-    return [settings.get("weights"), pcn.get("validation") if isinstance(pcn, dict) else None]
+    validation = pcn.get("validation") if isinstance(pcn, dict) else None
+    return [settings.get("weights"), settings.get("exclude"), validation]
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Config(Options):
     standardise: bool = True
     known: list[str] | None = None
     hold_out: Annotated[int, Field(ge=0)] = 0
+    exclude: Path | None = None
     max_per_class: Count | None = None
     catch_all: str | None = None
     reject_rate: Share = 0.05
@@ -78,6 +79,7 @@ class Config(Options):
         """Where and on what a run was made says nothing about the model, and paths are private."""
         values = self.model_dump(mode="json", exclude={"device", "data_root"})
         values["weights"] = self.weights and self.weights.name
+        values["exclude"] = self.exclude and self.exclude.name
         if self.pcn.validation:
             values["pcn"]["validation"] = Path(self.pcn.validation).absolute().name
         if Path(self.describe.encoder).exists():

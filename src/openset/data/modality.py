@@ -104,6 +104,14 @@ class Modality(ABC):
         """Called with checked samples that are to become examples, before they are embedded."""
         return
 
+    def detail(self, sample: Sample) -> int:
+        """Of several copies, the one with the most is the one to keep."""
+        return 0
+
+    def look_the_same(self, first: Any, second: Any) -> bool:
+        """Whether one checked sample could be an edited copy of the other."""
+        return False
+
     def has_test_part(self, data: Any) -> bool:
         return False
 

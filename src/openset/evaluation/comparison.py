@@ -19,9 +19,9 @@ from openset.data.sample import Sample
 from openset.errors import OpenSetError
 from openset.evaluation.backbone_ranking import rank_backbones
 from openset.evaluation.class_splits import Splits, class_splits
-from openset.evaluation.measuring import Evaluation, evaluate_samples
 from openset.evaluation.ranking import RANKING_FILES, rank, write_ranking
 from openset.model.classifier import OpenSetClassifier
+from openset.model.measuring import Evaluation, evaluate_samples
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import read_data
 from openset.outputs import check_output_folder

@@ -1,57 +1,99 @@
 """`evaluate`: runs a model over labelled data that it has not seen, and writes the results."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
-from openset.evaluation.measuring import Evaluation, evaluate_samples
+from openset.data.exclusions import without_listed
+from openset.errors import OpenSetError
+from openset.evaluation.against import (
+    CHANGE_COLUMNS,
+    Change,
+    Side,
+    compare_sides,
+    keep_common_inputs,
+)
 from openset.evaluation.report import write_results_report
-from openset.model.classifier import OpenSetClassifier
+from openset.loading import load_recorded
+from openset.model.intervals import Outcomes, intervals_of
+from openset.model.measuring import COLUMNS, Evaluation, evaluate_samples
 from openset.model.new_data import read_data
-from openset.model.opening import load_classifier
+from openset.model.predictor import Predictor
+from openset.model.recorded import RecordedModel
 from openset.outputs import check_output_folder, starts_with
-from openset.prediction import FIELDS, write_csv
+from openset.prediction import write_csv
 from openset.reports.page import is_page
 from openset.runtime.files import StrPath, atomic_write
-from openset.runtime.messages import listing, log
+from openset.runtime.messages import listing, log, quiet
 
-_COLUMNS = (*FIELDS, "truth")
+_CHANGES = "changes.csv"
 RESULT_FILES = {
     "metrics.json": starts_with(r'{(?=.*"oscr": )(?=.*"fpr95": )(?=.*"known_rejected": )'),
-    "predictions.csv": starts_with(",".join(_COLUMNS) + "\n"),
+    "predictions.csv": starts_with(",".join(COLUMNS) + "\n"),
+    _CHANGES: starts_with(",".join(CHANGE_COLUMNS) + "\n"),
     "report.html": is_page("evaluation"),
 }
 
 
 def evaluate(
-    model: OpenSetClassifier | StrPath,
+    model: Predictor | StrPath,
     data: Any,
     output: StrPath | None = None,
     *,
+    against: Predictor | StrPath | None = None,
     reject_rate: float | None = None,
+    exclude: StrPath | None = None,
     device: str = "auto",
     data_root: StrPath = "data",
     force: bool = False,
 ) -> Evaluation:
-    """Measure the model on DATA's test part. Classes that the model lacks are the unknowns."""
+    """Measure a model or an export on DATA's test part. Classes that it lacks are the unknowns.
+
+    `against` is another model to compare it with. `exclude` lists inputs to leave out.
+    """
     if output is not None:
-        check_output_folder(Path(output), RESULT_FILES, force=force, inputs=[model, data])
-    model = load_classifier(model, device=device)
-    model.check_rate(reject_rate)
-    evaluation = evaluate_samples(model, read_data(model, data, "test", data_root), reject_rate)
+        inputs = [model, against, data, exclude]
+        check_output_folder(Path(output), RESULT_FILES, force=force, inputs=inputs)
+    first = load_recorded(model, device)
+    second = None if against is None else load_recorded(against, device)
+    if second and type(second.modality) is not type(first.modality):
+        raise OpenSetError("a model of images cannot be compared with one of a table")
+
+    def measure(one: RecordedModel) -> Side:
+        one.check_rate(reject_rate)
+        samples = read_data(one, data, "test", data_root)
+        samples = without_listed(samples, None if exclude is None else Path(exclude))
+        return Side(one, evaluate_samples(one, samples, reject_rate))
+
+    this, other, changes = measure(first), None, None
+    if second:
+        with quiet(logging.WARNING):
+            other = measure(second)
+        keep_common_inputs(this, other)
+    evaluation = this.evaluation
+    metrics, groups = evaluation.metrics, evaluation.groups(first)
+    outcomes = Outcomes(evaluation.verdicts, evaluation.truth, len(first.classes), groups)
+    metrics["intervals"] = intervals_of(outcomes, metrics)
+    metrics |= {"n_groups": int(groups.max()) + 1, "model": first.version}
+    if other:
+        metrics["against"], changes = compare_sides(this, other, groups)
     if output is not None:
-        _write(evaluation, Path(output), model, reject_rate)
+        _write(Path(output), this, changes, reject_rate)
     return evaluation
 
 
-def _write(
-    evaluation: Evaluation, folder: Path, model: OpenSetClassifier, reject_rate: float | None
-) -> None:
+def _write(folder: Path, this: Side, changes: list[Change] | None, rate: float | None) -> None:
     with atomic_write(folder / "metrics.json", text=True) as out:
-        json.dump(evaluation.metrics, out, allow_nan=False)
+        json.dump(this.evaluation.metrics, out, allow_nan=False)
         out.write("\n")
     with atomic_write(folder / "predictions.csv", text=True) as out:
-        pairs = zip(evaluation.predictions, evaluation.labels, strict=True)
-        write_csv(({**vars(p), "truth": label} for p, label in pairs), _COLUMNS, out)
-    write_results_report(folder / "report.html", model, evaluation, reject_rate)
-    log.info("Wrote %s to %s.", listing(RESULT_FILES), folder)
+        write_csv(this.evaluation.rows, COLUMNS, out)
+    if changes is not None:
+        with atomic_write(folder / _CHANGES, text=True) as out:
+            write_csv((change.row for change in changes), CHANGE_COLUMNS, out)
+    elif (folder / _CHANGES).exists() and RESULT_FILES[_CHANGES](folder / _CHANGES):
+        (folder / _CHANGES).unlink()  # it would pass for this run's
+    write_results_report(folder / "report.html", this.model, this.evaluation, changes or [], rate)
+    written = [name for name in RESULT_FILES if name != _CHANGES or changes is not None]
+    log.info("Wrote %s to %s.", listing(written), folder)

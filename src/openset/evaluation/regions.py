@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from matplotlib.colors import to_rgb
 
-from openset.evaluation.measuring import Evaluation
 from openset.model.classifier import OpenSetClassifier
+from openset.model.measuring import Evaluation
 from openset.reports.charts import as_uri, new_axes
 from openset.reports.embedding_map import colour_of
 

@@ -1,30 +1,41 @@
 """The report of `evaluate`."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from openset.data.names import CATCH_ALL
+from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Array
-from openset.evaluation.measuring import Evaluation
+from openset.evaluation.against import Change
 from openset.evaluation.regions import decision_regions
+from openset.explaining.explain import card_of
+from openset.explaining.explanation import Explainer, Explanation
+from openset.metric_names import PLAIN, TECHNICAL
 from openset.model.classifier import OpenSetClassifier
+from openset.model.measuring import Evaluation
 from openset.model.new_data import UNKNOWN
+from openset.model.recorded import RecordedModel
 from openset.reports import charts
 from openset.reports.embedding_map import colour_of, map_points
-from openset.reports.page import threshold_of, write_page
+from openset.reports.page import about_model, threshold_of, write_page
 
 _RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
-_MISTAKES_SHOWN = 16
+_MISTAKES_SHOWN = 12
+_CHANGES_SHOWN = 24
 _MISTAKES_PER_CLASS = 3
 _MAX_CONFUSION_CLASSES = 120
 _MAX_LEGEND = 30
 
 
 def write_results_report(
-    path: Path, model: OpenSetClassifier, evaluation: Evaluation, reject_rate: float | None
+    path: Path,
+    model: RecordedModel,
+    evaluation: Evaluation,
+    changes: Sequence[Change],
+    reject_rate: float | None,
 ) -> None:
     truth, scores = evaluation.truth.numpy(), evaluation.verdicts.score.numpy()
     unknown, threshold = truth == UNKNOWN, threshold_of(model, reject_rate)
@@ -32,12 +43,19 @@ def write_results_report(
     titles = [sample.label + mark for sample, mark in zip(evaluation.samples, marks, strict=True)]
     legend = model.classes if len(model.classes) <= _MAX_LEGEND else []
     rate = None if threshold is None else max(reject_rate or model.reject_rate, model.lowest_rate)
-    regions = decision_regions(model, evaluation, reject_rate)
+    # An export gives answers alone: it has no head to look into.
+    whole = model if isinstance(model, OpenSetClassifier) else None
+    regions = whole and decision_regions(whole, evaluation, reject_rate)
+    curves, setting = model.history.curves, whole and whole.pipeline.head.chosen_setting()
     write_page(
         path,
         "results.html",
-        model,
+        model.modality,
+        **about_model(model),
         metrics=evaluation.metrics,
+        plain=PLAIN,
+        technical=TECHNICAL,
+        changes=_changes(changes),
         unreadable=len(evaluation.predictions) - len(truth),
         rate=rate,
         histogram=charts.score_histogram(
@@ -45,14 +63,18 @@ def write_results_report(
         ),
         acceptance=_acceptance_curves(evaluation),
         rates=_other_rates(model, evaluation, rate),
-        confusion=_confusion(evaluation.metrics["confusion"]),
+        confusion=_confusion(model, evaluation),
         impostors=_impostors(model, evaluation),
-        mistakes=_mistakes(model, evaluation),
+        mistakes=_mistakes(evaluation, Explainer(whole) if whole else None),
         points=[]
         if regions
-        else map_points(model.pipeline.task.prepare(evaluation.embeddings), truth, titles),
+        else map_points(model.task.prepare(evaluation.embeddings), truth, titles),
         regions=regions,
         legend=[(name, colour_of(number)) for number, name in enumerate(legend)],
+        curves={key: charts.training_curve(curves, key) for key in ("loss", "accuracy") if curves},
+        by_examples=bool(curves) and "examples" in curves[0],
+        setting_name=setting and setting.name,
+        setting=setting and len(setting.curve) > 1 and charts.setting_curve(*setting),
     )
 
 
@@ -72,7 +94,7 @@ def _acceptance_curves(evaluation: Evaluation) -> dict[str, str]:
 
 
 def _other_rates(
-    model: OpenSetClassifier, evaluation: Evaluation, own: float | None
+    model: RecordedModel, evaluation: Evaluation, own: float | None
 ) -> list[dict[str, Any]]:
     verdicts, unknown = evaluation.verdicts, evaluation.truth == UNKNOWN
     rows = []
@@ -85,39 +107,81 @@ def _other_rates(
     return rows
 
 
-def _confusion(confusion: dict[str, Any]) -> dict[str, Any]:
+def _answers_by_unknown_class(evaluation: Evaluation, n_classes: int) -> dict[str, Array]:
+    """How often each got each answer. The last answer is "unknown"."""
+    counts: dict[str, Array] = defaultdict(lambda: np.zeros(n_classes + 1, dtype=int))
+    samples, answers = evaluation.samples, evaluation.verdicts.answers.tolist()
+    for row in np.flatnonzero(evaluation.truth == UNKNOWN).tolist():
+        counts[samples[row].label or CATCH_ALL][answers[row]] += 1
+    return {name: counts[name] for name in in_order(counts)}
+
+
+def _confusion(model: RecordedModel, evaluation: Evaluation) -> dict[str, Any]:
     """Of very many classes, those with the most mistakes."""
-    matrix = np.array(confusion["matrix"])
-    mistakes = (matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal())[:-1]
-    shown = [*np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CONFUSION_CLASSES]), len(mistakes)]
-    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
+
+    def worst(mistakes: Any) -> Array:
+        return np.sort(np.argsort(-np.array(mistakes), kind="stable")[:_MAX_CONFUSION_CLASSES])
+
+    def row(name: str, counts: Array, right: int) -> dict[str, Any]:
+        shares = counts / max(counts.sum(), 1)
+        cells = [(int(counts[c]), shares[c], c == right) for c in columns]
+        return {"name": name, "is_unknown": right == last, "cells": cells}
+
+    matrix, last = np.array(evaluation.metrics["confusion"]["matrix"]), len(model.classes)
+    known = worst((matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal())[:-1])
+    columns, unknown = [*known, last], list(_answers_by_unknown_class(evaluation, last).items())
+    rows = [row(model.classes[label], matrix[label], label) for label in known]
+    rows += [
+        row(unknown[i][0], unknown[i][1], last) for i in worst([c[:-1].sum() for _, c in unknown])
+    ]
     return {
-        "labels": [confusion["labels"][index] for index in shown],
-        "counts": matrix[np.ix_(shown, shown)].tolist(),
-        "shares": shares[np.ix_(shown, shown)].tolist(),
-        "left_out": len(matrix) - len(shown),
+        "labels": [*(model.classes[label] for label in known), CATCH_ALL],
+        "rows": rows,
+        "left_out": last + len(unknown) - len(rows),
     }
 
 
-def _impostors(model: OpenSetClassifier, evaluation: Evaluation) -> list[dict[str, Any]]:
+def _impostors(model: RecordedModel, evaluation: Evaluation) -> list[dict[str, Any]]:
     """For each unknown class, how often it is accepted, and as what."""
-    sizes: Counter[str] = Counter()
-    passes: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in np.flatnonzero(evaluation.truth == UNKNOWN):
-        name = evaluation.samples[row].label or CATCH_ALL
-        sizes[name] += 1
-        if not evaluation.verdicts.rejected_by[row]:
-            passes[name][model.classes[evaluation.verdicts.nearest[row]]] += 1
-    shares = {name: passes[name].total() / size for name, size in sizes.items()}
-    return [
-        {"name": n, "size": sizes[n], "accepted": shares[n], "as": passes[n].most_common(3)}
-        for n in sorted(shares, key=lambda name: -shares[name])
-    ]
+    rows = []
+    for name, counts in _answers_by_unknown_class(evaluation, len(model.classes)).items():
+        passes = +Counter(dict(zip(model.classes, counts.tolist(), strict=False)))
+        size = int(counts.sum())
+        rows.append(
+            {
+                "name": name,
+                "size": size,
+                "accepted": passes.total() / size,
+                "as": passes.most_common(3),
+            }
+        )
+    return sorted((row for row in rows if row["as"]), key=lambda row: -row["accepted"])
 
 
-def _mistakes(model: OpenSetClassifier, evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
-    """The surest of each kind, with only a few per class so that one does not fill the sheet."""
-    verdicts, truth = evaluation.verdicts, evaluation.truth
+def _varied(rows: Sequence[int], labels: Sequence[str], most: int) -> list[int]:
+    """The first rows, with only a few per class so that one does not fill the sheet."""
+    seen: Counter[str] = Counter()
+    turns = {}
+    for row in rows:
+        turns[row] = seen[labels[row]] // _MISTAKES_PER_CLASS
+        seen[labels[row]] += 1
+    return sorted(rows, key=turns.__getitem__)[:most]
+
+
+def _changes(changes: Sequence[Change]) -> dict[str, list[Change]]:
+    labels = [change.sample.label for change in changes]
+    sheets = {}
+    for way in ("worse", "better", "neither"):
+        rows = [row for row, change in enumerate(changes) if change.direction == way]
+        sheets[way] = [changes[row] for row in _varied(rows, labels, _CHANGES_SHOWN)]
+    return {way: sheet for way, sheet in sheets.items() if sheet}
+
+
+def _mistakes(
+    evaluation: Evaluation, explainer: Explainer | None
+) -> dict[str, list[dict[str, Any]]]:
+    """The surest of each kind."""
+    verdicts, truth, samples = evaluation.verdicts, evaluation.truth, evaluation.samples
     known, accepted = truth != UNKNOWN, verdicts.rejected_by == 0
     kinds = {
         "Unknowns that passed as known": (~known & accepted, verdicts.score),
@@ -127,18 +191,15 @@ def _mistakes(model: OpenSetClassifier, evaluation: Evaluation) -> dict[str, lis
         ),
         "Knowns that were rejected": (known & ~accepted, -verdicts.score),
     }
+    predictions = [p for p in evaluation.predictions if p.status != "error"]
 
-    def entry(row: Any) -> dict[str, Any]:
-        nearest = model.classes[verdicts.nearest[row]]
-        return {"sample": evaluation.samples[row], "nearest": nearest, "accepted": accepted[row]}
+    def card(row: int) -> dict[str, Any]:
+        parts = samples[row], predictions[row], evaluation.embeddings[row]
+        explanation = explainer.explain(*parts) if explainer else Explanation(predictions[row], [])
+        return card_of(samples[row], explanation)
 
-    sheets = {}
+    sheets, labels = {}, [sample.label for sample in samples]
     for title, (wrong, doubt) in kinds.items():
-        seen: Counter[str] = Counter()
-        ranked = []
-        for row in sorted(np.flatnonzero(wrong), key=doubt.tolist().__getitem__):
-            ranked.append((seen[evaluation.samples[row].label] // _MISTAKES_PER_CLASS, row))
-            seen[evaluation.samples[row].label] += 1
-        shown = sorted(ranked, key=lambda pair: pair[0])[:_MISTAKES_SHOWN]
-        sheets[title] = [entry(row) for _, row in shown]
+        rows = sorted(np.flatnonzero(wrong).tolist(), key=doubt.tolist().__getitem__)
+        sheets[title] = [card(row) for row in _varied(rows, labels, _MISTAKES_SHOWN)]
     return {title: sheet for title, sheet in sheets.items() if sheet}

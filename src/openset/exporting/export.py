@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from openset.errors import OpenSetError
+from openset.exporting.metadata import as_json, metadata_of
 from openset.exporting.runner import OUTPUTS, open_session, require_packages
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
-from openset.outputs import check_output_file
+from openset.outputs import check_output_file, starts_with
 from openset.runtime.files import StrPath, atomic_write, writing
 from openset.runtime.messages import listing, log
 from openset.stages.pipeline import Verdicts
@@ -21,6 +22,7 @@ from openset.stages.pipeline import Verdicts
 _CHECKED_ROWS = 200
 _CHECKED_INPUTS = 5
 _TOLERANCE = 0.02
+_is_own_json = starts_with('{\n "openset_format": ')
 
 
 def export(
@@ -38,6 +40,8 @@ def export(
     if int8 != (data is not None):
         raise OpenSetError("--int8 and --data DATA go together: quantising moves the threshold")
     check_output_file(Path(output), force=force, inputs=(inputs := [model, data]))
+    notes = Path(f"{output}.json")
+    check_output_file(notes, force=force, inputs=inputs, is_own=_is_own_json)
     require_packages("onnx", "onnxruntime", "onnxscript")
     from openset.exporting import graphs, large
     from openset.exporting.int8 import to_int8
@@ -53,7 +57,7 @@ def export(
         raise OpenSetError("--int8 takes a model of under 2 GB")
     if side_file:
         check_output_file(side_file, force=force, inputs=inputs)
-    metadata, name = model.modality.export_metadata(), model.modality.input_name
+    name = model.modality.input_name
     log.info("Tracing the model.")
     encoder, values = graphs.encoder_graph(model), model.encoder.made_up_values(_CHECKED_INPUTS)
     with torch.no_grad():
@@ -63,13 +67,13 @@ def export(
         model, encoder, changes = to_int8(model, encoder, data, Path(data_root))
         session = open_session(encoder.SerializeToString())
         embeddings = torch.from_numpy(session.run(None, {name: values.numpy()})[0])
-    pipeline = graphs.pipeline_graph(model.pipeline)
+    pipeline, metadata = graphs.pipeline_graph(model.pipeline), metadata_of(model)
 
     # Stored embeddings, and blends of them, fall on both sides of the threshold.
     rows = model.stored.embeddings[:: max(1, len(model.stored) // _CHECKED_ROWS)]
     rows = torch.cat([rows, 0.6 * rows + 0.4 * rows.flip(0)])
     judge = open_session(pipeline.SerializeToString())
-    _check(judge.run(OUTPUTS, {graphs.EMBEDDING: rows.numpy()}), model.pipeline.judge(rows))
+    _check(judge.run(OUTPUTS, {graphs.PIPELINE_INPUT: rows.numpy()}), model.pipeline.judge(rows))
     with TemporaryDirectory() as folder:
         outside, draft, written = [], Path(folder) / Path(output).name, [Path(output)]
         if side_file:
@@ -78,14 +82,16 @@ def export(
                 metadata |= large.describe(file, side_file.name)
             written.insert(0, side_file)
         with writing(draft):
-            draft.write_bytes(graphs.join(encoder, pipeline, model, metadata, outside))
+            draft.write_bytes(graphs.join(encoder, pipeline, metadata, outside))
         for count in (1, _CHECKED_INPUTS):
             outputs = open_session(draft).run(OUTPUTS, {name: values[:count].numpy()})
             _check(outputs, model.pipeline.judge(embeddings[:count]))
         for path in written:
             with draft.with_name(path.name).open("rb") as checked, atomic_write(path) as out:
                 shutil.copyfileobj(checked, out)
-    log.info("Checked the verdicts against torch, and saved %s.", listing(written))
+    with atomic_write(notes, text=True) as out:
+        out.write(as_json(metadata))
+    log.info("Checked the verdicts against torch, and saved %s.", listing([*written, notes]))
     return {"megabytes": sum(path.stat().st_size for path in written) / 1e6, **changes}
 
 

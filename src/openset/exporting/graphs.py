@@ -1,6 +1,5 @@
 """The two halves of a model as ONNX graphs, and the file that joins them."""
 
-import json
 from collections.abc import Sequence
 
 import onnx
@@ -10,13 +9,12 @@ from torch import Tensor, nn
 from openset.backbones.encoders import Encoder
 from openset.errors import OpenSetError
 from openset.exporting.large import put_back
-from openset.exporting.runner import FORMAT_VERSION, OUTPUTS, checksum_entry
+from openset.exporting.runner import EMBEDDING, OUTPUTS, checksum_entry
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import silenced
 from openset.stages.pipeline import Pipeline
 
-EMBEDDING = "embedding"
-_FEATURES = "backbone_output"
+PIPELINE_INPUT = "judged_embedding"
 _OPSET = 20
 _EXAMPLE_BATCH = 3  # the exporter would take a batch of one for a constant
 
@@ -45,18 +43,17 @@ def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
     # Some versions of torch export a pooling in channels-last as a loop, which cannot be quantised.
     model.encoder.use_plain_layout()
     example = model.encoder.made_up_values(_EXAMPLE_BATCH)
-    return _trace(_Embed(model.encoder), example, model.modality.input_name, [_FEATURES])
+    return _trace(_Embed(model.encoder), example, model.modality.input_name, [EMBEDDING])
 
 
 def pipeline_graph(pipeline: Pipeline) -> onnx.ModelProto:
     example = torch.ones(_EXAMPLE_BATCH, pipeline.task.n_features)
-    return _trace(_Judge(pipeline), example, EMBEDDING, OUTPUTS)
+    return _trace(_Judge(pipeline), example, PIPELINE_INPUT, OUTPUTS)
 
 
 def join(
     encoder: onnx.ModelProto,
     pipeline: onnx.ModelProto,
-    model: OpenSetClassifier,
     metadata: dict[str, str],
     outside: Sequence[onnx.TensorProto] = (),
 ) -> bytes:
@@ -67,20 +64,10 @@ def join(
         pipeline, "judge/", rename_inputs=False, rename_outputs=False
     )
     encoder.ir_version = pipeline.ir_version
-    joint = _FEATURES, EMBEDDING
-    whole = onnx.compose.merge_models(encoder, pipeline, [joint])
+    whole = onnx.compose.merge_models(encoder, pipeline, [(EMBEDDING, PIPELINE_INPUT)])
+    whole.graph.output.extend(encoder.graph.output)
     put_back(whole, outside)
-    onnx.helper.set_model_props(
-        whole,
-        {
-            "openset_format": str(FORMAT_VERSION),
-            "classes": json.dumps(model.classes),
-            **metadata,
-            "threshold": str(model.config.threshold),
-            "reject_rate": str(model.reject_rate),
-            "lowest_rate": str(model.lowest_rate),
-        },
-    )
+    onnx.helper.set_model_props(whole, metadata)
     content = bytes(whole.SerializeToString())
     return content + checksum_entry(content)
 

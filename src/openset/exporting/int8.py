@@ -20,6 +20,7 @@ from openset.exporting.runner import open_session
 from openset.model.classifier import OpenSetClassifier
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of, read_data
+from openset.model.refitting import record_descent
 from openset.runtime.messages import progress
 from openset.stages.geometry import unit
 
@@ -44,6 +45,7 @@ def to_int8(
     embeddings = torch.empty(len(samples), model.pipeline.task.n_features)
     embeddings[needed] = _embed(model, quantised, [samples[row] for row in needed])
     quantised_model = plan.apply(model, pictures, labels, embeddings)
+    record_descent(quantised_model, model.id, "export --int8")
 
     chosen = [samples[row] for row in compared]
     exact = embed_checked(model.encoder, chosen, model.config)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,12 +18,13 @@ from openset.data.sample import Array
 from openset.data.tables.columns import Column
 from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
-from openset.model.predictor import Predictor
+from openset.model.predictor import Judged, Predictor
 from openset.prediction import rejecting_stage
-from openset.runtime.messages import log
+from openset.runtime.messages import log, percent
 
 FORMAT_VERSION = 2
 OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p_value", "caught")
+EMBEDDING = "embedding"  # an output too, from format 2 on
 # The file ends with one more entry of metadata: this key, and the SHA-256 of all before the entry.
 # In protobuf: field 14 of 82 bytes, a key of 14, and a value of 64.
 _CHECKSUM_ENTRY = b"\x72\x52\x0a\x0eopenset_sha256\x12\x40"
@@ -94,6 +94,9 @@ class OnnxClassifier(Predictor):
             self.classes = json.loads(metadata["classes"])
             self.modality = _modality_of(metadata)
             self._lowest_rate = float(metadata["lowest_rate"])
+            self.path, self.metadata = model, metadata
+            self._id = metadata.get("id") or hashlib.sha256(content).hexdigest()[:12]
+            self._widths = {one.name: one.shape[-1] for one in self._session.get_outputs()}
         except OpenSetError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other base
@@ -109,16 +112,36 @@ class OnnxClassifier(Predictor):
     def lowest_rate(self) -> float:
         return self._lowest_rate
 
-    def _judge_batch(self, batch: Array, reject_rate: float | None) -> Sequence[Array]:
-        *verdicts, filter_p_value, caught = self._session.run(
-            OUTPUTS, {self.modality.input_name: batch}
-        )
+    @property
+    def reject_rate(self) -> float:
+        return float(self.metadata["reject_rate"])
+
+    @property
+    def id(self) -> str:
+        return str(self._id)
+
+    @property
+    def n_features(self) -> int:
+        if EMBEDDING not in self._widths:
+            raise OpenSetError(f"{self.path} is of a format that gives no embeddings; export again")
+        return int(self._widths[EMBEDDING])
+
+    def __repr__(self) -> str:
+        rule = f"threshold {self.metadata['threshold']}"
+        if self.metadata["threshold"] == "calibrated":
+            rule = f"rejects {percent(self.reject_rate)} of knowns"
+        return self.describe("ONNX model", rule)
+
+    def judge_batch(self, batch: Array, reject_rate: float | None) -> Judged:
+        results = self._session.run(list(self._widths), {self.modality.input_name: batch})
+        outputs = dict(zip(self._widths, results, strict=True))
+        *verdicts, filter_p_value, caught = (outputs[name] for name in OUTPUTS)
         if reject_rate is not None:
             # The file's own threshold is a constant, so another rate is applied to its p-values.
             rate = np.float32(max(reject_rate, self._lowest_rate))
             rejected = verdicts[OUTPUTS.index("p_value")] <= rate
             verdicts[-1] = rejecting_stage(rejected, filter_p_value <= rate, caught)
-        return list(verdicts)
+        return Judged(verdicts, outputs.get(EMBEDDING, np.empty((len(batch), 0), np.float32)))
 
 
 def _modality_of(metadata: dict[str, str]) -> Modality:

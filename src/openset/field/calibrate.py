@@ -1,4 +1,4 @@
-"""`calibrate`: adapts a model to known images from the field, and sets its threshold on them."""
+"""`calibrate`: adapts a model to known images from the field, or gives it another reject rate."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -8,37 +8,79 @@ from typing import Any
 import torch
 
 from openset.config.merging import make_config
+from openset.config.schema import Config
 from openset.data.names import in_order
 from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
+from openset.field.operating_point import rate_that_catches
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import UNKNOWN, labels_of, new_examples, new_samples, read_data
 from openset.model.opening import load_classifier
-from openset.model.refitting import calibrate_again, fit_again, unfitted_copy
+from openset.model.refitting import calibrate_again, fit_again, record_descent, unfitted_copy
+from openset.model.summary import report_calibration, report_outlook
 from openset.runtime.files import StrPath
-from openset.runtime.messages import listing, log
+from openset.runtime.messages import listing, log, quiet
 
 
 def calibrate(
     model: OpenSetClassifier | StrPath,
-    data: Any,
+    data: Any = None,
     *,
     reject_rate: float | None = None,
+    catch: float | None = None,
     threshold_only: bool = False,
     device: str = "auto",
     data_root: StrPath = "data",
 ) -> OpenSetClassifier:
-    """A copy of the model that keeps its reject rate on images like DATA's.
+    """A copy of the model with another threshold.
 
-    DATA's new images of known classes join the fit, unless `threshold_only`.
+    With DATA, it keeps its rate on images like DATA's, whose new images of known classes join the
+    fit unless `threshold_only`. Without, it only gets another `reject_rate`. With `catch`, it gets
+    the rate that rejects that share of DATA's unknowns, and nothing else changes.
     """
+    if catch is not None and (data is None or reject_rate is not None):
+        raise OpenSetError("--catch finds the reject rate, so it takes DATA and no --reject-rate")
+    if catch is not None and not 0 < catch < 1:
+        raise OpenSetError(f"the share to catch lies between 0 and 1, such as 0.9; not {catch}")
+    if data is None and reject_rate is None:
+        raise OpenSetError("give DATA from the field, or another --reject-rate")
     old = deepcopy(load_classifier(model, device=device))
-    rate = {} if reject_rate is None else {"reject_rate": reject_rate}
+    parent, rate = old.id, {} if reject_rate is None else {"reject_rate": reject_rate}
     config = make_config(old.config.model_dump(), {"threshold": "calibrated"}, rate)
 
+    if data is not None and catch is None:
+        new = _adapted(old, config, data, Path(data_root), threshold_only=threshold_only)
+        record_descent(new, parent, "calibrate")
+        return new
+    new = _with_config(old, config)
+    if catch is not None:
+        found = rate_that_catches(new, read_data(new, data, "train", data_root), catch)
+        new.pipeline.config = make_config(config.model_dump(), {"reject_rate": found})
+    report_calibration(new)
+    if catch is None:
+        report_outlook(new)
+    record_descent(new, parent, "calibrate --reject-rate" if catch is None else "calibrate --catch")
+    return new
+
+
+def _with_config(old: OpenSetClassifier, config: Config) -> OpenSetClassifier:
+    if not old.task.published:
+        old.pipeline.config = config
+        return old
+    # A head that followed its paper's procedure is not the one that a calibrated threshold uses.
+    new = unfitted_copy(old, config)
+    new.pipeline.keep_trained_layer(old.pipeline)
+    with quiet():
+        fit_again(new, new.examples)
+    return new
+
+
+def _adapted(
+    old: OpenSetClassifier, config: Config, data: Any, data_root: Path, *, threshold_only: bool
+) -> OpenSetClassifier:
     role = Role.CALIBRATE if threshold_only else Role.CROSS
-    checked = new_samples(old, _known_samples(old, data, Path(data_root)), role)
+    checked = new_samples(old, _known_samples(old, data, data_root), role)
     field = new_examples(old, checked, Origin.FIELD, role)
     if not (field.roles & Role.CALIBRATE).any():
         raise OpenSetError(
@@ -53,7 +95,6 @@ def calibrate(
         log.warning("The rate in the field is not known for: %s.", listing(absent))
     examples = old.examples.with_new_field(field)
 
-    # A head that followed its paper's procedure is not the one that a calibrated threshold uses.
     if threshold_only and not old.pipeline.task.published:
         new = old
         new.pipeline.config = config

@@ -1,28 +1,32 @@
 """The model: a plain torch module from an input to a verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
+from openset.backbones.embedding import Embedded, Skip, embed
 from openset.backbones.encoders import Encoder
 from openset.config.methods import COMPANIONS
 from openset.config.schema import Config
-from openset.data.sample import Array
-from openset.data.splits import Origin
+from openset.data.sample import Array, Sample
 from openset.errors import NotFittedError, OpenSetError
 from openset.model.file import make_checkpoint, write_checkpoint
-from openset.model.predictor import Predictor, as_decimal
+from openset.model.identity import content_id
+from openset.model.predictor import Judged, as_decimal
 from openset.model.record import ModelRecord
+from openset.model.recorded import RecordedModel
 from openset.runtime.files import StrPath
 from openset.runtime.memory import memory_advice
+from openset.runtime.messages import percent
+from openset.stages.calibration import Calibration
 from openset.stages.examples import Examples
 from openset.stages.pipeline import Pipeline, Verdicts
-from openset.stages.stage import Companion
+from openset.stages.stage import Companion, Task
 
 
-class OpenSetClassifier(nn.Module, Predictor):
+class OpenSetClassifier(nn.Module, RecordedModel):
     """An encoder and a pipeline. Get one from `openset.train` or `openset.load`."""
 
     def __init__(self, record: ModelRecord, encoder: Encoder) -> None:
@@ -46,25 +50,30 @@ class OpenSetClassifier(nn.Module, Predictor):
         return self.pipeline.config
 
     @property
-    def companions(self) -> dict[str, Companion]:
-        return {name: part for name, part in self.named_children() if isinstance(part, Companion)}
+    def task(self) -> Task:
+        return self.pipeline.task
 
     @property
-    def described(self) -> list[str]:
-        """The classes that are known only from a description."""
-        return [self.classes[index] for index in self.pipeline.task.described]
+    def calibration(self) -> Calibration:
+        return self.pipeline.calibration
+
+    @property
+    def id(self) -> str:
+        return content_id(self.record, self.state_dict())
+
+    @property
+    def n_features(self) -> int:
+        return self.task.n_features
+
+    @property
+    def companions(self) -> dict[str, Companion]:
+        return {name: part for name, part in self.named_children() if isinstance(part, Companion)}
 
     @property
     def stored(self) -> Examples:
         """The sample of labelled embeddings that stands in for the training data."""
         self.require_fitted()
         return self.examples.embedded
-
-    @property
-    def real_examples(self) -> Examples:
-        """The stored examples of known classes, without negatives or synthetic ones."""
-        stored = self.stored
-        return stored[(stored.labels < len(self.classes)) & (stored.origins != Origin.SYNTHETIC)]
 
     @property
     def device(self) -> torch.device:
@@ -81,8 +90,15 @@ class OpenSetClassifier(nn.Module, Predictor):
 
     @property
     def reject_rate(self) -> float:
-        """The rate that was asked for, or the lowest one that can be kept."""
         return max(self.config.reject_rate, self.lowest_rate)
+
+    def __repr__(self) -> str:
+        rule = f"threshold {self.config.threshold}"
+        if not self.calibration.is_fitted:
+            rule = "no threshold yet"
+        elif self.config.threshold == "calibrated":
+            rule = f"rejects {percent(self.reject_rate)} of knowns"
+        return self.describe(type(self).__name__, self.modality.title(self.config), rule)
 
     def report_device(self) -> None:
         self.encoder.report_device()
@@ -100,10 +116,16 @@ class OpenSetClassifier(nn.Module, Predictor):
         return verdicts
 
     @torch.no_grad()
-    def _judge_batch(self, batch: Array, reject_rate: float | None) -> Verdicts:
+    def judge_batch(self, batch: Array, reject_rate: float | None) -> Judged:
         self.require_fitted()
-        verdicts: Verdicts = self.pipeline(self.eval().encoder.embed_batch(batch), reject_rate)
-        return verdicts
+        embeddings = self.eval().encoder.embed_batch(batch)
+        return Judged(self.pipeline(embeddings, reject_rate), embeddings.cpu())
+
+    def judge_all(
+        self, samples: Sequence[Sample], rate: float | None, skip: Skip | None = None
+    ) -> tuple[Embedded, Verdicts]:
+        embedded = embed(self.encoder, samples, self.config, skip=skip)
+        return embedded, self.pipeline.judge(embedded.embeddings, rate)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """torch sends `half`, `to` and their like through here."""

@@ -161,10 +161,10 @@ class ExampleRecord:
         labels = torch.tensor([*(number.get(name, NO_CLASS) for name in old_names), NO_CLASS])
         return replace(self, labels=labels[self.labels])
 
-    def capped(self, seed: int) -> Self:
+    def capped(self, seed: int, most: int = MAX_STORED) -> Self:
         """With embeddings for a sample that is balanced over classes, roles and origins."""
         examples = self.embedded
-        most = min(MAX_STORED, _MAX_STORED_PER_CLASS * len(examples.labels.unique()))
+        most = min(most, _MAX_STORED_PER_CLASS * len(examples.labels.unique()))
         traits = torch.stack([examples.labels, examples.roles, examples.origins], dim=1)
         kinds = torch.from_numpy(np.unique(traits.numpy(), axis=0, return_inverse=True)[1].ravel())
         kept = balanced_sample(kinds.numpy(), most, np.random.default_rng(seed))

@@ -72,7 +72,9 @@ def read_checkpoint(path: StrPath) -> dict[str, Any]:
     if not Path(path).is_file():
         raise OpenSetError(f"there is no model file {path}")
     if Path(path).suffix.lower() == ".onnx":
-        raise OpenSetError(f"{path} is an export, which can only predict; pass the .ckpt file")
+        raise OpenSetError(
+            f"{path} is an export, and this needs the .ckpt file that it was made from"
+        )
     try:
         # torch does not check the archive's checksums, and a flipped bit is a wrong verdict.
         with zipfile.ZipFile(path) as archive:

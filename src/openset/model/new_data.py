@@ -17,23 +17,24 @@ from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.recognising import NEW, Recogniser
+from openset.model.recorded import RecordedModel
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log
 
 UNKNOWN = -1
 
 
-def read_data(model: OpenSetClassifier, data: Any, part: Part, data_root: StrPath) -> list[Sample]:
+def read_data(model: RecordedModel, data: Any, part: Part, data_root: StrPath) -> list[Sample]:
     return model.modality.read_data(data, part, model.config, Path(data_root), model.classes)
 
 
 def labels_of(
-    model: OpenSetClassifier, samples: Sequence[Sample], *, negatives: bool = False
+    model: RecordedModel, samples: Sequence[Sample], *, negatives: bool = False
 ) -> Tensor:
     """Each sample's class in the model, or `UNKNOWN`. With `negatives`, the catch-all is one."""
     names = {sample.label for sample in samples}
     matches = match_classes(names, model.classes, distinct=model.history.unknown_classes)
-    if negatives and model.pipeline.task.catch_all:
+    if negatives and model.task.catch_all:
         matches |= {n: len(model.classes) for n in names if is_negative(n, model.config.catch_all)}
     return torch.tensor([matches.get(s.label, UNKNOWN) for s in samples], dtype=torch.long)
 
@@ -46,6 +47,11 @@ def new_samples(model: OpenSetClassifier, samples: Sequence[Sample], role: Role)
     checked = model.modality.check(samples)
     labels = labels_of(model, [one.sample for one in checked], negatives=True)
     new = list(compress(checked, Recogniser(model.examples).rows_of(checked, labels) == NEW))
+    if not new:
+        raise OpenSetError(
+            f"the model was trained or calibrated on all {counted(len(checked), 'example')} "
+            "already; give new ones"
+        )
     report_seen(len(checked) - len(new), len(checked))
     return in_open_groups(model, new, role)
 

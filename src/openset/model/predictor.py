@@ -4,22 +4,44 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from openset.data.modality import Modality
+from openset.data.modality import Modality, warn_of_unreadable
 from openset.data.prefetch import read_batches
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError, UnreadableInputError
-from openset.prediction import STAGES, Prediction
+from openset.prediction import STAGES, Prediction, Predictions
 from openset.runtime.files import StrPath
-from openset.runtime.messages import log, percent
+from openset.runtime.messages import counted, listing, log, percent
+
+
+class Judged(NamedTuple):
+    """Of a batch, as arrays or tensors on the CPU."""
+
+    verdicts: Sequence[Any]  # the five columns of `Verdicts`
+    embeddings: Any
 
 
 class Predictor(ABC):
     classes: list[str]
     modality: Modality
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """Twelve hexadecimal digits, from the model's content."""
+
+    @property
+    @abstractmethod
+    def reject_rate(self) -> float:
+        """The rate that was asked for, or the lowest one that can be kept."""
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int:
+        """The length of an embedding."""
 
     @property
     @abstractmethod
@@ -35,15 +57,20 @@ class Predictor(ABC):
         """Say where it runs, and in which precision."""
 
     @abstractmethod
-    def _judge_batch(self, batch: Array, reject_rate: float | None) -> Sequence[Any]:
-        """The five columns of `Verdicts`, as arrays or tensors."""
+    def judge_batch(self, batch: Array, reject_rate: float | None) -> Judged:
+        """From values as the modality reads them."""
 
-    def predict(self, inputs: Any, *, reject_rate: float | None = None) -> list[Prediction]:
+    def describe(self, kind: str, *facts: str) -> str:
+        """For `repr`."""
+        classes = f"{counted(len(self.classes), 'class')}: {listing(self.classes, 5)}"
+        return f"<{kind} {self.id}: {'; '.join([classes, *facts])}>"
+
+    def predict(self, inputs: Any, *, reject_rate: float | None = None) -> Predictions:
         """One prediction per input: paths, folders, PIL images, arrays or tensors.
 
         `reject_rate` overrides the model's own rate or threshold.
         """
-        return list(self.stream(inputs, reject_rate=reject_rate))
+        return Predictions(self.stream(inputs, reject_rate=reject_rate))
 
     def stream(
         self, inputs: Any, *, reject_rate: float | None = None, data_root: StrPath = "data"
@@ -52,6 +79,18 @@ class Predictor(ABC):
         self.check_rate(reject_rate)
         self.report_device()
         return self.judge_samples(self.modality.read_inputs(inputs, Path(data_root)), reject_rate)
+
+    def embed(self, inputs: Any) -> Array:
+        """A float32 row for each input of `predict`. One that cannot be read is NaN."""
+        rows, errors = [np.empty((0, self.n_features), np.float32)], {}
+        samples = self.modality.read_inputs(inputs, Path("data"))
+        for prediction, embedding in self.judge_and_embed(samples, None):
+            if embedding is None:
+                errors[prediction.input] = str(prediction.error)
+                embedding = np.full(self.n_features, np.nan, np.float32)
+            rows.append(embedding[None])
+        warn_of_unreadable(errors)
+        return np.concatenate(rows)
 
     def check_rate(self, rate: float | None) -> None:
         """Refuse a rate that is no share, and say so if it is too low to keep."""
@@ -76,17 +115,23 @@ class Predictor(ABC):
         return [self._prediction(*row) for row in rows]
 
     def judge_samples(self, samples: Iterable[Sample], rate: float | None) -> Iterator[Prediction]:
+        return (prediction for prediction, _ in self.judge_and_embed(samples, rate))
+
+    def judge_and_embed(
+        self, samples: Iterable[Sample], rate: float | None
+    ) -> Iterator[tuple[Prediction, Array | None]]:
         for batch in read_batches(samples, self.modality.read, self.batch_size):
             readable = {s: values for s, values in batch if isinstance(values, np.ndarray)}
-            predictions: Iterator[Prediction] = iter(())
+            results: Iterator[tuple[Prediction, Array]] = iter(())
             if readable:
-                verdicts = self._judge_batch(np.stack(list(readable.values())), rate)
-                predictions = iter(self.name_verdicts(verdicts, (s.name for s in readable)))
+                verdicts, embeddings = self.judge_batch(np.stack(list(readable.values())), rate)
+                predictions = self.name_verdicts(verdicts, (s.name for s in readable))
+                results = zip(predictions, np.asarray(embeddings), strict=True)
             for sample, outcome in batch:
                 if isinstance(outcome, UnreadableInputError):
-                    yield Prediction(sample.name, "error", error=str(outcome))
+                    yield Prediction(sample.name, "error", error=str(outcome)), None
                 else:
-                    yield next(predictions)
+                    yield next(results)
 
     def _prediction(
         self, name: str | int, nearest: int, confidence: float, score: float, p: float, stage: int

@@ -16,7 +16,7 @@ _MAX_DISTANCE = 4.0
 # than the fourth nearest picture. Not the second: the data may hold a few copies itself.
 _RIVAL = 4
 _MAX_SHARE_OF_RIVAL = 0.45
-_MAX_PAIRS = 2**24
+MAX_PAIRS = 2**24
 
 
 class Recogniser:
@@ -36,7 +36,7 @@ class Recogniser:
         rows = self.exact_rows(samples)
         unmatched = (rows == NEW).nonzero()[:, 0]
         if len(self._fingerprints) and len(unmatched):
-            for part in unmatched.split(max(1, _MAX_PAIRS // len(self._fingerprints))):
+            for part in unmatched.split(max(1, MAX_PAIRS // len(self._fingerprints))):
                 queries = np.stack([samples[index].fingerprint for index in part.tolist()])
                 rows[part] = self._originals(torch.from_numpy(queries), labels[part])
         return rows
@@ -57,11 +57,19 @@ class Recogniser:
         return next((self._row_of[d] for d in digests if d in self._row_of), NEW)
 
     def _originals(self, queries: Tensor, labels: Tensor) -> Tensor:
-        count = min(_RIVAL, len(self._fingerprints))
-        nearest = torch.cdist(queries, self._fingerprints).topk(count, largest=False).indices
-        # Measured again, because cdist rounds too coarsely for the smallest distances.
-        distances, order = (self._fingerprints[nearest] - queries[:, None]).norm(dim=2).sort()
-        rows = self._fingerprinted[nearest.gather(1, order)[:, 0]]
-        limit = (_MAX_SHARE_OF_RIVAL * distances[:, -1]).clamp_max(_MAX_DISTANCE)
-        is_copy = (distances[:, 0] < limit) & (self._record.labels[rows] == labels)
-        return rows.masked_fill(~is_copy, NEW)
+        distances, nearest = nearest_rows(queries, self._fingerprints)
+        rows = self._fingerprinted[nearest[:, 0]]
+        return rows.masked_fill(~are_copies(distances) | (self._record.labels[rows] != labels), NEW)
+
+
+def nearest_rows(queries: Tensor, rows: Tensor, extra: int = 0) -> tuple[Tensor, Tensor]:
+    """The distances from the nearest to the rival, or `extra` further, and whose they are."""
+    nearest = torch.cdist(queries, rows).topk(min(_RIVAL + extra, len(rows)), largest=False).indices
+    # Measured again, because cdist rounds too coarsely for the smallest distances.
+    distances, order = (rows[nearest] - queries[:, None]).norm(dim=2).sort(stable=True)
+    return distances, nearest.gather(1, order)
+
+
+def are_copies(distances: Tensor) -> Tensor:
+    """Whether each fingerprint is a copy of its nearest, given its `nearest_rows`."""
+    return distances[:, 0] < (_MAX_SHARE_OF_RIVAL * distances[:, -1]).clamp_max(_MAX_DISTANCE)

@@ -11,6 +11,7 @@ from openset.config.schema import Config
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.tables.columns import Column
 from openset.model.example_record import ExampleRecord
+from openset.stages.leaving_out import LeftOut
 from openset.stages.stage import Task
 
 
@@ -21,6 +22,10 @@ class History:
     curves: list[dict[str, float]] = field(default_factory=list)
     # By class. A later list of new classes need not repeat them.
     descriptions: dict[str, str] = field(default_factory=dict)
+    backbone_chosen: bool = False  # by trying several on this data
+    left_out: list[LeftOut] = field(default_factory=list)  # how known classes fared as new ones
+    parent: str | None = None  # the ID of the model that this one was made from
+    made_by: str | None = None  # the command; formats 1 and 2 did not store it
 
 
 class ModelRecord(BaseModel):

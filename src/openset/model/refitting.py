@@ -14,6 +14,7 @@ from openset.model.example_record import ExampleRecord
 from openset.model.summary import report_calibration
 from openset.runtime.processes import ALONE, Processes
 from openset.stages.fitting import fit_pipeline, recalibrate
+from openset.stages.leaving_out import LeftOut, leave_classes_out
 
 
 def fit_again(
@@ -21,13 +22,15 @@ def fit_again(
 ) -> None:
     """Fit filter, head and threshold on the examples, which become the model's record."""
 
-    def fit() -> dict[str, Any]:
+    def fit() -> tuple[dict[str, Any], list[LeftOut]]:
         fit_pipeline(model.pipeline, examples.embedded)
-        return model.pipeline.state_dict()
+        left_out = leave_classes_out(model.pipeline, examples.embedded, model.classes)
+        return model.pipeline.state_dict(), left_out
 
     model.pipeline.cpu().eval()
     with torch.autocast(model.device.type, enabled=False):
-        model.pipeline.load_state_dict(processes.run_on_first(fit))
+        state, model.history.left_out = processes.run_on_first(fit)
+        model.pipeline.load_state_dict(state)
     _adopt(model, examples)
 
 
@@ -72,6 +75,10 @@ def unfitted_copy(
     for name in new.pipeline.revisers.keys() & old.pipeline.revisers:
         new.pipeline.revisers[name].take_over(old.pipeline.revisers[name])
     return new
+
+
+def record_descent(new: OpenSetClassifier, parent_id: str | None, command: str) -> None:
+    new.history.parent, new.history.made_by = parent_id, command
 
 
 def keep_companions(old: OpenSetClassifier, new: OpenSetClassifier) -> None:

@@ -2,47 +2,19 @@
 
 import math
 from dataclasses import asdict
-from typing import Any, TypedDict
+from typing import Any
 
 from scipy.special import betaincinv
 
 from openset.data.splits import Origin, Role
+from openset.model.class_figures import class_figures
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import FORMAT_VERSION
 from openset.model.opening import load_classifier
+from openset.model.outlook import catches_little, outlook_of
 from openset.model.predictor import as_decimal
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent
-
-
-class ClassFigures(TypedDict):
-    """A class's size, and how its held-out examples fare."""
-
-    examples: int
-    described: bool
-    held_out: int
-    accuracy: float | None
-    rejected: float | None
-
-
-def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
-    calibration = model.pipeline.calibration
-    labels = calibration.labels
-    rejected = calibration.scores > calibration.threshold(model.reject_rate)
-    calibrated = model.config.threshold == "calibrated"
-    kinds = labels, labels[labels == calibration.nearest], labels[rejected]
-    sizes, hits, rejections = (k.bincount(minlength=len(model.classes)).tolist() for k in kinds)
-    examples = model.examples.class_sizes(len(model.classes))
-    return {
-        name: ClassFigures(
-            examples=examples[index],
-            described=index in model.pipeline.task.described,
-            held_out=size,
-            accuracy=hits[index] / size if size else None,
-            rejected=rejections[index] / size if size and calibrated else None,
-        )
-        for index, (name, size) in enumerate(zip(model.classes, sizes, strict=True))
-    }
 
 
 def independent_examples(model: OpenSetClassifier) -> int:
@@ -84,6 +56,11 @@ def report_calibration(model: OpenSetClassifier) -> None:
         log.warning("The rate is not promised for classes with none held out: %s.", listing(absent))
 
 
+def report_outlook(model: OpenSetClassifier) -> None:
+    outlook = outlook_of(model)
+    (log.warning if catches_little(outlook) else log.info)("%s", "\n".join(outlook["lines"]))
+
+
 def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
     """The settings of a model, and the figures of each class."""
     model = load_classifier(model, device="cpu")
@@ -96,6 +73,8 @@ def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
         )
 
     return {
+        **model.version,
+        "verdict": outlook_of(model),
         "format": FORMAT_VERSION,
         "config": model.config.for_file(),
         "preprocessing": record.preprocessing and asdict(record.preprocessing),

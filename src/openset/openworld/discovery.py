@@ -22,7 +22,7 @@ from openset.openworld.report import Cluster, write_clusters_report
 from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import STAGES
 from openset.runtime.files import StrPath
-from openset.runtime.messages import counted, log
+from openset.runtime.messages import counted, listing, log
 from openset.stages.pipeline import Verdicts
 
 Method = Literal["linkage", "pcn"]
@@ -51,6 +51,12 @@ class Discovery:
     coarser: int | None  # a good smaller number of clusters, if there is one
     finer: int | None
     _pile: _Pile = field(repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        sizes = listing((len(cluster.members) for cluster in self.groups), 8)
+        strays = sum(name is None for _, name in self.assignments)
+        clusters = counted(len(self.groups), "cluster") + (f" of {sizes}" if sizes else "")
+        return f"<Discovery: {clusters}; {counted(strays, 'stray')}>"
 
     def regroup(
         self, groups: int | None, output: StrPath | None = None, *, force: bool = False

@@ -1,22 +1,13 @@
-"""Learns from a model's known classes how to measure distance, and how wide a class is."""
-
-import math
-from dataclasses import dataclass
-from typing import Self
+"""Learns from a model's known classes how wide a class is."""
 
 import numpy as np
 import torch
 from sklearn.metrics import normalized_mutual_info_score
-from torch import Tensor
 
 from openset.stages.examples import Examples
-from openset.stages.geometry import class_means, distances, unit, whitening
 from openset.stages.linkage import link
+from openset.stages.space import Space, can_learn_space, space_for
 
-# Whitening by half did best on classes that it was not fitted on.
-_SHRINKAGE = 0.5
-# With fewer classes, the plain cosine is used.
-_CLASSES_FOR_SPACE = 4
 _ROUNDS = 4
 _CLASSES_PER_ROUND = 30
 _ROWS_PER_CLASS = 40
@@ -25,59 +16,10 @@ _MIN_CLUSTER = 5
 _SINGLE_CLASS_MARGIN = 2
 
 
-@dataclass(frozen=True)
-class Space:
-    """Embeddings whitened by the known classes' own variation, which plays down pose and light."""
-
-    centre: Tensor
-    whiten: Tensor
-
-    @classmethod
-    def fit(cls, examples: Examples) -> Self:
-        classes, labels = examples.labels.unique(return_inverse=True)
-        rows = unit(examples.embeddings)
-        means = class_means(rows, labels, len(classes))
-        return cls(means.mean(0), whitening(rows - means[labels], _SHRINKAGE))
-
-    def project(self, embeddings: Tensor) -> Tensor:
-        return unit((unit(embeddings) - self.centre) @ self.whiten)
-
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        return 1 - first @ second.T
-
-    def from_squared(self, euclidean: float) -> float:
-        """The `distance` of two rows, from the square of their Euclidean one."""
-        return euclidean / 2
-
-    def normalised(self, means: Tensor) -> Tensor:
-        """Means of rows, made fit for `distance`."""
-        return unit(means)
-
-
-class MeasurementSpace(Space):
-    """A table's rows keep their length, so the distance is Euclidean."""
-
-    def project(self, embeddings: Tensor) -> Tensor:
-        return (embeddings - self.centre) @ self.whiten
-
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        return distances(first, second)
-
-    def from_squared(self, euclidean: float) -> float:
-        return math.sqrt(euclidean)
-
-    def normalised(self, means: Tensor) -> Tensor:
-        return means
-
-
 def learn_granularity(known: Examples, seed: int, length_matters: bool) -> tuple[Space, float]:
     """The space, and the height of average linkage at which known classes are best recovered."""
     classes, rng = known.labels.unique().numpy(), np.random.default_rng(seed)
-    learned = len(classes) >= _CLASSES_FOR_SPACE and not length_matters
-    features = known.embeddings.shape[1]
-    space = Space.fit(known) if learned else Space(torch.zeros(features), torch.eye(features))
-    if length_matters:
-        space = MeasurementSpace(known.embeddings.mean(0), torch.eye(features))
+    learned, space = can_learn_space(known, length_matters), space_for(known, length_matters)
     heights = []
     for _ in range(_ROUNDS):
         trial_classes, trial_space = classes, space

@@ -11,12 +11,12 @@ from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
 from openset.extensions.described.describing import add_described
+from openset.model.class_figures import ClassFigures, class_figures
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.new_data import new_examples, new_samples, read_data
 from openset.model.opening import load_classifier
-from openset.model.refitting import fit_again, unfitted_copy
-from openset.model.summary import ClassFigures, class_figures
+from openset.model.refitting import fit_again, record_descent, unfitted_copy
 from openset.openworld.cluster_folders import is_generated
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log
@@ -31,6 +31,11 @@ class Learned:
     model: OpenSetClassifier
     before: dict[str, ClassFigures]
     after: dict[str, ClassFigures]
+
+    def __repr__(self) -> str:
+        added = [name for name in self.after if name not in self.before]
+        classes = f"added {listing(added)}" if added else "added no class"
+        return f"<Learned: {classes}; the new model {self.model.id} is in .model>"
 
 
 def learn(
@@ -56,6 +61,7 @@ def learn(
         new = _add_examples(old, data, checked.data_root, settings)
     else:
         new = add_described(old, Path(describe), settings)
+    record_descent(new, old.id, "learn" if describe is None else "learn --describe")
     return Learned(new, class_figures(old), class_figures(new))
 
 

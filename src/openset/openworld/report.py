@@ -1,7 +1,7 @@
 """The report of `discover`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from openset.model.classifier import OpenSetClassifier
 from openset.prediction import STAGES
 from openset.reports.charts import score_histogram
 from openset.reports.embedding_map import colour_of, map_points
-from openset.reports.page import threshold_of, write_page
+from openset.reports.page import about_model, threshold_of, write_page
 from openset.stages.pipeline import Verdicts
 
 _SHEET = 16
@@ -22,7 +22,7 @@ _MAX_THUMBNAILS = 1600
 @dataclass(frozen=True)
 class Cluster:
     name: str
-    members: list[int]  # positions among the clustered inputs
+    members: list[int] = field(repr=False)  # positions among the clustered inputs
     nearest: str  # the known class that most of them are nearest to
     nearest_share: float
     suggested: str | None = None  # of the user's names, the one that fits best
@@ -55,11 +55,12 @@ def write_clusters_report(
 
     strays = np.flatnonzero(numbers < 0).tolist()
     held_out = model.pipeline.calibration.scores.cpu()
-    scores = {"Held-out knowns": held_out, "These inputs": verdicts.score}
+    scores = {"Known examples": held_out, "These inputs": verdicts.score}
     write_page(
         path,
         "clusters.html",
-        model,
+        model.modality,
+        **about_model(model),
         inputs=len(verdicts.score),
         rejected=int((verdicts.rejected_by > 0).sum()),
         caught=int((verdicts.rejected_by == STAGES.index("catch-all")).sum()),

@@ -51,7 +51,7 @@ def acceptance_curve(
     axes.set(xlim=(-0.02, 1.02), ylim=(0, 1.02))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    return as_uri(axes, "lower right")
+    return as_uri(axes)
 
 
 def training_curve(points: Sequence[Mapping[str, float]], measure: str) -> str:
@@ -92,9 +92,12 @@ def new_axes(x_label: str, y_label: str, size: tuple[float, float] = (4.4, 3.1))
     return axes
 
 
-def as_uri(axes: Axes, legend: Any = "best") -> str:
+def as_uri(axes: Axes) -> str:
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, loc=legend)
+        # Above the plot, where no line can cross it.
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(-0.1, 1), ncols=3, frameon=False, fontsize="small"
+        )
     figure, svg = axes.get_figure(root=True), io.BytesIO()
     assert figure is not None
     with mpl.rc_context({"svg.hashsalt": "openset"}):

@@ -1,26 +1,32 @@
-"""What the reports share: rendering, and the model's own sections."""
+"""What the reports share: rendering, and what they say of the model."""
 
+import base64
+import io
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
-from openset.model.classifier import OpenSetClassifier
+from openset.data.modality import Modality
+from openset.model.recorded import RecordedModel
 from openset.outputs import IsOwn, starts_with
-from openset.reports.charts import setting_curve, training_curve
 from openset.runtime.files import atomic_write
-from openset.runtime.messages import counted, percent
+from openset.runtime.messages import counted, listing, percent
 
 
-def write_page(path: Path, template: str, model: OpenSetClassifier, **content: Any) -> None:
+def write_page(path: Path, template: str, modality: Modality, **content: Any) -> None:
     """Every value is escaped, so a name like `<script>` stays text."""
     loader = PackageLoader("openset.reports")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.trim_blocks = environment.lstrip_blocks = True
-    environment.filters.update(percent=percent, counted=counted, preview=model.modality.preview)
+    environment.globals.update(features=modality.feature_names, noun=modality.noun)
+    environment.filters.update(counted=counted, listing=listing, preview=modality.preview)
+    environment.filters["percent"] = lambda share: "" if share is None else percent(share)
+    environment.filters["span"] = lambda ends: " to ".join(map(percent, ends))
     environment.filters["file_name"] = lambda sample: Path(str(sample.name)).name
     with atomic_write(path, text=True) as out:
-        out.write(environment.get_template(template).render(**_about(model), **content))
+        out.write(environment.get_template(template).render(**content))
 
 
 def is_page(title: str) -> IsOwn:
@@ -28,23 +34,23 @@ def is_page(title: str) -> IsOwn:
     return starts_with(f"<!DOCTYPE html>\n.*<title>openset: {title}</title>")
 
 
-def _about(model: OpenSetClassifier) -> dict[str, Any]:
-    curves, setting = model.history.curves, model.pipeline.head.chosen_setting()
+def about_model(model: RecordedModel) -> dict[str, Any]:
     return {
+        "version": model.version,
         "config": model.config.for_file(),
         "title": model.modality.title(model.config),
-        "features": model.modality.feature_names,
         "n_classes": len(model.classes),
         "described": model.described,
-        "curves": {name: training_curve(curves, name) for name in ("loss", "accuracy") if curves},
-        "by_examples": bool(curves) and "examples" in curves[0],
-        "setting_name": setting and setting.name,
-        "setting": setting and len(setting.curve) > 1 and setting_curve(*setting),
     }
 
 
-def threshold_of(model: OpenSetClassifier, reject_rate: float | None) -> float | None:
+def threshold_of(model: RecordedModel, reject_rate: float | None) -> float | None:
     """The score above which inputs are rejected, unless a fixed rule decides."""
     if reject_rate is None and model.config.threshold != "calibrated":
         return None
-    return model.pipeline.calibration.threshold(reject_rate or model.reject_rate)
+    return model.calibration.threshold(reject_rate or model.reject_rate)
+
+
+def as_jpeg_uri(picture: Image.Image) -> str:
+    picture.save(jpeg := io.BytesIO(), "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

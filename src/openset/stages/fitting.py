@@ -46,7 +46,9 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples, shared: SharedFits | No
     Pipelines that differ only in head or filter can share their fits through `shared`.
     """
     if not examples.embeddings.isfinite().all():
-        raise OpenSetError("some embeddings are NaN or infinite; lower training.learning_rate")
+        is_frozen = pipeline.config.mode == "frozen"
+        advice = "check the backbone's weights" if is_frozen else "lower training.learning_rate"
+        raise OpenSetError(f"some embeddings are NaN or infinite; {advice}")
     folds = _folds(pipeline, examples, _FOLDS * (2 if len(examples) <= _FEW_ROWS else 1))
     if not pipeline.config.calibration.folds:
         folds = _enough_folds(folds, examples)

@@ -13,7 +13,7 @@ from openset.data.splits import members_of
 from openset.errors import OpenSetError
 from openset.runtime.messages import listing, log
 
-_THIN_CLASS = 10
+THIN_CLASS = 10
 
 
 def class_names(samples: Sequence[Sample], config: Config) -> tuple[list[str], set[str]]:
@@ -67,7 +67,7 @@ def usable_classes(chosen: Sequence[Sample], usable: Sequence[Sample]) -> list[s
     classes = in_order(set(sizes) - {CATCH_ALL})
     if not classes:
         raise OpenSetError("no known class has a usable example")
-    if thin := [f"{name} ({sizes[name]})" for name in classes if sizes[name] < _THIN_CLASS]:
+    if thin := [f"{name} ({sizes[name]})" for name in classes if sizes[name] < THIN_CLASS]:
         log.warning("Thin classes, which will be less reliable: %s.", listing(thin, 30))
     return classes
 

@@ -7,6 +7,7 @@ from lightning_fabric.loggers.logger import Logger
 
 from openset.backbones.embedding import embed_checked
 from openset.model.refitting import fit_again
+from openset.model.summary import report_outlook
 from openset.runtime.processes import Processes
 from openset.stages.examples import Examples
 from openset.stages.fitting import learning_curve
@@ -26,6 +27,8 @@ def finish(run: Run, logger: Logger | None = None) -> Examples:
     else:
         examples = plan.examples(plan.embeddings[rows])
     fit_again(model, examples, processes)
+
+    report_outlook(model)
 
     if not model.history.backbone_trained:
         with torch.autocast(model.device.type, enabled=False):

@@ -117,8 +117,9 @@ class OpenSetModule(JudgingSteps):
         with quiet():
             finish(self.run)
         checkpoint["state_dict"] = self.state_dict()
-        history = checkpoint[RECORD_KEY]["history"]
-        checkpoint[RECORD_KEY] = stored_record(self.model.record) | {"history": history}
+        curves = checkpoint[RECORD_KEY]["history"]["curves"]
+        checkpoint[RECORD_KEY] = stored_record(self.model.record)
+        checkpoint[RECORD_KEY]["history"]["curves"] = curves
         strategy.save_checkpoint(checkpoint, path)
         self.load_state_dict(own_state)
         self.to(strategy.root_device)

@@ -55,9 +55,9 @@ def make_plan(
     embeddings: Tensor | None,
     config: Config,
     source: OpenSetClassifier | None,
-    set_test_aside: bool,
+    set_test_aside: bool | Array,
 ) -> Plan:
-    """`source` is the model whose backbone is reused."""
+    """`source` is the model whose backbone is reused. A mask says which rows to set aside."""
     number = {name: index for index, name in enumerate([*classes, CATCH_ALL])}
     labels = np.array([number[one.sample.label] for one in samples])
     frozen, trained = config.mode == "frozen", bool(source and source.history.backbone_trained)
@@ -73,7 +73,9 @@ def make_plan(
         carried.append(inheritance.carried(embeddings, frozen=frozen))
     final = embeddings if frozen else None
     plan = Plan(classes, samples, labels, groups, roles, origins, final, carried)
-    _decide_roles(plan, config, set_test_aside=set_test_aside)
+    if isinstance(set_test_aside, np.ndarray):
+        roles[set_test_aside] = Role.SET_ASIDE
+    _decide_roles(plan, config, set_test_aside=set_test_aside is True)
 
     if not (labels[(roles & Role.CALIBRATE) > 0] < len(classes)).any():
         raise OpenSetError(TOO_FEW)

@@ -14,6 +14,7 @@ from openset.backbones.encoders import Encoder, encoder_kind
 from openset.choosing import auto
 from openset.choosing.contest import ROUNDS, Contest
 from openset.config.schema import AUTO_BACKBONE, Config
+from openset.data.exclusions import without_listed
 from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
 from openset.data.sample import Array
@@ -22,7 +23,7 @@ from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.record import History, ModelRecord
-from openset.model.refitting import keep_companions
+from openset.model.refitting import keep_companions, record_descent
 from openset.runtime.memory import memory_advice
 from openset.runtime.messages import counted, log
 from openset.runtime.processes import Processes
@@ -50,13 +51,12 @@ def prepare(
     kind, processes = encoder_kind(config), Processes.current()
     trained = bool(source and source.history.backbone_trained)
     if is_auto := config.backbone == AUTO_BACKBONE:
-        # The default finds the bursts and the test part, so that the choice cannot touch either.
         config = config.model_copy(update={"backbone": auto.SHORT_LIST[0]})
 
     if processes.size > 1 and is_named_set(data):  # one process downloads; the others wait
         processes.run_on_first(lambda: len(kind.modality_kind.read_for_training(data, config)))
     samples = kind.modality_kind.read_for_training(data, config)
-    samples, unknown_classes = choose_classes(samples, config)
+    samples, unknown_classes = choose_classes(without_listed(samples, config.exclude), config)
     # The candidates share their images, so fine-tuning must not make those smaller.
     starting = config.model_copy(update={"mode": "frozen"}) if is_auto else config
     encoder = deepcopy(source.encoder) if source else kind.start(starting, samples, own_backbone)
@@ -83,10 +83,13 @@ def prepare(
         if name != config.backbone:
             config = config.model_copy(update={"backbone": name})
             encoder, embeddings = contest.winnings(name, checked)
-            plan.embeddings = embeddings if config.mode == "frozen" else None
+            aside = plan.roles == Role.SET_ASIDE  # the choice has not seen these, so they stay
+            plan = make_plan(modality, checked, classes, embeddings, config, source, aside)
 
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
+    history.backbone_chosen = is_auto or bool(source and source.history.backbone_chosen)
     model = _unfitted_model(config, plan, encoder, history, source)
+    record_descent(model, source.id if source else None, "train --from" if source else "train")
     if source:
         _inherit(model, source)
     log.info(

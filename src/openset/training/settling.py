@@ -19,7 +19,7 @@ from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import listing, log
 
 _FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn", "features", "standardise")
-_NOT_INHERITED = {"mode", "weights", "known", "hold_out", "training", "augment", "cache"}
+_NOT_INHERITED = {"mode", "weights", "known", "hold_out", "exclude", "training", "augment", "cache"}
 
 
 def settle_config(
@@ -71,6 +71,11 @@ def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:
     if changed or config.weights or config.mode == "scratch":
         setting = changed[0] if changed else "weights" if config.weights else "mode scratch"
         raise OpenSetError(f"--from reuses that model's backbone as it is; leave out {setting}")
+    if source.config.exclude and not config.exclude:
+        log.warning(
+            "That model left out what %s listed. To do so again, pass it with --exclude.",
+            source.config.exclude,
+        )
     if source.described:
         log.warning("The described classes do not come along; add them with `learn --describe`.")
     if source.history.backbone_trained:

@@ -18,7 +18,7 @@ from openset.data.archives import Member
 from openset.data.folders import unique_name
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
-from openset.data.images.reading import RESIZING_RULE, open_image, read_pixels
+from openset.data.images.reading import RESIZING_RULE, open_image, read_pixels, typical_size
 from openset.data.images.sources import has_test_part, read_samples
 from openset.data.modality import Hints, Modality, Opened, Part, Share
 from openset.data.sample import Array, Checked, Sample
@@ -27,6 +27,7 @@ from openset.runtime.files import writing
 from openset.runtime.messages import listing, log
 
 _PREVIEW_SIZE = 128
+_FULL_SIZE = 10_000  # a side that asks the decoder to reduce nothing
 
 
 class Images(Modality):
@@ -120,6 +121,14 @@ class Images(Modality):
                 name, content = f"{sample.name}.png", png.getvalue()
             with writing(path := folder / unique_name(name, taken)):
                 path.write_bytes(content)
+
+    def detail(self, sample: Sample) -> int:
+        return typical_size([sample], 0, _FULL_SIZE)
+
+    def look_the_same(self, first: Any, second: Any) -> bool:
+        from openset.data.images.thumbnails import have_same_layout
+
+        return have_same_layout(first.thumbnail, second.thumbnail)
 
     def has_test_part(self, data: Any) -> bool:
         return has_test_part(data)

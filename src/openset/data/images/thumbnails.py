@@ -16,10 +16,18 @@ _SPECTRUM_POWER = 0.75
 _BRIGHTNESS_WAVES = 6
 _COLOUR_WAVES = 2
 _COLOUR_WEIGHT = 0.5  # JPEG keeps colour less well than brightness
+_SAME_LAYOUT = 0.99  # a correlation
 
 
 def make_thumbnail(pixels: Array) -> Array:
     return np.asarray(Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+
+
+def have_same_layout(first: Array, second: Array) -> bool:
+    """Of light and dark in two thumbnails, whatever their brightness, and also if mirrored."""
+    ours, theirs = (grey - grey.mean() for grey in (first.mean(2), second.mean(2)))
+    overlap = max((ours * theirs).sum(), (ours * theirs[:, ::-1]).sum())
+    return bool(overlap > _SAME_LAYOUT * np.linalg.norm(ours) * np.linalg.norm(theirs))
 
 
 def spectra(thumbnails: Array) -> Array:

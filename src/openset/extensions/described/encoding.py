@@ -6,11 +6,16 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
+from openset.backbones.families import downloading
 from openset.backbones.texts import Texts, as_words
 from openset.errors import OpenSetError
 from openset.extensions.described.descriptions import Descriptions
 from openset.runtime.messages import silenced
 from openset.stages.geometry import unit
+
+_WITHOUT_DOWNLOAD = (
+    "Run once with a network connection, or name a folder with --set describe.encoder=FOLDER."
+)
 
 
 def attribute_vectors(found: Descriptions, names: Sequence[str]) -> Tensor:
@@ -34,13 +39,7 @@ def sentence_vectors(found: Descriptions, names: Sequence[str], encoder: str) ->
     with silenced("sentence_transformers", "transformers", "huggingface_hub"):
         from sentence_transformers import SentenceTransformer
 
-        try:
+        with downloading(f"the text encoder {encoder}", _WITHOUT_DOWNLOAD):
             network = SentenceTransformer(encoder, device="cpu")
-        except Exception as error:  # each hub client has its own errors
-            cause = str(error).strip().partition("\n")[0]
-            raise OpenSetError(
-                f"could not load the text encoder {encoder} ({cause}); run once with a network "
-                "connection, or name a folder with --set describe.encoder=FOLDER"
-            ) from error
         vectors = network.encode(texts, normalize_embeddings=True, show_progress_bar=False)
     return unit(torch.tensor(vectors).view(2, len(names), -1).sum(0))

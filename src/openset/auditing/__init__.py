@@ -1,0 +1,1 @@
+"""`audit`: what is wrong with the data, before any model is trained on it."""

@@ -1,0 +1,67 @@
+"""Finds inputs that repeat another: exactly, saved again, resized, brightened or mirrored."""
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from openset.auditing.collecting import Collection
+from openset.data.sample import Array
+from openset.model.example_record import NO_HASH
+from openset.model.recognising import MAX_PAIRS, are_copies, nearest_rows
+from openset.stages.geometry import unit
+
+# A picture's cosine distance to its nearest neighbour, as a share of that to the fourth. Another
+# shot of one scene is hardly ever as near as the first. Up to the second, the layouts must agree.
+_COPY = 0.12
+_MAY_BE_COPY = 0.5
+
+
+def exact_originals(found: Collection) -> Array:
+    """For each row, the first with the same content. That may be the row itself."""
+    first: dict[int, int] = {}
+    return np.array(
+        [
+            min(first.setdefault(h, row) for h in (c.digests[0], c.pixel_digest) if h != NO_HASH)
+            for row, c in enumerate(found.checked)
+        ]
+    )
+
+
+def copy_sets(found: Collection, originals: Array) -> Array:
+    """A number for each row, which its copies share."""
+    count = len(originals)
+    pairs, distinct = [np.stack([np.arange(count), originals])], np.unique(originals)
+    # A table's rows have no fingerprint: similar measurements are still two examples.
+    if len(distinct) > 1 and found.checked[0].fingerprint.size:
+        pairs += [distinct[some.numpy()] for some in _inexact_pairs(found, distinct)]
+    ends = np.concatenate(pairs, axis=1)
+    links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
+    return np.asarray(connected_components(links, directed=False)[1])
+
+
+def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
+    checked = [found.checked[row] for row in rows.tolist()]
+    fingerprints = torch.from_numpy(np.stack([one.fingerprint for one in checked]))
+    distances, pairs = _neighbours(fingerprints)
+    saved_again = pairs[:, are_copies(distances)]
+
+    distances, pairs = _neighbours(unit(found.embeddings[rows]))
+    shares = (distances[:, 0] / distances[:, -1]).square()
+    is_edit = shares < _COPY
+    for row, twin in pairs[:, ~is_edit & (shares < _MAY_BE_COPY)].T.tolist():
+        is_edit[row] = found.modality.look_the_same(checked[row], checked[twin])
+    return [saved_again, pairs[:, is_edit]]
+
+
+def _neighbours(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's distances to the nearest others; and two rows: its number, and the nearest's."""
+    parts = [
+        nearest_rows(part, vectors, 1) for part in vectors.split(1 + MAX_PAIRS // len(vectors))
+    ]
+    distances, nearest = (torch.cat(column) for column in zip(*parts, strict=True))
+    own = torch.arange(len(vectors))
+    return distances[:, 1:], torch.stack(
+        [own, torch.where(nearest[:, 0] == own, nearest[:, 1], nearest[:, 0])]
+    )

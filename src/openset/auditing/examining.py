@@ -1,0 +1,143 @@
+"""From embedded inputs to findings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from openset.auditing.classes import confused_classes, thin_classes, typical_rows
+from openset.auditing.collecting import Collection
+from openset.auditing.copies import copy_sets, exact_originals
+from openset.auditing.findings import CONFIDENT, ISSUES, Audit, Confusion, Finding, Issue
+from openset.auditing.likeness import Comparer
+from openset.auditing.strays import stray_scores
+from openset.auditing.wrong_labels import doubt_labels
+from openset.config.schema import Config
+from openset.data.modality import Hints
+from openset.data.names import CATCH_ALL, in_order
+from openset.data.sample import Sample
+from openset.data.splits import members_of
+from openset.errors import OpenSetError
+
+_MAX_DOUBTFUL = 40
+_DOUBTFUL_STRAY = 0.2
+_DOUBTFUL_LABEL = 0.05
+_COPY_SCORE = 0.9  # a copy is certain, but harms less than a sure wrong label
+_LEAST_CLASS = 3  # fewer examples do not show what a class looks like
+
+
+class Examination:
+    """Labels are judged on `_rows`: the training part, without negatives and exact repeats."""
+
+    def __init__(self, found: Collection, config: Config) -> None:
+        self._found, self._originals = found, exact_originals(found)
+        self._samples = samples = [one.sample for one in found.checked]
+        firsts = {
+            (self._originals[r], samples[r].label): r for r in reversed(range(found.n_training))
+        }
+        self._rows = np.array(sorted(r for (_, label), r in firsts.items() if label != CATCH_ALL))
+        if not len(self._rows):
+            raise OpenSetError("no class has a usable example")
+        self._names = in_order(samples[row].label for row in self._rows)
+        number = {name: label for label, name in enumerate(self._names)}
+        self._labels = np.array([number[samples[row].label] for row in self._rows])
+
+        modality, embeddings = found.modality, found.embeddings[self._rows]
+        checked, hints = [found.checked[row] for row in self._rows], Hints(embeddings.numpy())
+        self._groups = modality.find_groups(
+            checked, self._labels, config.calibration.burst_cut, hints
+        )
+        comparer = Comparer(
+            embeddings, self._labels, self._groups, length_matters=modality.length_matters
+        )
+        self._doubts = doubt_labels(comparer, self._groups, config.seed)
+        self._is_judged = self._doubts.log_odds.isfinite().numpy()
+        self._is_judged &= np.bincount(self._labels)[self._labels] >= _LEAST_CLASS
+        self._chances = self._doubts.log_odds.sigmoid().numpy() * self._is_judged
+        self._strays = stray_scores(comparer, length_matters=modality.length_matters).numpy()
+        self._confused = self._find_confused()
+        self._from_mean = (comparer.rows - comparer.means[comparer.labels]).norm(dim=1).numpy()
+
+    def result(self) -> Audit:
+        """An input is listed once, with the first of its issues that is certain enough."""
+        findings: dict[str | int, Finding] = {}
+        every = [*self._unreadable(), *self._copies(), *self._of_labels()]
+        for one in sorted(every, key=lambda f: (f.score < CONFIDENT, ISSUES.index(f.issue))):
+            findings.setdefault(one.input, one)
+        ranked = [
+            replace(one, score=round(one.score, 6))
+            for one in sorted(findings.values(), key=lambda f: (-f.score, ISSUES.index(f.issue)))
+        ]
+        judged = self._is_judged
+        names = (self._samples[row].name for row in self._rows[judged])
+        return Audit(
+            len(self._samples) + len(self._found.unreadable),
+            [one for one in ranked if one.score >= CONFIDENT],
+            [one for one in ranked if one.score < CONFIDENT][:_MAX_DOUBTFUL],
+            thin_classes(self._names, self._labels, self._groups),
+            self._confused,
+            int((~judged).sum()),
+            dict(zip(names, self._chances[judged].tolist(), strict=True)),
+        )
+
+    def _find_confused(self) -> list[Confusion]:
+        """Between two such classes no label is clearly wrong, so those become doubtful."""
+        rows = self._is_judged & (self._strays < CONFIDENT)
+        found = confused_classes(
+            self._names, self._labels[rows], self._doubts.likeliest.numpy()[rows]
+        )
+        pairs = {frozenset((pair.first, pair.second)) for pair in found}
+        for index in np.flatnonzero(self._chances >= CONFIDENT):
+            ends = self._labels[index], self._doubts.suggested[index]
+            if frozenset(self._names[end] for end in ends) in pairs:
+                self._chances[index] = CONFIDENT - 0.01
+        return found
+
+    def typical(self) -> dict[str, list[Sample]]:
+        suspects = (self._chances > _DOUBTFUL_LABEL) | (self._strays > _DOUBTFUL_STRAY)
+        oddness = self._from_mean + self._from_mean.max() * suspects
+        chosen = zip(self._names, typical_rows(self._labels, self._groups, oddness), strict=True)
+        return {name: [self._samples[row] for row in self._rows[rows]] for name, rows in chosen}
+
+    def _unreadable(self) -> Iterator[Finding]:
+        for sample in self._found.unreadable:
+            yield Finding(sample.name, sample.label, "unreadable", None, 1.0)
+
+    def _copies(self) -> Iterator[Finding]:
+        """The test part keeps its copy. Otherwise the largest with the likeliest label stays."""
+        chance_of = {
+            (self._originals[row], self._samples[row].label): chance
+            for row, chance in zip(self._rows, self._chances, strict=True)
+        }
+
+        def doubt(row: int) -> tuple[str, float]:
+            label = self._samples[row].label
+            return label, chance_of.get((self._originals[row], label), 0)
+
+        for rows in members_of(copy_sets(self._found, self._originals)):
+            training = rows[rows < self._found.n_training].tolist()
+            if not training or len(rows) == 1:
+                continue
+            best_label = min(map(doubt, training), key=lambda pair: pair[1])[0]
+            alike = [row for row in training if self._samples[row].label == best_label]
+            kept = max(alike, key=lambda row: self._found.modality.detail(self._samples[row]))
+            kept = kept if len(training) == len(rows) else int(rows[-1])
+            for row in (row for row in training if row != kept):
+                if kept in training:
+                    yield self._finding(row, "near-copy", self._samples[kept].name, _COPY_SCORE)
+                else:
+                    yield self._finding(row, "in-two-splits", self._samples[kept].name, 1.0)
+
+    def _of_labels(self) -> Iterator[Finding]:
+        looks_other = (self._doubts.likeliest.numpy() != self._labels) & self._is_judged
+        for index in np.flatnonzero(looks_other | (self._chances > _DOUBTFUL_LABEL)):
+            suggested = self._names[self._doubts.suggested[index]]
+            yield self._finding(self._rows[index], "wrong-label", suggested, self._chances[index])
+        for index in np.flatnonzero(self._strays > _DOUBTFUL_STRAY):
+            yield self._finding(self._rows[index], "stray", None, self._strays[index])
+
+    def _finding(
+        self, row: int, issue: Issue, suggested: str | int | None, score: float
+    ) -> Finding:
+        sample = self._samples[row]
+        return Finding(sample.name, sample.label, issue, suggested, float(score))

@@ -1,0 +1,111 @@
+"""How like each class every example is, judged by the others: never by its own group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.data.sample import Array
+from openset.data.splits import NEVER_HELD_OUT, assign_folds, members_of
+from openset.stages.geometry import CHUNK, class_means, distances, unit, whitening
+
+_FOLDS = 10
+_FEW_ROWS = 10_000  # more get half the folds
+_SHRINKAGE = 0.2
+_NEIGHBOURS = 3
+_MAX_REFERENCES = 4000
+_MAX_CANDIDATES = 12
+_MAX_WHITENED = 10_000
+
+
+@dataclass
+class Likeness:
+    """For each row and each of its candidate classes, of which the first is its own label.
+
+    The views are its closeness to the class's mean and to the class's nearest examples, both
+    whitened, and to those examples as they are.
+    """
+
+    views: Tensor  # views x rows x candidates
+    judged: Tensor  # a mask of the rows that could be held out
+
+
+class Comparer:
+    def __init__(
+        self, embeddings: Tensor, labels: Array, groups: Array, *, length_matters: bool
+    ) -> None:
+        self.rows = embeddings if length_matters else unit(embeddings)
+        self.labels, self._groups = torch.from_numpy(labels), groups
+        self.n_classes, self._length_matters = int(labels.max()) + 1, length_matters
+        # A group that is most of its class would be judged by the few others, which may be wrong.
+        parts = np.unique(np.stack([labels, groups]), axis=1, return_inverse=True)[1].ravel()
+        self._may_hold_out = 2 * np.bincount(parts)[parts] <= np.bincount(labels)[labels]
+
+        self.means = class_means(self.rows, self.labels, self.n_classes)
+        rows, means = self._projected(torch.ones_like(self.labels, dtype=torch.bool), self.means)
+        self.candidates = torch.cat(
+            [
+                self._closeness(part, means)
+                .scatter(1, own[:, None], torch.inf)
+                .topk(min(_MAX_CANDIDATES, self.n_classes))
+                .indices
+                for part, own in zip(rows.split(CHUNK), self.labels.split(CHUNK), strict=True)
+            ]
+        )
+
+    def compare(self, trusted: Tensor, rng: np.random.Generator) -> Likeness:
+        """Only the `trusted` rows say what a class looks like."""
+        count = _FOLDS if len(self.rows) <= _FEW_ROWS else _FOLDS // 2
+        found = assign_folds(self.labels.numpy(), self._groups, self._may_hold_out, count, rng)
+        folds, views = torch.from_numpy(found), torch.zeros(3, *self.candidates.shape)
+        for fold in set(found.tolist()) - {NEVER_HELD_OUT}:
+            others = folds != fold
+            fitted = others & (trusted | ~torch.isin(self.labels, self.labels[others & trusted]))
+            means = class_means(self.rows[fitted], self.labels[fitted], self.n_classes)
+            whitened, whitened_means = self._projected(fitted, means)
+            plain = self._scaled(self.rows - means.mean(0))
+            references = self._references(fitted, rng)
+            for part in (~others).nonzero()[:, 0].split(CHUNK // 4):
+                to_each = (
+                    self._closeness(whitened[part], whitened_means),
+                    self._to_neighbours(whitened, part, references),
+                    self._to_neighbours(plain, part, references),
+                )
+                views[:, part] = torch.stack(
+                    [one.gather(1, self.candidates[part]) for one in to_each]
+                )
+        return Likeness(views, folds != NEVER_HELD_OUT)
+
+    def class_likeness(self) -> Tensor:
+        """Classes x classes, in deviations from that of a usual pair."""
+        means = self._scaled(self.means - self.means.mean(0))
+        pairs = self._closeness(means, means)
+        others = pairs[~torch.eye(self.n_classes, dtype=torch.bool)]
+        return (pairs - others.mean()) / others.std().clamp_min(1e-3)
+
+    def _projected(self, fitted: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
+        sample = fitted.nonzero()[:: 1 + int(fitted.sum()) // _MAX_WHITENED, 0]
+        whiten = whitening(self.rows[sample] - means[self.labels[sample]], _SHRINKAGE)
+        # The one class's mean would be the centre itself, and have no direction.
+        centre = means.mean(0) * (self.n_classes > 1)
+        return self._scaled((self.rows - centre) @ whiten), self._scaled((means - centre) @ whiten)
+
+    def _references(self, fitted: Tensor, rng: np.random.Generator) -> Tensor:
+        """Classes x rows, filled up with -1."""
+        rows, most = fitted.nonzero()[:, 0], max(_NEIGHBOURS, _MAX_REFERENCES // self.n_classes)
+        chosen = [rows[rng.permutation(c)[:most]] for c in members_of(self.labels[rows].numpy())]
+        return torch.nn.utils.rnn.pad_sequence(chosen, batch_first=True, padding_value=-1)
+
+    def _to_neighbours(self, rows: Tensor, part: Tensor, references: Tensor) -> Tensor:
+        present = references >= 0
+        closeness = torch.full((len(part), *references.shape), -torch.inf)
+        closeness[:, present] = self._closeness(rows[part], rows[references[present]])
+        nearest = closeness.topk(min(_NEIGHBOURS, references.shape[1])).values
+        return nearest.nan_to_num(neginf=0).sum(2) / nearest.isfinite().sum(2)
+
+    def _scaled(self, rows: Tensor) -> Tensor:
+        return rows if self._length_matters else unit(rows)
+
+    def _closeness(self, rows: Tensor, others: Tensor) -> Tensor:
+        return -distances(rows, others) if self._length_matters else rows @ others.T

@@ -1,0 +1,97 @@
+"""The chance that each label is wrong, from a model of how the labels came about.
+
+An example's true class is a softmax of its likeness to each. Its label is that class, or with some
+chance another. All of this is fitted to the given labels by maximum likelihood, so that clean data
+gives a chance near 0 and its hard examples are not flagged. The fit also learns two habits:
+whether wrong labels go to look-alike classes, and whether they strike lone examples or groups.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from openset.auditing.likeness import Comparer, Likeness
+from openset.data.sample import Array
+
+_MAX_CHANCE = 0.5
+_MAX_FITTED = 10_000
+_ENOUGH_EXAMPLES = 50  # fewer show their class less well, and it is given the benefit of that
+# For each parameter: its usual value, the penalty for leaving it, and its limits. They are the
+# log weights of the three views; the weight of a class's size; the log odds of a wrong label, and
+# their change with the log of the group's size; and the pull of look-alikes.
+_USUAL, _PENALTY, _LOW, _HIGH = torch.tensor(
+    [
+        *[(0, 0.02, -8, 3.5)] * 3,
+        (0, 0.5, -3, 3),
+        (-2, 0.1, -12, 4),
+        (0, 0.5, -5, 5),
+        (0, 0.2, -2, 12),
+    ],
+    dtype=torch.float64,
+).T
+
+
+@dataclass
+class Doubts:
+    log_odds: Tensor  # that the label is wrong; minus infinity where it could not be judged
+    suggested: Tensor  # the likeliest other class
+    likeliest: Tensor  # the class that the example looks like, whatever its label
+    likeness: Likeness
+
+
+def doubt_labels(comparer: Comparer, groups: Array, seed: int) -> Doubts:
+    """The second pass goes without the first one's suspects. Their mean evens out the folds."""
+    rng, labels = np.random.default_rng(seed), comparer.labels
+    first = comparer.compare(torch.ones_like(labels, dtype=torch.bool), rng)
+    if comparer.n_classes == 1 or not first.judged.any():
+        return Doubts(torch.full(labels.shape, -torch.inf), labels, labels, first)
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    model = _LabelModel(comparer, torch.from_numpy(sizes[group_of]))
+    second = comparer.compare(model.doubts(first, rng).log_odds < 0, rng)
+    both = Likeness((first.views + second.views) / 2, first.judged & second.judged)
+    return model.doubts(both, rng)
+
+
+class _LabelModel:
+    def __init__(self, comparer: Comparer, group_sizes: Tensor) -> None:
+        self._candidates, self._log_group_sizes = comparer.candidates, group_sizes.log()
+        self._log_class_sizes = comparer.labels.bincount().clamp_max(_ENOUGH_EXAMPLES).log()
+        self._pairs = comparer.class_likeness().double()
+
+    def doubts(self, likeness: Likeness, rng: np.random.Generator) -> Doubts:
+        judged = likeness.views[:, likeness.judged]
+        spread = (judged - judged.mean(2, keepdim=True)).std((1, 2), keepdim=True)
+        views = likeness.views.double() / spread.clamp_min(1e-9)
+        rows = torch.from_numpy(rng.permutation(np.flatnonzero(likeness.judged))[:_MAX_FITTED])
+
+        @torch.enable_grad()
+        def loss(values: Array) -> tuple[float, Array]:
+            parameters = torch.tensor(values, requires_grad=True)
+            total = _PENALTY @ (parameters - _USUAL).square()
+            total = total - self._joint(parameters, views, rows)[1].logsumexp(1).sum()
+            return total.item(), torch.autograd.grad(total, parameters)[0].numpy()
+
+        bounds = list(zip(_LOW.tolist(), _HIGH.tolist(), strict=True))
+        best = minimize(loss, _USUAL.numpy(), method="L-BFGS-B", jac=True, bounds=bounds).x
+        looks, joint = self._joint(torch.from_numpy(best), views, torch.arange(views.shape[1]))
+        log_odds = joint[:, 1:].logsumexp(1) - joint[:, 0]
+        return Doubts(
+            log_odds.masked_fill(~likeness.judged, -torch.inf),
+            self._candidates[:, 1:].gather(1, looks[:, 1:].argmax(1, keepdim=True))[:, 0],
+            self._candidates.gather(1, looks.argmax(1, keepdim=True))[:, 0],
+            likeness,
+        )
+
+    def _joint(self, parameters: Tensor, views: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The log chance of each candidate being the true class; and of that with this label."""
+        size_weight, odds, by_group, pull = parameters[3:]
+        candidates = self._candidates[rows]
+        logits = torch.einsum("v,vrc->rc", parameters[:3].exp(), views[:, rows])
+        looks = (logits + size_weight * self._log_class_sizes[candidates]).log_softmax(1)
+        chance = _MAX_CHANCE * (odds + by_group * self._log_group_sizes[rows, None]).sigmoid()
+        goes_to = (pull * self._pairs).fill_diagonal_(-1e9).log_softmax(1)
+        wrong = chance.log() + goes_to[candidates[:, 1:], candidates[:, :1]]
+        return looks, looks + torch.cat([(1 - chance).log(), wrong], dim=1)

@@ -1,0 +1,79 @@
+"""`--exclude FILE`: leaves out the inputs that a file lists, such as the issues.csv of `audit`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from openset.data.names import clean, match_classes
+from openset.data.sample import Sample
+from openset.data.sheets import open_sheet
+from openset.errors import OpenSetError
+from openset.runtime.messages import counted, listing, log
+
+Parts = tuple[str, ...]
+# `audit` lists these also where they lie in the test part.
+_OF_ANY_PART = "unreadable"
+
+
+def without_listed(samples: Sequence[Sample], file: Path | None) -> list[Sample]:
+    """A path may be spelled otherwise than in DATA, and be relative to another folder."""
+    if file is None:
+        return list(samples)
+    if not file.is_file():
+        raise OpenSetError(f"there is no file {file} of inputs to leave out")
+    sheet = open_sheet(file, ["input"], ["label", "issue"])
+    columns = [sheet.find(name) for name in ("input", "label", "issue")]
+    finder, listed, absent = _Finder(samples), set(), []
+    for line, cells in sheet.rows():
+        name, label, issue = ("" if column is None else cells[column] for column in columns)
+        found = finder.find(name, f"{file}, line {line}")
+        # A row's number means another row once the table has been edited.
+        if label and any(isinstance(s.name, int) and not _is_same(label, s.label) for s in found):
+            raise OpenSetError(
+                f"{file}, line {line}: row {name} is not of the class {label!r}, so the data has "
+                "changed since the list was made; run `openset audit` again"
+            )
+        listed.update(found)
+        if name and not found and issue != _OF_ANY_PART:
+            absent.append(name)
+    if absent and not listed and any(Path(name).exists() or name.isdecimal() for name in absent):
+        raise OpenSetError(f"{file} lists inputs of other data, such as {listing(absent, 2)}")
+    if absent:
+        log.warning("%s also lists what is not in the data: %s.", file, listing(absent, 5))
+    log.info("Left out %s that %s lists.", counted(len(listed), "input"), file)
+    return [sample for sample in samples if sample not in listed]
+
+
+class _Finder:
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._by_name: dict[str, list[Sample]] = {}
+        for sample in samples:
+            self._by_name.setdefault(_parts(str(sample.name))[-1], []).append(sample)
+
+    def find(self, name: str, where: str) -> list[Sample]:
+        if not (parts := _parts(name)):
+            return []
+        alike = self._by_name.get(parts[-1], [])
+        whole = _resolved(name)
+        if same := [s for s in alike if _resolved(str(s.name)) == whole]:
+            return same
+        found = [s for s in alike if _parts(os.path.abspath(str(s.name)))[-len(parts) :] == parts]  # noqa: PTH100
+        if len(names := {sample.name for sample in found}) > 1:
+            raise OpenSetError(
+                f"{where}: {name} could be any of {listing(sorted(map(str, names)), 3)}"
+            )
+        return found
+
+
+def _parts(path: str) -> Parts:
+    """Also of a path that was written on Windows."""
+    return tuple(clean(p) for p in path.replace("\\", "/").split("/") if p not in ("", ".", ".."))
+
+
+def _resolved(path: str) -> Parts:
+    """Links to folders are followed. A file that is a link is an input of its own."""
+    return _parts(str(Path(path).parent.resolve() / Path(path).name))
+
+
+def _is_same(listed: str, label: str) -> bool:
+    return bool(match_classes([listed], [label]))

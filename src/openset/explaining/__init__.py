@@ -1,0 +1,1 @@
+"""`explain`: why a model gave an input its verdict."""

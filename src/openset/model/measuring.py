@@ -1,0 +1,141 @@
+"""A model's verdicts and metrics on labelled data that it has not seen."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.data.modality import Hints, warn_of_unreadable
+from openset.data.names import in_order
+from openset.data.sample import Array, Checked, Sample
+from openset.data.splits import named_groups
+from openset.errors import OpenSetError
+from openset.model.metrics import compute_metrics
+from openset.model.new_data import UNKNOWN, labels_of, report_seen
+from openset.model.recognising import NEW, Recogniser
+from openset.model.recorded import RecordedModel
+from openset.prediction import FIELDS, Prediction, Predictions, as_frame
+from openset.runtime.messages import listing, log, percent
+from openset.stages.pipeline import Verdicts
+
+COLUMNS = (*FIELDS, "truth")
+_HEADLINES = {
+    "known_rejected": "knowns rejected",
+    "unknown_rejected": "unknowns caught",
+    "closed_accuracy": "accuracy",
+    "auroc": "AUROC",
+}
+
+
+@dataclass
+class Evaluation:
+    """`predictions` and `labels` cover every new input; the rest, those that could be scored."""
+
+    metrics: dict[str, Any]
+    predictions: Predictions
+    labels: list[str]
+    checked: list[Checked]
+    embeddings: Tensor
+    verdicts: Verdicts
+    truth: Tensor
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [one.sample for one in self.checked]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        pairs = zip(self.predictions, self.labels, strict=True)
+        return [{**vars(prediction), "truth": label} for prediction, label in pairs]
+
+    def to_frame(self) -> Any:
+        """The predictions and the truth, as a pandas data frame."""
+        return as_frame(self.rows, COLUMNS)
+
+    def __repr__(self) -> str:
+        shares = {title: self.metrics[key] for key, title in _HEADLINES.items()}
+        figures = ", ".join(f"{title} {percent(v)}" for title, v in shares.items() if v is not None)
+        sizes = "{n_known:,} known and {n_unknown:,} unknown inputs".format(**self.metrics)
+        return f"<Evaluation on {sizes}: {figures}>"
+
+    def of_inputs(self, names: Collection[str | int], classes: list[str]) -> "Evaluation":
+        """The same for some of the inputs, and those that could not be read."""
+        listed = [p.input in names or p.status == "error" for p in self.predictions]
+        rows = torch.tensor([one.sample.name in names for one in self.checked])
+        verdicts, truth = self.verdicts.take(rows), self.truth[rows]
+        return Evaluation(
+            compute_metrics(verdicts, truth, classes),
+            Predictions(compress(self.predictions, listed)),
+            list(compress(self.labels, listed)),
+            list(compress(self.checked, rows.tolist())),
+            self.embeddings[rows],
+            verdicts,
+            truth,
+        )
+
+    def groups(self, model: RecordedModel) -> Array:
+        """The inputs that are one observation, such as a burst, share a number."""
+        labels = np.unique([one.sample.label for one in self.checked], return_inverse=True)[1]
+        hints = Hints(self.embeddings.numpy(), model.history.backbone_trained)
+        cut = model.config.calibration.burst_cut
+        found = model.modality.find_groups(self.checked, labels, cut, hints)
+        return np.unique(found, return_inverse=True)[1]
+
+
+def evaluate_samples(
+    model: RecordedModel, samples: list[Sample], reject_rate: float | None = None
+) -> Evaluation:
+    labels = labels_of(model, samples, negatives=True)
+    truth = labels.masked_fill(labels == len(model.classes), UNKNOWN)
+    if unknowns := in_order(s.label for s in compress(samples, (truth == UNKNOWN).tolist())):
+        log.info("Unknown to the model: %s.", listing(unknowns))
+    if (truth == UNKNOWN).all():
+        message = "The data has none of the model's classes, so all of it counts as unknown. Its "
+        log.warning(
+            message + "classes are %s; the model's are %s.",
+            *map(listing, (unknowns, model.classes)),
+        )
+    recogniser = Recogniser(model.examples[model.examples.used])
+    checked: dict[int, Checked] = {}
+
+    def are_seen(rows: list[int], batch: list[Checked]) -> list[bool]:
+        checked.update(zip(rows, batch, strict=True))
+        return (recogniser.rows_of(batch, labels[rows]) != NEW).tolist()
+
+    embedded, verdicts = model.judge_all(samples, reject_rate, are_seen)
+    report_seen(len(embedded.skipped), len(samples))
+
+    predictions = model.name_verdicts(verdicts, (sample.name for sample in samples))
+    for row, error in embedded.errors.items():
+        predictions[row] = Prediction(samples[row].name, "error", error=error)
+    new = [row for row in range(len(samples)) if row not in embedded.skipped]
+    _warn_of_seen_groups(model, [samples[row] for row in new])
+    warn_of_unreadable({p.input: p.error for row in new if (p := predictions[row]).error})
+
+    scored = torch.nonzero(verdicts.score.isfinite())[:, 0]
+    if not len(scored):
+        raise OpenSetError("none of the new inputs could be read")
+    verdicts, truth = verdicts.take(scored), truth[scored]
+    return Evaluation(
+        compute_metrics(verdicts, truth, model.classes),
+        Predictions(predictions[row] for row in new),
+        [samples[row].label for row in new],
+        [checked[row] for row in scored.tolist()],
+        embedded.embeddings[scored],
+        verdicts,
+        truth,
+    )
+
+
+def _warn_of_seen_groups(model: RecordedModel, samples: list[Sample]) -> None:
+    names = in_order(sample.group for sample in samples if sample.group)
+    used = model.examples.groups[model.examples.used]
+    if seen := list(compress(names, torch.isin(torch.from_numpy(named_groups(names)), used))):
+        message = (
+            "The model was made from other examples of these groups, which may flatter it: %s."
+        )
+        log.warning(message, listing(seen))

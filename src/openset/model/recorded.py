@@ -1,0 +1,55 @@
+"""A model that has its record, and so can be measured: a checkpoint's, or an export's."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from openset.backbones.embedding import Embedded, Skip
+from openset.config.schema import Config
+from openset.data.sample import Sample
+from openset.data.splits import Origin
+from openset.model.example_record import ExampleRecord
+from openset.model.predictor import Predictor
+from openset.model.record import History
+from openset.stages.calibration import Calibration
+from openset.stages.examples import Examples
+from openset.stages.pipeline import Verdicts
+from openset.stages.stage import Task
+
+
+class RecordedModel(Predictor):
+    history: History
+    examples: ExampleRecord
+
+    @property
+    @abstractmethod
+    def config(self) -> Config: ...
+
+    @property
+    @abstractmethod
+    def task(self) -> Task: ...
+
+    @property
+    @abstractmethod
+    def calibration(self) -> Calibration: ...
+
+    @abstractmethod
+    def judge_all(
+        self, samples: Sequence[Sample], rate: float | None, skip: Skip | None = None
+    ) -> tuple[Embedded, Verdicts]:
+        """A row for each sample. The score of one that is skipped or unreadable is infinite."""
+
+    @property
+    def version(self) -> dict[str, Any]:
+        return {"id": self.id, "parent": self.history.parent, "made_by": self.history.made_by}
+
+    @property
+    def described(self) -> list[str]:
+        """The classes that are known only from a description."""
+        return [self.classes[index] for index in self.task.described]
+
+    @property
+    def real_examples(self) -> Examples:
+        """The stored examples of known classes, without negatives or synthetic ones."""
+        stored = self.examples.embedded
+        return stored[(stored.labels < len(self.classes)) & (stored.origins != Origin.SYNTHETIC)]

@@ -1,0 +1,74 @@
+"""A measure of distance between embeddings, learned from a model's known classes."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from openset.stages.examples import Examples
+from openset.stages.geometry import class_means, distances, unit, whitening
+
+# Whitening by half did best on classes that it was not fitted on.
+_SHRINKAGE = 0.5
+# With fewer classes, the plain cosine is used.
+_LEAST_CLASSES = 4
+
+
+@dataclass(frozen=True)
+class Space:
+    """Embeddings whitened by the known classes' own variation, which plays down pose and light."""
+
+    centre: Tensor
+    whiten: Tensor
+
+    @classmethod
+    def fit(cls, examples: Examples, shrinkage: float = _SHRINKAGE) -> Self:
+        classes, labels = examples.labels.unique(return_inverse=True)
+        rows = unit(examples.embeddings)
+        means = class_means(rows, labels, len(classes))
+        return cls(means.mean(0), whitening(rows - means[labels], shrinkage))
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        return unit((unit(embeddings) - self.centre) @ self.whiten)
+
+    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+        return 1 - first @ second.T
+
+    def from_squared(self, euclidean: float) -> float:
+        """The `distance` of two rows, from the square of their Euclidean one."""
+        return euclidean / 2
+
+    def normalised(self, means: Tensor) -> Tensor:
+        """Means of rows, made fit for `distance`."""
+        return unit(means)
+
+
+class MeasurementSpace(Space):
+    """A table's rows keep their length, so the distance is Euclidean."""
+
+    def project(self, embeddings: Tensor) -> Tensor:
+        return (embeddings - self.centre) @ self.whiten
+
+    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+        return distances(first, second)
+
+    def from_squared(self, euclidean: float) -> float:
+        return math.sqrt(euclidean)
+
+    def normalised(self, means: Tensor) -> Tensor:
+        return means
+
+
+def can_learn_space(known: Examples, length_matters: bool) -> bool:
+    return len(known.labels.unique()) >= _LEAST_CLASSES and not length_matters
+
+
+def space_for(known: Examples, length_matters: bool) -> Space:
+    if can_learn_space(known, length_matters):
+        return Space.fit(known)
+    features = known.embeddings.shape[1]
+    if length_matters:
+        return MeasurementSpace(known.embeddings.mean(0), torch.eye(features))
+    return Space(torch.zeros(features), torch.eye(features))
