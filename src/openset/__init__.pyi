@@ -11,10 +11,13 @@ from .field.calibrate import calibrate as calibrate
 from .loading import load as load
 from .model.classifier import OpenSetClassifier as OpenSetClassifier
 from .model.summary import info as info
+from .monitoring.drift import drift as drift
 from .openworld.discovery import discover as discover
 from .openworld.learning import learn as learn
 from .prediction import Prediction as Prediction
 from .runtime.cache import cache as cache
+from .serving.review import review as review
+from .serving.serve import serve as serve
 from .stages.filters.base import Filter as Filter
 from .stages.filters.base import register_filter as register_filter
 from .stages.heads.base import Head as Head

@@ -9,6 +9,10 @@ class UnreadableInputError(OpenSetError):
     """One input could not be read; others may be fine."""
 
 
+class TooManyPixelsError(UnreadableInputError):
+    """A picture is over the limit."""
+
+
 class NotFittedError(OpenSetError):
     """A head, filter or model was used before it was fitted."""
 

@@ -1,11 +1,12 @@
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import rows_in_record, write_classes
+from support import COLOURS, rows_in_record, write_classes
 
 import openset
 from openset import OpenSetError
@@ -122,6 +123,25 @@ def test_the_choice_sees_neither_a_test_part_nor_what_is_set_aside(corners, tmp_
     write_classes(tmp_path / "data/test", {"nw": 5}, colours={"nw": "red"})
     openset.compare(tmp_path / "data", SETTINGS, backbones=[DEFAULT, EARLIER], splits=2)
     assert not any("test" in file.parts for file in seen)
+
+
+def test_a_clear_loser_embeds_only_a_third_of_the_sample(corners, monkeypatch, caplog):
+    monkeypatch.setattr(auto, "SHORT_LIST", [DEFAULT, EARLIER, "siglip2"])
+    monkeypatch.setattr(contest, "_FIRST_LOOK_FROM", 100)
+    embed = contest.embed_checked
+
+    def useless_siglip(encoder, samples, config, processes):
+        rows = embed(encoder, samples, config, processes)
+        counts[config.backbone] += len(rows)
+        return torch.ones_like(rows) if config.backbone == "siglip2" else rows
+
+    counts = Counter()
+    monkeypatch.setattr(contest, "embed_checked", useless_siglip)
+    colours = write_classes(corners.parent / "colours", dict.fromkeys(COLOURS, 20))
+    with caplog.at_level("INFO", "openset"):
+        openset.train(colours, SETTINGS, backbone="auto")
+    assert "goes no further" in caplog.text
+    assert counts["siglip2"] == 40
 
 
 def test_the_winner_can_be_fine_tuned(corners):

@@ -27,9 +27,17 @@ def choose_backbone(contest: Contest, *, frozen: bool) -> str:
         log.info("Keeping %s: its AUROC of %s leaves no room for a clear gain.", default, auroc)
         return default
     missing: set[str] = set()
+    at_first = contest.first_look(default)
     for name in others:
+        if not missing.isdisjoint(name.split(JOINED)):
+            continue
         try:
-            if missing.isdisjoint(name.split(JOINED)):
+            look = contest.first_look(name)
+            if look and at_first and sum(look.gain_over(at_first)) < 0:
+                log.info(
+                    "It is clearly behind, so it goes no further:\n%s", _against(at_first, look)
+                )
+            else:
                 entries.append(contest.enter(name))
         except OpenSetError as error:
             log.warning("Going on without %s: %s", name, error)
@@ -41,21 +49,21 @@ def choose_backbone(contest: Contest, *, frozen: bool) -> str:
 def conclusion(entries: list[Entry]) -> str:
     """Which backbone won, by how much, and at what cost."""
     first, winner = entries[0], winner_of(entries)
-
-    def against_first(entry: Entry) -> str:
-        gain, error = entry.gain_over(first)
-        times = first.images_per_second / entry.images_per_second
-        return (
-            f"  {entry.backbone}: {100 * gain:+.1f} ± {100 * error:.1f} points, "
-            f"and takes {times:.1f} times as long"
-        )
-
     lines = [
         f"With known classes passing for unknown ones, {first.backbone} has an AUROC of "
         f"{percent(first.outcome.auroc)}.",
-        *map(against_first, entries[1:]),
+        *(_against(first, entry) for entry in entries[1:]),
         f"Keeping {first.backbone}: no other is clearly better."
         if winner is first
         else f"Choosing {winner.backbone}.",
     ]
     return "\n".join(lines)
+
+
+def _against(first: Entry, entry: Entry) -> str:
+    gain, error = entry.gain_over(first)
+    times = first.images_per_second / entry.images_per_second
+    return (
+        f"  {entry.backbone}: {100 * gain:+.1f} ± {100 * error:.1f} points, "
+        f"and takes {times:.1f} times as long"
+    )

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from openset.backbones.embedding import embed_checked
 from openset.backbones.encoders import Encoder
 from openset.backbones.joined import join_embeddings
-from openset.choosing.rounds import Outcome, draw_rounds, play_rounds
+from openset.choosing.rounds import Outcome, Round, draw_rounds, play_rounds
 from openset.config.schema import JOINED, Config
 from openset.data.sample import Array, Checked
 from openset.data.splits import balanced_sample, rotating_splits
@@ -22,6 +23,8 @@ MIN_CLASSES = 3
 ROUNDS = 18
 _MAX_CLASSES = 24
 _MAX_IMAGES = 480
+_FIRST_LOOK_FROM = 300  # images
+_FIRST_LOOK_PARTS = 3
 # A gain is worth a slower backbone if it is one point of AUROC, or this share of what is missing.
 _LEAST_GAIN = 0.01
 _LEAST_SHARE_GAINED = 0.25
@@ -84,19 +87,21 @@ class Contest:
         self.samples = [samples[row] for row in rows.tolist()]
         self._labels, self._groups = labels[rows], groups[rows]
         self.rounds = draw_rounds(self._labels, self._groups, rounds, rng)
+        self._first_rows = balanced_sample(self._labels, len(rows) // _FIRST_LOOK_PARTS, rng)
+        first = self._labels[self._first_rows], self._groups[self._first_rows]
+        is_worth_it = len(rows) >= _FIRST_LOOK_FROM
+        self._first_rounds = draw_rounds(*first, rounds, rng) if is_worth_it else []
         self._config = config.model_copy(update={"mode": "frozen"})
         self._tried = {config.backbone: _Tried(encoder, embeddings[rows])}
         self._encoder = encoder
 
     def enter(self, backbone: str) -> Entry:
-        log.info("Trying %s on %s.", backbone, counted(len(self.samples), "training image"))
-        names = [backbone] if backbone in self._tried else backbone.split(JOINED)
-        parts = [self._try(name) for name in names]
-        embeddings = _together([part.embeddings for part in parts])
-        columns = embeddings, self._labels, self._groups
-        play = partial(play_rounds, *columns, self.rounds, self._config)
-        seconds = sum(part.seconds_per_image for part in parts)
-        return Entry(backbone, Processes.current().run_on_first(play), 1 / seconds)
+        return self._play(backbone, np.arange(len(self.samples)), self.rounds)
+
+    def first_look(self, backbone: str) -> Entry | None:
+        """On a part of the sample, to spare a clear loser the rest. None if the sample is small."""
+        rows, rounds = self._first_rows, self._first_rounds
+        return self._play(backbone, rows, rounds) if rounds else None
 
     def winnings(self, backbone: str, samples: Sequence[Checked]) -> tuple[Encoder, Tensor]:
         """The encoder of a backbone that has entered, and its embeddings of all the samples."""
@@ -106,11 +111,26 @@ class Contest:
         tried = self._tried.get(backbone)
         return tried.encoder if tried else self._encoder_for(backbone), embeddings
 
-    def _try(self, name: str) -> "_Tried":
+    def _play(self, backbone: str, rows: Array, rounds: Sequence[Round]) -> Entry:
+        log.info("Trying %s on %s.", backbone, counted(len(rows), "training image"))
+        names = [backbone] if backbone in self._tried else backbone.split(JOINED)
+        parts = [self._try(name, rows) for name in names]
+        embeddings = _together([part.embeddings[rows] for part in parts])
+        columns = embeddings, self._labels[rows], self._groups[rows]
+        play = partial(play_rounds, *columns, rounds, self._config)
+        seconds = sum(part.seconds_per_image for part in parts)
+        return Entry(backbone, Processes.current().run_on_first(play), 1 / seconds)
+
+    def _try(self, name: str, rows: Array) -> "_Tried":
         if name not in self._tried:
             encoder = self._encoder_for(name)
-            self._tried[name] = _Tried(encoder, self._embed(name, encoder, self.samples))
-        return self._tried[name]
+            blank = torch.full((len(self.samples), encoder.count_features()), torch.nan)
+            self._tried[name] = _Tried(encoder, blank)
+        tried = self._tried[name]
+        if missing := rows[tried.embeddings[rows, 0].isnan().numpy()].tolist():
+            samples = [self.samples[row] for row in missing]
+            tried.embeddings[missing] = self._embed(name, tried.encoder, samples)
+        return tried
 
     def _encoder_for(self, name: str) -> Encoder:
         config = self._config.model_copy(update={"backbone": name})
@@ -124,7 +144,7 @@ class Contest:
 @dataclass
 class _Tried:
     encoder: Encoder
-    embeddings: Tensor
+    embeddings: Tensor  # NaN for rows that it has not embedded
 
     @cached_property
     def seconds_per_image(self) -> float:

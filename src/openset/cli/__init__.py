@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import openset
-from openset.cli import checking, making, using
+from openset.cli import checking, making, running, using
 from openset.errors import OpenSetError
 from openset.runtime.allocator import keep_freed_memory
 from openset.runtime.messages import log, printable
@@ -28,7 +28,7 @@ app = typer.Typer(
 
 for command in (
     *(making.demo, checking.audit, making.train, using.predict, using.evaluate, checking.explain),
-    *(making.calibrate, using.compare),
+    *(making.calibrate, using.compare, running.serve, running.review, running.drift),
     *(making.export, using.discover, making.learn, using.info, using.cache),
 ):
     app.command()(command)

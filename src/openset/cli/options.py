@@ -90,6 +90,7 @@ Images = Annotated[str | None, flag("The folder that holds a list's images.", "F
 Exclude = Annotated[
     Path | None, flag("Leave out what it lists, as audit's issues.csv does.", "FILE")
 ]
+Names = Annotated[Path | None, flag("Candidate names, to suggest one for each cluster.", "FILE")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
 
 

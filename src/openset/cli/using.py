@@ -123,9 +123,7 @@ def discover(
     min_size: Annotated[
         int | None, o.flag("Smaller clusters are strays. Default: about 5.")
     ] = None,
-    names: Annotated[
-        Path | None, o.flag("Candidate names, to suggest one for each cluster.", "FILE")
-    ] = None,
+    names: o.Names = None,
     everything: Annotated[bool, typer.Option("--all", help="Cluster accepted inputs too.")] = False,
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,

@@ -96,7 +96,10 @@ def _catch_range(model: OpenSetClassifier, by_class: Mapping[str, float]) -> lis
     squares = count * np.arcsin(np.sqrt(shares)).var() + _PRIOR_CLASSES * _USUAL_SPREAD**2
     error = _TRAINED_ERROR if model.history.backbone_trained else _METHOD_ERROR
     reach = stdtrit(freedom, 0.95) * math.sqrt(2 * squares / freedom / count + error**2)
-    angles = np.arcsin(np.sqrt(shares.mean())) + np.array([-reach, reach])
+    # A few classes may happen to hold no pair that looks alike, or nothing else. So each end
+    # counts one more class, which was never caught or always.
+    means = (shares.sum() + np.array([0, 1])) / (count + 1)
+    angles = np.arcsin(np.sqrt(means)) + np.array([-reach, reach])
     low, high = np.sin(angles.clip(0, np.pi / 2)) ** 2
     return [float(low), float(high)]
 
@@ -178,7 +181,7 @@ def _suspect_labels(model: OpenSetClassifier) -> int:
     is_wrong = calibration.labels != calibration.nearest
     suspects = calibration.labels[is_wrong & (calibration.scores <= calibration.scores.median())]
     are_many = len(suspects) >= max(
-        _SUSPECT_SHARE * len(is_wrong), _TYPICAL_ERRORS * is_wrong.sum()
+        _SUSPECT_SHARE * len(is_wrong), _TYPICAL_ERRORS * int(is_wrong.sum())
     )
     # Those of one or two classes are more likely a pair that looks alike.
     are_spread = len(suspects.unique()) >= min(3, len(model.classes))

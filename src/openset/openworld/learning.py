@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.data.labels import without_copy_marks
 from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes, warn_of_case_twins
@@ -21,6 +24,7 @@ from openset.openworld.cluster_folders import is_generated
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log
 
+_ENOUGH_HELD_OUT = 5
 _SETTINGS = {"describe", "reject_rate", "seed", "device", "data_root"}
 
 
@@ -58,17 +62,17 @@ def learn(
         raise OpenSetError(f"learn cannot change {listing(sorted(fixed))}")
     old = load_classifier(model, device=checked.device)
     if describe is None:
-        new = _add_examples(old, data, checked.data_root, settings)
-    else:
-        new = add_described(old, Path(describe), settings)
-    record_descent(new, old.id, "learn" if describe is None else "learn --describe")
+        samples = _named_samples(old, read_data(old, data, "train", checked.data_root))
+        return learn_samples(old, samples, settings)
+    new = add_described(old, Path(describe), settings)
+    record_descent(new, old.id, "learn --describe")
     return Learned(new, class_figures(old), class_figures(new))
 
 
-def _add_examples(
-    old: OpenSetClassifier, data: Any, data_root: Path, settings: ConfigSource
-) -> OpenSetClassifier:
-    samples = _named_samples(old, read_data(old, data, "train", data_root))
+def learn_samples(
+    old: OpenSetClassifier, samples: list[Sample], settings: ConfigSource = None
+) -> Learned:
+    """Their labels are spelled as the model's classes are."""
     checked = new_samples(old, samples, Role.CROSS)
     names = {one.sample.label for one in checked}
     config = make_config(old.config.model_dump(), settings)
@@ -77,8 +81,27 @@ def _add_examples(
     log.info("Learning from %s.", counted(len(checked), "new example"))
 
     added = new_examples(new, checked, Origin.LEARNED, Role.CROSS)
+    added.roles[_are_rejects(old, new, added)] &= Role.FIT
     fit_again(new, ExampleRecord.join([new.examples, added]))
-    return new
+    record_descent(new, old.id, "learn")
+    return Learned(new, class_figures(old), class_figures(new))
+
+
+def _are_rejects(old: OpenSetClassifier, new: OpenSetClassifier, added: ExampleRecord) -> Tensor:
+    """A mask of the examples that come from the rejects of a class that the model had.
+
+    They are its hardest, so they are fitted on and set no threshold: they would loosen it.
+    """
+    rejected = old.pipeline.judge(added.embeddings).rejected_by > 0
+    size = len(new.classes) + 1
+    are_most = 2 * added.labels[rejected].bincount(minlength=size) > added.labels.bincount(
+        minlength=size
+    )
+    held_out = class_figures(old)
+    has_enough = [
+        name in held_out and held_out[name]["held_out"] >= _ENOUGH_HELD_OUT for name in new.classes
+    ]
+    return (are_most & torch.tensor([*has_enough, False]))[added.labels]
 
 
 def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Sample]:

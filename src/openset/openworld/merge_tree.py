@@ -8,7 +8,7 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import members_of
-from openset.model.classifier import OpenSetClassifier
+from openset.model.recorded import RecordedModel
 from openset.stages.geometry import class_means, in_chunks
 from openset.stages.linkage import Dendrogram, Distance
 
@@ -28,21 +28,23 @@ class MergeTree(ABC):
     @torch.no_grad()
     def __init__(
         self,
-        model: OpenSetClassifier,
+        model: RecordedModel,
         embeddings: Tensor,
         *,
         min_size: int | None = None,
         seed: int = 0,
+        most_linked: int | None = None,
     ) -> None:
         self._size = size = len(embeddings)
         self._given_min_size, self._seed = min_size, seed
         self._min_size = min_size or min(_USUAL_MIN_SIZE, max(2, size // 20))
-        self._linked = np.sort(np.random.default_rng(seed).permutation(size)[:MAX_LINKED])
+        order = np.random.default_rng(seed).permutation(size)
+        self._linked = np.sort(order[: most_linked or MAX_LINKED])
         if size:
             self._grow(model, embeddings)
 
     @abstractmethod
-    def _grow(self, model: OpenSetClassifier, embeddings: Tensor) -> None:
+    def _grow(self, model: RecordedModel, embeddings: Tensor) -> None:
         """Set the attributes above. The tree is over the rows in `_linked`."""
 
     @abstractmethod

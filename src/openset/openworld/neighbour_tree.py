@@ -10,7 +10,7 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import members_of
-from openset.model.classifier import OpenSetClassifier
+from openset.model.recorded import RecordedModel
 from openset.openworld.counting import separation, squared_gap
 from openset.openworld.granularity import learn_granularity
 from openset.openworld.merge_tree import STRAY, MergeTree, by_size
@@ -35,7 +35,7 @@ class _Quality(NamedTuple):
 class NeighbourTree(MergeTree):
     """Ward's linkage on smoothed rows. Those with too few others near them are strays."""
 
-    def _grow(self, model: OpenSetClassifier, embeddings: Tensor) -> None:
+    def _grow(self, model: RecordedModel, embeddings: Tensor) -> None:
         known, length_matters = model.real_examples, model.modality.length_matters
         self._space, self._height = learn_granularity(known, self._seed, length_matters)
         self._rows = in_chunks(self._space.project, embeddings)

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _KEPT_BYTES = 2**30
 
 
@@ -16,3 +16,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(setting, _KEPT_BYTES)
+
+
+def share_one_heap() -> None:
+    """Only the main thread's heap keeps large tensors. Call this before other threads start."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

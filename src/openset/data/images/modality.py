@@ -114,13 +114,16 @@ class Images(Modality):
     def copy(self, samples: Sequence[Sample], folders: Sequence[Path]) -> None:
         taken: set[str] = set()  # over all folders, so that the user can merge them
         for sample, folder in zip(samples, folders, strict=True):
-            if isinstance(sample.source, Path | Member):
-                name, content = sample.source.name, sample.source.read_bytes()
-            else:
-                Image.fromarray(self.read(sample)).save(png := io.BytesIO(), "PNG")
-                name, content = f"{sample.name}.png", png.getvalue()
+            name, content = self.as_file(sample)
             with writing(path := folder / unique_name(name, taken)):
                 path.write_bytes(content)
+
+    def as_file(self, sample: Sample) -> tuple[str, bytes]:
+        """A name, and the content."""
+        if isinstance(sample.source, Path | Member):
+            return sample.source.name, sample.source.read_bytes()
+        Image.fromarray(self.read(sample)).save(png := io.BytesIO(), "PNG")
+        return f"{sample.name}.png", png.getvalue()
 
     def detail(self, sample: Sample) -> int:
         return typical_size([sample], 0, _FULL_SIZE)

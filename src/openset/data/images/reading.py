@@ -23,7 +23,7 @@ from openset.data.images.formats.decoded import (
 from openset.data.images.formats.decoding import decode_file
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
-from openset.errors import OpenSetError, UnreadableInputError
+from openset.errors import OpenSetError, TooManyPixelsError, UnreadableInputError
 
 Source = File | bytes | Image.Image | Array
 BACKGROUND = "white"
@@ -114,7 +114,7 @@ def open_image(source: Source) -> Iterator[OpenImage]:
     except UnidentifiedImageError:
         raise UnreadableInputError("not an image in a supported format") from None
     except Image.DecompressionBombError:
-        raise UnreadableInputError(f"over the limit of {MAX_PIXELS:,} pixels") from None
+        raise TooManyPixelsError(f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # decoders raise all kinds of error on damaged files
         raise UnreadableInputError(str(error).strip() or type(error).__name__) from error
 
@@ -126,6 +126,11 @@ def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
 
 
 def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
+    picture = upright_rgb(decoded, preprocessing)
+    return np.asarray(picture.resize((preprocessing.size,) * 2, Image.Resampling.BICUBIC))
+
+
+def upright_rgb(decoded: Decoded, preprocessing: Preprocessing) -> Image.Image:
     picture = decoded.picture
     if isinstance(picture, np.ndarray):
         values = to_eight_bits(picture, decoded, preprocessing)
@@ -133,7 +138,7 @@ def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
     picture = _opaque_rgb(picture)
     if decoded.orientation in _UPRIGHT:
         picture = picture.transpose(_UPRIGHT[decoded.orientation])
-    return np.asarray(picture.resize((preprocessing.size,) * 2, Image.Resampling.BICUBIC))
+    return picture
 
 
 def _meaning_of_values(image: Image.Image) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from openset.data.sample import Array
-from openset.errors import UnreadableInputError
+from openset.errors import TooManyPixelsError, UnreadableInputError
 
 MAX_PIXELS = 250_000_000
 
@@ -53,4 +53,4 @@ def orientation_of(image: Image.Image) -> int:
 
 def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise UnreadableInputError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
+        raise TooManyPixelsError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")

@@ -1,0 +1,78 @@
+"""The commands for a model in use. Each is a thin call of a public function."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import openset
+from openset.cli import options as o
+from openset.runtime.allocator import share_one_heap
+from openset.runtime.messages import printable
+from openset.serving.limits import STORE_MEGABYTES
+
+_DRIFTED = 3
+Host = Annotated[str, typer.Option(help="Any address but loopback needs a token.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
+Size = Annotated[float, typer.Option(help="The most megabytes of rejects to keep.")]
+Token = Annotated[str | None, o.flag("Default: OPENSET_TOKEN, which other users cannot see.")]
+
+
+def serve(
+    model: o.Model,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    store: Annotated[Path | None, o.flag("Its folder. Default: MODEL-store.", "DIR")] = None,
+    store_mb: Size = STORE_MEGABYTES,
+    no_images: Annotated[bool, typer.Option("--no-images", help="Keep no reject.")] = False,
+    token: Token = None,
+    names: o.Names = None,
+    device: o.Device = None,
+) -> None:
+    """Predict over HTTP, and review and learn the rejects in a browser."""
+    share_one_heap()
+    flags = o.given(store=store, token=token, names=names, device=device)
+    openset.serve(
+        model, host=host, port=port, store_mb=store_mb, keep_images=not no_images, **flags
+    )
+
+
+def review(
+    context: typer.Context,
+    model: o.Model,
+    inputs: o.Inputs,
+    output: Annotated[Path | None, o.output_flag("Default: MODEL-reviewed.ckpt.")] = None,
+    store: Annotated[Path | None, o.flag("Its folder. Default: MODEL-review.", "DIR")] = None,
+    store_mb: Size = STORE_MEGABYTES,
+    names: o.Names = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    token: Token = None,
+    device: o.Device = None,
+    path_column: o.PathColumn = None,
+    images: o.Images = None,
+    data_root: o.DataRoot = None,
+    force: o.Force = False,
+) -> None:
+    """Name what the model rejects of some inputs in a browser, and get a new model."""
+    flags = o.given(store=store, token=token, names=names, device=device, data_root=data_root)
+    flags |= {"host": host, "port": port, "store_mb": store_mb, "force": force}
+    openset.review(model, o.data_from(context, inputs), output, **flags)
+
+
+def drift(
+    context: typer.Context,
+    model: o.Model,
+    inputs: o.Inputs,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the evidence, as JSON.")] = False,
+    device: o.Device = None,
+    path_column: o.PathColumn = None,
+    images: o.Images = None,
+    data_root: o.DataRoot = None,
+) -> None:
+    """Say whether inputs have stopped looking like the calibration examples."""
+    flags = o.given(device=device, data_root=data_root)
+    found = openset.drift(model, o.data_from(context, inputs), **flags)
+    print(json.dumps(found.as_dict(), indent=2) if as_json else printable("\n".join(found.lines)))
+    raise typer.Exit(_DRIFTED if found.drifted else 0)

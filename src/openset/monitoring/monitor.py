@@ -1,0 +1,111 @@
+"""From a stream of predictions to a report on drift."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from openset.data.sample import Array
+from openset.model.recorded import RecordedModel
+from openset.monitoring.alarm import Alarm
+from openset.monitoring.cause import Cause, find_cause
+from openset.monitoring.scenes import find_scenes, tight_distance
+from openset.prediction import Prediction
+from openset.runtime.messages import counted, percent
+from openset.stages.geometry import class_means
+
+_CAUSE_ROWS = 100
+_ADVICE: dict[Cause, str] = {
+    "camera": "The accepted inputs have changed too, as with another camera, light or place. "
+    "Undo that change, or label some recent inputs and run `openset calibrate` on them.",
+    "new-class": "The accepted inputs look as before, so something new has probably arrived. "
+    "Review the rejects, and name it.",
+    "unclear": "Too few inputs were accepted to tell a changed camera from something new. Look at "
+    "the rejects: name them if they are new, or run `openset calibrate` if they are known.",
+}
+
+
+class Observation(NamedTuple):
+    prediction: Prediction
+    embedding: Array
+
+
+@dataclass(frozen=True)
+class Drift:
+    drifted: bool
+    n_inputs: int
+    rejected: float | None  # the share of them
+    promised: float | None  # None under a fixed threshold
+    cause: Cause | None = None
+    evidence: dict[str, Any] | None = None  # of the first window that alarmed
+
+    @property
+    def lines(self) -> list[str]:
+        if self.rejected is None:
+            return ["There have been no inputs yet."]
+        promise = f", where {percent(self.promised)} was promised" if self.promised else ""
+        shares = (
+            f"{percent(self.rejected)} of {counted(self.n_inputs, 'input')} were rejected{promise}."
+        )
+        if not (self.cause and self.evidence):
+            return [f"No drift is evident. {shares}"]
+        share, start, stop = (self.evidence[key] for key in ("unfamiliar", "start", "stop"))
+        window = f"In one run of {stop - start:,}, {percent(share)} were unfamiliar."
+        return [f"The inputs have drifted. {shares} {window}", _ADVICE[self.cause]]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**vars(self), "message": " ".join(self.lines)}
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines)
+
+
+class Monitor:
+    def __init__(self, model: RecordedModel) -> None:
+        self._model, self._alarm = model, Alarm(model)
+        self._label_of = {name: label for label, name in enumerate(model.classes)}
+        stored = model.examples.embedded
+        known = stored[stored.labels < len(model.classes)]
+        known = replace(known, embeddings=model.task.prepare(known.embeddings))
+        self._means = class_means(known.embeddings, known.labels, len(model.classes))
+        self._tight = tight_distance(known)
+
+    def examine(self, stream: Sequence[Observation], *, only_last: bool = False) -> Drift:
+        """With `only_last`, it asks whether the stream is drifting now, and not whether it has."""
+        # What the catch-all takes is what the user has said to expect.
+        stream = [one for one in stream if one.prediction.rejected_by != "catch-all"]
+        model, predictions = self._model, [one.prediction for one in stream]
+        promised = model.reject_rate if model.config.threshold == "calibrated" else None
+        if not stream:
+            return Drift(False, 0, None, promised)
+        rejected = sum(p.status == "unknown" for p in predictions) / len(stream)
+        flagged = np.array([p.p_value for p in predictions], np.float32) <= np.float32(
+            model.reject_rate
+        )
+        nearest = np.array([self._label_of[str(p.nearest)] for p in predictions])
+        rows = model.task.prepare(torch.from_numpy(np.stack([one.embedding for one in stream])))
+        scenes = find_scenes(rows, self._tight)
+        window = self._alarm.first(flagged, nearest, scenes, only_last=only_last)
+        if window is None:
+            return Drift(False, len(stream), rejected, promised)
+
+        # What came after the alarm shows the cause better than what came before the change.
+        middle = (window.start + window.stop) // 2
+        part = slice(
+            min(middle, max(window.start, len(stream) - _CAUSE_ROWS)), window.stop + _CAUSE_ROWS
+        )
+        labels = torch.from_numpy(nearest[part])
+        residuals = rows[part] - self._means[labels]
+        cause, moved = find_cause(residuals, torch.tensor(flagged[part]), labels, len(self._means))
+        evidence = {
+            "start": window.start,
+            "stop": window.stop,
+            "last_input": predictions[window.stop - 1].input,
+            "unfamiliar": window.share,
+            "expected": window.expected,
+            "independent_inputs": round(window.independent),
+            "accepted_moved": moved,
+        }
+        return Drift(True, len(stream), rejected, promised, cause, evidence)

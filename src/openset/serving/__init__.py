@@ -1,0 +1,1 @@
+"""`serve` and `review`: a model behind HTTP, and the page on which its rejects are named."""

@@ -1,0 +1,108 @@
+"""The HTTP interface: `/predict`, `/health`, `/status`, `/metrics` and the page."""
+
+import json
+import mimetypes
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.concurrency import run_in_threadpool
+from starlette.types import ASGIApp
+
+from openset.errors import OpenSetError
+from openset.prediction import Prediction
+from openset.serving.guard import Guard
+from openset.serving.review_routes import review_routes
+from openset.serving.service import Service
+from openset.serving.uploads import judge_request
+
+_PAGE = Path(__file__).with_name("page")
+_BINARY = {"type": "string", "format": "binary"}
+_FILES = {"type": "object", "properties": {"files": {"type": "array", "items": _BINARY}}}
+_BODIES = {
+    "application/octet-stream": {"schema": _BINARY},
+    "multipart/form-data": {"schema": _FILES},
+    "application/json": {"schema": {"type": "array", "items": {"type": "object"}}},
+}
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "The body is not of a kind that the model takes"},
+    413: {"description": "Too many bytes, files, rows or pixels"},
+    429: {"description": "Too many inputs are waiting"},
+}
+
+
+@dataclass(frozen=True)
+class Answer(Prediction):
+    """A prediction, with the ID of the model that made it."""
+
+    model: str = field(kw_only=True)
+
+
+def make_app(
+    service: Service, *, token: str | None, local: bool, finish: Callable[[], str] | None = None
+) -> ASGIApp:
+    """`finish` ends a `review`, and says how."""
+    # FastAPI's own pages of documentation would load scripts from elsewhere.
+    app = FastAPI(title="openset", version=version("openset"), docs_url=None, redoc_url=None)
+
+    @app.exception_handler(OpenSetError)
+    async def refuse(request: Request, error: OpenSetError) -> Response:
+        return _json({"detail": str(error)}, getattr(error, "status", 400))
+
+    @app.exception_handler(sqlite3.Error)
+    async def report_store(request: Request, error: sqlite3.Error) -> Response:
+        return _json({"detail": f"The store could not be written: {error}."}, 507)
+
+    @app.post(
+        "/predict",
+        response_model=list[Answer],
+        responses=_REFUSALS,
+        openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
+    )
+    async def predict(request: Request) -> Response:
+        """One image as the body, several as multipart, or a table's rows as JSON."""
+        live = service.live
+        with service.metrics.seconds.time():
+            samples, results = await judge_request(request, live, service.batcher)
+            await run_in_threadpool(service.record, live, samples, results)
+        return _json([{**vars(prediction), "model": live.version.id} for prediction, _ in results])
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answers once the service can predict."""
+        return {"status": "ok", "model": service.live.version.id}
+
+    @app.get("/status")
+    def status() -> Response:
+        """The live model, drift, the rejects that are waiting, and the store."""
+        return _json(service.status())
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """For Prometheus."""
+        return Response(service.metrics.text(service.status()), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(_PAGE / "index.html")
+
+    app.include_router(review_routes(service, finish), prefix="/review", include_in_schema=False)
+    mimetypes.add_type("text/javascript", ".js")  # Windows may have been told otherwise
+    app.mount("/page", StaticFiles(directory=_PAGE))
+
+    def count(code: int) -> None:
+        service.metrics.responses.labels(code).inc()
+
+    return Guard(app, token=token, local=local, count=count)
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    """In ASCII, since a client's file name need not be valid Unicode."""
+    return Response(json.dumps(content), status, media_type="application/json")

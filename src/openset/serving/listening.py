@@ -1,0 +1,61 @@
+"""Runs the app on a socket, which is opened first so that a bad address is refused at once."""
+
+import os
+import socket
+from importlib.util import find_spec
+from typing import Any
+
+from openset.errors import OpenSetError
+
+_PACKAGES = "fastapi", "uvicorn", "prometheus_client", "python_multipart"
+_SHUTDOWN_SECONDS = 20
+
+
+class Listener:
+    def __init__(self, host: str, port: int, token: str | None) -> None:
+        if not all(map(find_spec, _PACKAGES)):
+            raise OpenSetError('the service needs its extra; run pip install ".[serve]"')
+        from openset.serving.guard import is_loopback
+
+        self.token = token or os.environ.get("OPENSET_TOKEN") or None
+        self.is_local = is_loopback(host)
+        if not (self.is_local or self.token):
+            raise OpenSetError(
+                f"other machines could reach {host or 'that address'}, so it needs a token; "
+                "set OPENSET_TOKEN to a long random text"
+            )
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self._socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+            self._socket.bind((host, port))
+        except (OSError, OverflowError) as error:
+            raise OpenSetError(f"cannot listen on {host}, port {port}: {error}") from error
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}/"
+        self._server: Any = None
+
+    def open(self) -> None:
+        """From here on, a client waits for its answer instead of being turned away."""
+        self._socket.listen()
+
+    def run(self, app: Any) -> None:
+        """Until `stop`, Ctrl-C or SIGTERM. Requests that have begun are answered."""
+        import uvicorn
+
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            access_log=False,
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+        self._server.run([self._socket])
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,82 @@
+// The Learn section: what has been decided, and the versions.
+
+import { onState, send } from "./api.js";
+import { button, byId, counted, element, number, percent, redraw, say } from "./dom.js";
+import { isTable, thumbnail } from "./pictures.js";
+
+byId("start-learning").onclick = () => send("learn");
+
+function decidedRow(group, state) {
+  const { decision, label, size, learned } = group;
+  const isNew = decision === "name" && !state.model.classes.includes(label);
+  const title = label ?? (decision === "reject" ? "Keep rejecting" : "Discarded");
+  const facts = [counted(size, state.noun), isNew && "a new class", learned && (learned < size ? `${number(learned)} learned` : "learned")];
+  const erase = () => confirm(`Delete ${counted(size, state.noun)} for good?`) && send("delete-discarded");
+  return element("div", { class: "row decided" },
+    element("span", { class: "small-tiles" }, isTable() ? [] : group.digests.map((digest) => thumbnail(digest))),
+    element("span", { class: "grow" }, element("b", {}, title), element("br"),
+      element("span", { class: "note" }, facts.filter(Boolean).join(", "))),
+    learned < size && button("Send back", () => send("restore", { decision, label }), { title: "Back to the queue" }),
+    decision === "discard" && button("Delete for good", erase));
+}
+
+function comparison(rows) {
+  function cell({ before, after }, key, format) {
+    const sides = [before?.[key], after[key]].filter((value) => value != null).map(format);
+    return element("td", {}, [...new Set(sides)].join(" → ") || "too few to tell");
+  }
+  const line = (row) => element("tr", {}, element("th", {}, row.title, row.before ? "" : " (new)"),
+    cell(row, "examples", number), cell(row, "accuracy", percent), cell(row, "rejected", percent));
+  const titles = ["Before → after", "Examples", "Rightly named", "Rejected"];
+  return element("div", { class: "scroll", tabindex: 0 }, element("table", {},
+    element("thead", {}, element("tr", {}, titles.map((title) => element("th", {}, title)))),
+    element("tbody", {}, rows.map(line))));
+}
+
+function versionCard(version, state) {
+  const { summary } = version, live = state.model.version;
+  const isLive = version.number === live, isNewer = version.number > live;
+  async function goLive({ target }) {
+    [target.disabled, target.textContent] = [true, "Switching…"];
+    await send("go-live", { version: version.number });
+    [target.disabled, target.textContent] = [false, words];
+  }
+  const words = isNewer ? "Go live" : "Go back to this";
+  const origin = summary.from_version
+    ? `learned from version ${summary.from_version} and ${counted(summary.examples, state.noun)}` : "given at the start";
+  const when = new Date(1000 * version.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const { before, named } = summary.waiting ?? {};
+  return element("article", { class: "version" },
+    element("div", { class: "row spread" },
+      element("h3", {}, `Version ${version.number} `, isLive && element("span", { class: "badge" }, "live")),
+      !isLive && button(words, goLive, { class: isNewer && "primary" })),
+    element("p", { class: "note" }, `${counted(summary.n_classes, "class")}; ${origin}; ${when}; ID ${version.id}`),
+    element("details", { open: version.number === state.versions.at(-1).number },
+      element("summary", {}, "What to expect"),
+      summary.verdict.map((line) => element("p", {}, line)),
+      before > 0 && element("p", {}, `It gives a name to ${number(named)} of the ${counted(before, "reject")} that were still waiting.`),
+      summary.comparison && comparison(summary.comparison)));
+}
+
+onState((state) => {
+  const teachable = state.decided.filter((group) => group.decision !== "discard");
+  const unlearned = teachable.reduce((sum, group) => sum + group.size - group.learned, 0);
+  const { busy, error } = state.learning;
+  const isReady = state.learned > state.model.version;
+  say(byId("unlearned"), unlearned ? number(unlearned) : "");
+  byId("start-learning").disabled = busy || !unlearned || !state.model.can_learn;
+  byId("start-learning").classList.toggle("primary", !isReady);
+  say(byId("learning-error"), error);
+  say(byId("learning"), busy ? "Learning… The live version goes on answering."
+    : !state.model.can_learn ? "An ONNX file cannot learn. Start the service with its .ckpt file and the same store."
+    : isReady ? `Version ${state.learned} is ready below. It answers once you choose Go live.`
+    : unlearned ? `Makes a new version from ${counted(unlearned, state.noun)}. The live one stays until you switch.`
+    : "There is nothing new to learn. Name some clusters under Review first.");
+  const rows = (areLearned) =>
+    state.decided.filter((group) => (group.learned === group.size) === areLearned).map((group) => decidedRow(group, state));
+  redraw(byId("decided"), [state.decided, state.model.id], () => [
+    ...rows(false),
+    rows(true).length > 0 && element("details", {}, element("summary", {}, "What the live version has learned"), rows(true)),
+  ]);
+  redraw(byId("versions"), [state.versions, state.model.version], () => state.versions.toReversed().map((one) => versionCard(one, state)));
+});

@@ -1,0 +1,133 @@
+"""Inputs as they travel and are stored: an image as its bytes, and a table's row as JSON.
+
+Nothing here takes a path, so no client can make the service open one.
+"""
+
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from openset.data.images.modality import Images
+from openset.data.images.reading import open_image, upright_rgb
+from openset.data.modality import Modality
+from openset.data.sample import Sample
+from openset.data.tables.frames import read_frame
+from openset.data.tables.modality import Tables
+from openset.data.tables.rows import read_rows
+from openset.serving import limits
+from openset.serving.limits import RefusalError, TooLargeError
+
+_THUMBNAIL, _LARGE = 200, 1400  # pixels
+
+
+class Upload(NamedTuple):
+    name: str | int
+    content: bytes
+
+
+class Payloads(ABC):
+    preview_type: ClassVar[str]
+    max_queued: ClassVar[int]
+
+    @abstractmethod
+    def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]: ...
+
+    @abstractmethod
+    def content_of(self, sample: Sample) -> bytes: ...
+
+    @abstractmethod
+    def from_store(self, contents: Sequence[bytes], labels: Sequence[str]) -> list[Sample]: ...
+
+    @abstractmethod
+    def preview(self, content: bytes, *, large: bool) -> bytes: ...
+
+
+class ImagePayloads(Payloads):
+    preview_type = "image/jpeg"
+    max_queued = limits.MAX_QUEUED_IMAGES
+
+    def __init__(self, modality: Images) -> None:
+        self._modality = modality
+
+    def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]:
+        if is_json:
+            raise RefusalError("this model takes an image as the body, or several as multipart")
+        return [Sample(*upload) for upload in uploads]
+
+    def content_of(self, sample: Sample) -> bytes:
+        return (
+            sample.source if isinstance(sample.source, bytes) else self._modality.as_file(sample)[1]
+        )
+
+    def from_store(self, contents: Sequence[bytes], labels: Sequence[str]) -> list[Sample]:
+        return [Sample(row, *pair) for row, pair in enumerate(zip(contents, labels, strict=True))]
+
+    def preview(self, content: bytes, *, large: bool) -> bytes:
+        """Made anew: a browser reads few formats, and must never get a client's own bytes."""
+        side = _LARGE if large else _THUMBNAIL
+        with open_image(content) as image:
+            picture = upright_rgb(image.decode(side), self._modality.preprocessing)
+        picture.thumbnail((side, side), Image.Resampling.BICUBIC)
+        picture.save(jpeg := io.BytesIO(), "JPEG", quality=88, comment=b"")
+        return jpeg.getvalue()
+
+
+class RowPayloads(Payloads):
+    preview_type = "application/json"
+    max_queued = limits.MAX_QUEUED_ROWS
+
+    def __init__(self, modality: Tables) -> None:
+        self._modality = modality
+
+    def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]:
+        usage = "this model takes a JSON list of rows, each an object with a value for each column"
+        if max(len(upload.content) for upload in uploads) > limits.MAX_JSON:
+            raise TooLargeError(f"the rows are over the limit of {limits.MAX_JSON / 1e6:g} MB")
+        try:
+            (rows,) = (json.loads(upload.content) for upload in uploads)
+        except (ValueError, RecursionError):
+            raise RefusalError(usage) from None
+        rows = [rows] if isinstance(rows, dict) else rows
+        if not (isinstance(rows, list) and rows and all(map(_is_row, rows))):
+            raise RefusalError(usage)
+        if len(rows) > limits.MAX_ROWS:
+            raise TooLargeError(f"{len(rows):,} rows is over the limit of {limits.MAX_ROWS:,}")
+        return self._samples(rows, ())
+
+    def content_of(self, sample: Sample) -> bytes:
+        cells = zip(self._modality.feature_names, self._modality.preview(sample), strict=True)
+        return json.dumps(dict(cells)).encode()
+
+    def from_store(self, contents: Sequence[bytes], labels: Sequence[str]) -> list[Sample]:
+        samples = self._samples([json.loads(content) for content in contents], labels)
+        return [replace(sample, label=label) for sample, label in zip(samples, labels, strict=True)]
+
+    def preview(self, content: bytes, *, large: bool) -> bytes:
+        return content
+
+    def _samples(self, rows: list[dict[str, Any]], labels: Sequence[str]) -> list[Sample]:
+        wanted = {name.casefold() for name in self._modality.feature_names}
+        names = {name for row in rows for name in row if name.casefold() in wanted} or list(
+            rows[0]
+        )[:20]
+        frame = read_frame(
+            {name: np.array([row.get(name) for row in rows], object) for name in names}
+        )
+        frame.origin = "the request"
+        return [Sample(row.number, row) for row in read_rows(frame, self._modality.columns, labels)]
+
+
+def payloads_for(modality: Modality) -> Payloads:
+    kinds: dict[type, Any] = {Images: ImagePayloads, Tables: RowPayloads}
+    payloads: Payloads = kinds[type(modality)](modality)
+    return payloads
+
+
+def _is_row(row: Any) -> bool:
+    return isinstance(row, dict) and not any(isinstance(cell, list | dict) for cell in row.values())

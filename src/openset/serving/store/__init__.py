@@ -1,0 +1,1 @@
+"""What the service keeps on disk. docs/service.md describes the folder."""

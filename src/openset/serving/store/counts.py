@@ -1,0 +1,63 @@
+"""How many inputs came and were rejected, over time."""
+
+import math
+import sqlite3
+import time
+from contextlib import suppress
+from typing import Any
+
+from openset.serving.store.database import Database
+
+_STEP = 10  # seconds
+_KEPT = 30 * 24 * 3600
+_MAX_BARS = 60
+
+
+class Counts:
+    """The current step is in memory, so that an accepted input waits for no disk."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._open: dict[tuple[int, float], tuple[int, int]] = {}
+
+    def add(self, inputs: int, rejected: int, promised: float | None) -> None:
+        key = int(time.time()) // _STEP * _STEP, promised or 0
+        with self._database.lock:
+            if key not in self._open:
+                self.flush()
+            before = self._open.get(key, (0, 0))
+            self._open[key] = before[0] + inputs, before[1] + rejected
+
+    def flush(self) -> None:
+        with self._database.lock:
+            rows, self._open = [(*key, *counts) for key, counts in self._open.items()], {}
+            if not rows:
+                return
+            with suppress(sqlite3.Error), self._database.transaction() as transaction:
+                transaction.executemany(
+                    "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                    "inputs = inputs + excluded.inputs, rejected = rejected + excluded.rejected",
+                    rows,
+                )
+                transaction.execute("DELETE FROM counts WHERE moment < ?", [time.time() - _KEPT])
+
+    def history(self, seconds: int) -> dict[str, Any]:
+        """Of at most the last `seconds`, in bars of equal time. One without inputs is left out."""
+        self.flush()
+        since, query = (
+            time.time() - seconds,
+            "SELECT min(moment), max(moment) FROM counts WHERE moment >= ?",
+        )
+        ((first, last),) = self._database.rows(query, since)
+        if first is None:
+            return {"seconds": _STEP, "bars": []}
+        width = _STEP * math.ceil((last - first + _STEP) / _STEP / _MAX_BARS)
+        bars = self._database.rows(
+            "SELECT moment - (moment - ?) % ? AS start, sum(inputs) AS inputs, "
+            "sum(rejected) AS rejected, sum(promised * inputs) / sum(inputs) AS promised "
+            "FROM counts WHERE moment >= ? GROUP BY start ORDER BY start",
+            first,
+            width,
+            first,
+        )
+        return {"seconds": width, "bars": [dict(bar) for bar in bars]}

@@ -1,0 +1,105 @@
+"""Makes a new version from the reviewers' decisions, and sums a version up for the page."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from openset.data.names import CATCH_ALL, clean, folded
+from openset.model.class_figures import ClassFigures
+from openset.model.classifier import OpenSetClassifier
+from openset.model.opening import load_classifier
+from openset.model.outlook import outlook_of
+from openset.model.recorded import RecordedModel
+from openset.openworld.learning import Learned, learn_samples
+from openset.serving import limits
+from openset.serving.limits import RefusalError
+from openset.serving.payloads import payloads_for
+from openset.serving.store.database import WAITING, Database
+from openset.serving.store.rejects import Rejects
+from openset.serving.store.versions import Version, Versions
+
+_NOTABLE_LOSS = 0.1
+
+
+def class_name(given: str, existing: Sequence[str]) -> str:
+    """A name in the spelling that it already has, if any."""
+    name = clean(given)
+    if not (0 < len(name) <= limits.MAX_NAME and name.isprintable()):
+        raise RefusalError(f"A name has from 1 to {limits.MAX_NAME} characters of plain text.")
+    if folded(name) == CATCH_ALL:
+        raise RefusalError(f"“{name}” is the answer for a reject. Choose “Keep rejecting” instead.")
+    alike = (one for one in existing if folded(one) == folded(name))
+    return name if name in existing else next(alike, name)
+
+
+def unlearned(database: Database, version: Version) -> list[Any]:
+    return database.rows(
+        "SELECT number, digest, label FROM items WHERE decision IN ('name', 'reject') "
+        "AND number NOT IN (SELECT item FROM lessons WHERE version = ?) ORDER BY number",
+        version.number,
+    )
+
+
+def teach(
+    database: Database, rejects: Rejects, versions: Versions, parent: Version, device: str
+) -> Version:
+    """On a copy of the parent, which goes on serving meanwhile."""
+    old, rows = load_classifier(versions.path(parent), device=device), unlearned(database, parent)
+    contents = [rejects.content(row["digest"]) for row in rows]
+    labels = [row["label"] or CATCH_ALL for row in rows]
+    learned = learn_samples(old, payloads_for(old.modality).from_store(contents, labels))
+    new = learned.model
+    if same := versions.find(new.id, ".ckpt"):
+        return same
+
+    numbers, embeddings = rejects.embeddings(WAITING, parent.family)
+    named = (
+        int((new.pipeline.judge(torch.from_numpy(embeddings)).rejected_by == 0).sum())
+        if numbers
+        else 0
+    )
+    summary = summary_of(new) | {
+        "from_version": parent.number,
+        "examples": len(rows),
+        "comparison": _comparison(learned),
+        "waiting": {"before": len(numbers), "named": named},
+    }
+    lessons = [row["number"] for row in rows]
+    return versions.add(new.id, ".ckpt", new.save, summary, parent=parent, lessons=lessons)
+
+
+def summary_of(model: RecordedModel) -> dict[str, Any]:
+    lines = []
+    if isinstance(model, OpenSetClassifier):
+        outlook = outlook_of(model)
+        # The advice names commands, which a reviewer does not have.
+        lines = outlook["lines"] if outlook["advice"] == "none" else outlook["lines"][:-1]
+    return {**model.version, "n_classes": len(model.classes), "verdict": lines}
+
+
+def _comparison(learned: Learned) -> list[dict[str, Any]]:
+    """The old classes together, those that lost much, and each class that gained examples."""
+    before, after = learned.before, learned.after
+
+    def row(title: str, names: Sequence[str]) -> dict[str, Any]:
+        return {"title": title, "before": _means(before, names), "after": _means(after, names)}
+
+    def has_changed(name: str) -> bool:
+        loss = (before[name]["accuracy"] or 0) - (after[name]["accuracy"] or 0)
+        return loss > _NOTABLE_LOSS or after[name]["examples"] != before[name]["examples"]
+
+    changed = [name for name in after if name not in before or has_changed(name)]
+    return [row("All old classes", list(before)), *(row(name, [name]) for name in changed)]
+
+
+def _means(figures: Mapping[str, ClassFigures], names: Sequence[str]) -> dict[str, Any] | None:
+    if not (present := [figures[name] for name in names if name in figures]):
+        return None
+    shares = {
+        "accuracy": [c["accuracy"] for c in present if c["accuracy"] is not None],
+        "rejected": [c["rejected"] for c in present if c["rejected"] is not None],
+    }
+    means = {key: float(np.mean(values)) if values else None for key, values in shares.items()}
+    return {"examples": sum(c["examples"] for c in present), **means}

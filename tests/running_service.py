@@ -1,0 +1,95 @@
+"""The service on a free port, in this process or in one of its own, and a client for it."""
+
+import io
+import re
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from threading import Thread
+
+import httpx
+import numpy as np
+from support import picture
+
+from openset.serving.app import make_app
+from openset.serving.listening import Listener
+from openset.serving.serve import start
+
+
+class Client(httpx.Client):
+    def __init__(self, url, **options):
+        super().__init__(base_url=url, timeout=60, trust_env=False, **options)
+
+    def predict(self, contents):
+        files = [("files", (f"{row}.png", content)) for row, content in enumerate(contents)]
+        return self.post("/predict", files=files).raise_for_status().json()
+
+    def state(self, tab="a"):
+        """Once nothing runs in the background."""
+        while True:
+            state = self.get("/review/state", params={"tab": tab}).json()
+            if not (state["sorting"]["busy"] or state["learning"]["busy"]):
+                assert state["sorting"]["error"] is state["learning"]["error"] is None
+                return state
+            time.sleep(0.02)
+
+    def step(self, route, tab="a", **body):
+        return self.post(f"/review/{route}", json={"tab": tab, **body})
+
+    def sorted_clusters(self, step=0):
+        self.step("sort", step=step).raise_for_status()
+        return self.state()["clusters"]
+
+    def decide(self, cluster, decision, label=None, tab="a"):
+        return self.step("decide", tab, selection=whole(cluster), decision=decision, label=label)
+
+    def learn_and_go_live(self):
+        self.step("learn").raise_for_status()
+        self.step("go-live", version=self.state()["learned"]).raise_for_status()
+
+
+def whole(cluster):
+    return {"cluster": cluster["number"], "token": cluster["token"]}
+
+
+def as_png(image):
+    image.save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
+
+
+def pngs(colour, count, seed=11):
+    rng = np.random.default_rng(seed)
+    return [as_png(picture(colour, rng)) for _ in range(count)]
+
+
+@contextmanager
+def running(model, store, *, megabytes=100, keep_images=True, token=None, names=None):
+    with (
+        closing(Listener("127.0.0.1", 0, token)) as listener,
+        closing(start(model, store, megabytes, keep_images, names, "cpu")) as service,
+        Client(listener.url, headers=token and {"Authorization": f"Bearer {token}"}) as client,
+    ):
+        listener.open()
+        app = make_app(service, token=token, local=True)
+        (thread := Thread(target=listener.run, args=[app])).start()
+        try:
+            assert client.get("/health").status_code == 200
+            client.service = service
+            yield client
+        finally:
+            listener.stop()
+            thread.join()
+
+
+@contextmanager
+def command(*arguments):
+    words = [sys.executable, "-m", "openset", *map(str, arguments), "--port=0", "--device=cpu"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(m[0] for line in process.stderr if (m := re.search(r"http://\S+/", line)))
+            with Client(url) as client:
+                client.process = process
+                yield client
+        finally:
+            process.kill()

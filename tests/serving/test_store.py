@@ -1,0 +1,215 @@
+import hashlib
+import os
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+from running_service import command, pngs, running, whole
+from support import KNOWN, write_classes
+
+import openset
+from openset import OpenSetError
+from openset.serving import limits
+from openset.serving.teaching import class_name
+
+
+@pytest.fixture(scope="module")
+def served(photos, frozen, tmp_path_factory):
+    path = tmp_path_factory.mktemp("served") / "model.ckpt"
+    openset.train(photos, frozen, output=path, image_size=48, reject_rate=0.1)
+    return path
+
+
+@pytest.fixture
+def client(served, tmp_path):
+    """With a cluster of yellow, and a smaller one of black."""
+    with running(served, tmp_path / "store") as client:
+        client.predict(pngs("yellow", 30) + pngs("black", 20))
+        client.clusters = client.sorted_clusters()[:2]
+        yield client
+
+
+def sizes(client):
+    return [cluster["size"] for cluster in client.state()["clusters"]]
+
+
+def kept(store):
+    return {file.name for file in (store / "rejects").iterdir()}
+
+
+def digest(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def test_each_step_can_be_undone(client):
+    first, second = client.clusters
+    before = sizes(client)
+    one = {"items": {first["sheet"][0]["number"]: first["number"]}}
+    client.step("move", selection=one).raise_for_status()
+    assert sorted(sizes(client)) == sorted([before[0] - 1, *before[1:], 1])
+    client.step("move", selection=whole(second), target=first["number"]).raise_for_status()
+    assert sizes(client)[0] == before[0] + before[1] - 1
+    merged = client.sorted_clusters(step=1)[0]
+    assert merged["size"] == before[0] + before[1] - 1  # sorting leaves a person's work alone
+    client.decide(merged, "name", " RED ").raise_for_status()
+    assert [group["label"] for group in client.state()["decided"]] == ["red"]
+    for _ in range(3):
+        client.step("undo").raise_for_status()
+    assert (sizes(client)[:2], client.state()["undo"]) == (before[:2], None)
+
+
+def test_two_tabs_do_not_overwrite_each_other(client):
+    first, second = client.clusters
+    client.decide(first, "name", "lemon", tab="a").raise_for_status()
+    assert client.decide(first, "discard", tab="b").status_code == 409
+    stale = {"items": {first["sheet"][0]["number"]: first["number"]}}
+    assert client.step("move", "b", selection=stale).status_code == 409
+    assert (
+        client.step("move", "b", selection=whole(second), target=first["number"]).status_code == 409
+    )
+    assert client.step("undo", "b").status_code == 400
+    client.step("restore", "b", decision="name", label="lemon").raise_for_status()
+    client.decide(first, "name", "quince", tab="b").raise_for_status()
+    assert client.step("undo", "a").status_code == 409
+    assert [group["label"] for group in client.state()["decided"]] == ["quince"]
+
+
+@pytest.mark.parametrize("name", ["", " ", "x" * 101, "Unknown", "a\0b"])
+def test_what_is_no_name_is_refused(name):
+    with pytest.raises(OpenSetError):
+        class_name(name, [])
+
+
+def test_a_switch_fails_no_request_and_the_queue_follows_the_version(client, tmp_path):
+    first, second = client.clusters
+    name = "../../<b>yellow (2)"
+    client.decide(first, "name", name).raise_for_status()
+    client.decide(second, "reject").raise_for_status()
+    client.predict(pngs("yellow", 10, seed=2))
+    waiting, probe, seen = client.state()["waiting"], pngs("red", 1), []
+
+    def ask_until_it_changes():
+        while len({answer["model"] for answer in seen}) < 2:
+            seen.extend(client.predict(probe))
+
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(ask_until_it_changes)
+        client.learn_and_go_live()
+        asking.result()
+    answers = client.predict(pngs("yellow", 10, seed=3) + pngs("black", 10, seed=3))
+    assert [a["label"] for a in answers[:10]].count(name) >= 8
+    assert [a["rejected_by"] for a in answers[10:]].count("catch-all") >= 8
+    after = client.state()
+    assert after["waiting"] <= waiting - 6
+    assert after["versions"][1]["summary"]["parent"] == after["versions"][0]["id"]
+    assert client.step("undo").status_code == 409  # the live version has learned those
+    assert "nothing new" in client.step("learn").json()["detail"]
+    client.step("go-live", version=1).raise_for_status()
+    assert client.state()["waiting"] >= waiting
+    assert not [path for path in tmp_path.rglob("*") if "yellow" in path.name]
+
+
+def test_a_full_store_keeps_what_was_reviewed(served, tmp_path, caplog):
+    old, new, store = pngs("yellow", 10), pngs("black", 30), tmp_path / "store"
+    with running(served, store, megabytes=0.045) as client:
+        client.predict(old)
+        client.decide(client.state()["clusters"][0], "name", "lemon").raise_for_status()
+        new = [one for one, a in zip(new, client.predict(new), strict=True) if not a["label"]]
+        state = client.state()
+        assert kept(store) == set(map(digest, old + new[-state["waiting"] :]))
+        assert state["store"]["dropped"] == len(new) - state["waiting"] > 10
+        assert state["store"]["megabytes"] <= 0.045
+        assert "The store is full" in caplog.text
+
+        client.decide(state["clusters"][0], "discard").raise_for_status()
+        before = kept(store)
+        assert client.predict(pngs("yellow", 1, seed=5))[0]["status"] == "unknown"
+        assert (kept(store), "reviewed ones fill" in client.state()["store"]["last_dropped"]) == (
+            before,
+            True,
+        )
+        client.step("delete-discarded").raise_for_status()
+        assert kept(store) == set(map(digest, old))
+
+
+def test_the_queue_has_a_length_and_a_full_disk_stops_no_prediction(client, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNREVIEWED", 40)
+    client.predict(pngs("yellow", 5, seed=4))
+    dropped = client.state()["store"]["dropped"]
+    assert client.state()["waiting"] == 40
+
+    def fail(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    assert client.predict(pngs("yellow", 1, seed=5))[0]["status"] == "unknown"
+    assert (client.state()["waiting"], client.state()["store"]["dropped"]) == (40, dropped + 1)
+
+
+def test_without_images_nothing_of_an_input_is_kept(served, tmp_path):
+    with running(served, tmp_path, keep_images=False) as client:
+        client.predict(pngs("yellow", 20))
+        assert client.get("/review/history?seconds=99").json()["bars"][0]["rejected"] == 20
+        assert (client.state()["waiting"], kept(tmp_path)) == (0, set())
+        assert client.get("/status").json()["drift"]["rejected"] == 1
+
+
+def test_after_a_kill_all_that_was_answered_is_there(served, tmp_path):
+    answered, store = set(), tmp_path / "store"
+
+    def keep_posting(client, seed):
+        with suppress(httpx.TransportError):
+            for content in pngs("black", 300, seed):
+                if client.predict([content])[0]["status"] == "unknown":
+                    answered.add(digest(content))
+                if len(answered) > 40:
+                    client.process.kill()
+
+    with command("serve", served, "--store", store) as client:
+        with pytest.raises(OpenSetError, match="another service"), running(served, store):
+            pass
+        client.predict(pngs("yellow", 20))
+        client.decide(client.sorted_clusters()[0], "name", "lemon").raise_for_status()
+        client.learn_and_go_live()
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(keep_posting, [client] * 4, range(4)))
+    (store / "rejects" / ("0" * 64)).write_bytes(b"half")
+    with running(served, store) as client:
+        state = client.state()
+        assert (state["model"]["version"], state["decided"][0]["label"]) == (2, "lemon")
+        assert all(client.get(f"/review/pictures/{one}").status_code == 200 for one in answered)
+        assert "0" * 64 not in kept(store)
+
+
+def test_another_model_takes_over_the_queue(served, model_file, tmp_path):
+    with running(served, tmp_path) as client:
+        client.predict(pngs("pink", 20))
+        waiting = client.state()["waiting"]
+    with running(model_file, tmp_path) as client:
+        assert client.state()["model"]["id"] == openset.load(model_file).id
+        assert waiting >= client.sorted_clusters()[0]["size"] > 10
+        assert client.state()["unsorted"] == 0
+
+
+def test_a_foreign_folder_or_a_newer_store_is_refused(served, tmp_path):
+    (tmp_path / "mine.txt").write_text("mine")
+    with pytest.raises(OpenSetError, match="neither a store nor empty"), running(served, tmp_path):
+        pass
+    with closing(sqlite3.connect(tmp_path / "store.db")) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(OpenSetError, match="format 99"), running(served, tmp_path):
+        pass
+
+
+def test_rejects_of_a_known_class_do_not_loosen_the_threshold(served, tmp_path):
+    model = openset.load(served)
+    pool = write_classes(tmp_path / "pool", dict.fromkeys(KNOWN, 400), seed=8)
+    rejects = [p.input for p in model.predict(pool) if p.status == "unknown"]
+    learned = openset.learn(model, (rejects, [Path(path).parent.name for path in rejects])).model
+    fresh = write_classes(tmp_path / "fresh", dict.fromkeys(KNOWN, 200), seed=9)
+    before, after = (openset.evaluate(m, fresh).metrics["known_rejected"] for m in (model, learned))
+    assert len(rejects) > 30
+    assert after > before / 2
