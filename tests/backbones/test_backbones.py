@@ -7,6 +7,7 @@ from support import KNOWN, same_weights, write_classes
 import openset
 from openset import OpenSetError
 from openset.backbones.families import find_architecture, starting_network
+from openset.backbones.pointwise import PointwiseLinear
 from openset.backbones.pooling import CentrePool
 from openset.config.merging import make_config
 
@@ -130,3 +131,14 @@ def test_an_earlier_stage_takes_the_whole_networks_weights(photos, tmp_path, nam
         openset.export(tmp_path / "m.ckpt", tmp_path / "m.onnx")
     saved = openset.load(max(tmp_path.glob("m.????"))).predict(photos / "test")
     assert [p.nearest for p in saved] == [p.nearest for p in model.predict(photos / "test")]
+
+
+@torch.no_grad()
+def test_rounded_weights_follow_the_real_ones():
+    plain, rows = torch.nn.Linear(8, 4), torch.randn(2, 3, 8)
+    layer = PointwiseLinear(8, 4)
+    for _ in range(2):
+        plain.reset_parameters()
+        layer.load_state_dict(plain.state_dict())
+        with torch.autocast("cpu", torch.bfloat16):
+            torch.testing.assert_close(layer(rows), plain(rows), atol=0.02, rtol=0.02)

@@ -26,7 +26,7 @@ from openset.runtime.memory import Halving, is_out_of_memory, memory_advice
 from openset.runtime.messages import log
 
 _GPU_BATCH_FACTOR = 8
-_BFLOAT16_BATCH_FACTOR = 4  # the weights are rounded anew for each batch
+_BFLOAT16_BATCH_FACTOR = 4  # the weights are laid out anew for each batch
 _LARGE_NETWORK = 10_000_000  # weights
 _SCRATCH_SIZES = 16, 64
 _SMALLEST_FINETUNE_SIZE = 128

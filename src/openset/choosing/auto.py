@@ -12,6 +12,7 @@ SHORT_LIST = [
     "siglip2",
     DEFAULT_BACKBONE + EARLIER + JOINED + "siglip2",
 ]
+_BEHIND = 0.02  # a loss at the first look that the rest of the sample will not turn into a gain
 _NO_ROOM = 0.997  # an AUROC above which no gain is worth another backbone's time
 
 
@@ -33,7 +34,7 @@ def choose_backbone(contest: Contest, *, frozen: bool) -> str:
             continue
         try:
             look = contest.first_look(name)
-            if look and at_first and sum(look.gain_over(at_first)) < 0:
+            if look and at_first and look.gain_over(at_first)[0] < -_BEHIND:
                 log.info(
                     "It is clearly behind, so it goes no further:\n%s", _against(at_first, look)
                 )

@@ -149,11 +149,12 @@ class _Tried:
     @cached_property
     def seconds_per_image(self) -> float:
         """Timed apart, since the embeddings may have come from the cache."""
-        values = self.encoder.made_up_values(self.encoder.batch_size).numpy()
-        self.encoder.embed_batch(values[:1]).cpu()  # the first call sets things up
-        start = time.perf_counter()
-        self.encoder.embed_batch(values).cpu()
-        return (time.perf_counter() - start) / len(values)
+        values, seconds = self.encoder.made_up_values(self.encoder.batch_size // 2).numpy(), []
+        for _ in range(2):  # the first call sets things up
+            start = time.perf_counter()
+            self.encoder.embed_batch(values).cpu()
+            seconds.append(time.perf_counter() - start)
+        return min(seconds) / len(values)
 
 
 def _together(parts: Sequence[Tensor]) -> Tensor:
