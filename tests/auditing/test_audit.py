@@ -74,6 +74,7 @@ def test_train_leaves_out_what_is_still_listed(run, dirty, frozen, tmp_path, mon
     sizes = {name: c["examples"] for name, c in openset.info(model)["classes"].items()}
     assert sizes == {"blue": 31, "green": 30, "red": 29, "yellow": 4}
     assert "Took 94 embeddings from the cache" in caplog.text
+    assert openset.evaluate(model, dirty, exclude="audit/issues.csv").metrics["n_known"] == 30
     assert str(tmp_path) not in str(openset.info(model))
     with pytest.raises(OpenSetError, match="pass --force"):
         openset.audit(dirty, "audit", frozen)
@@ -152,3 +153,19 @@ def test_a_brightened_picture_looks_the_same(model, photos, tmp_path):
     samples = model.modality.read_inputs([original, *edits, photos / "train/red/0-1.png"], tmp_path)
     first, *others = model.modality.check(list(samples))
     assert [model.modality.look_the_same(first, one) for one in others] == [True, True, False]
+
+
+def test_a_rare_value_or_missing_ones_are_no_fault():
+    rows, labels = Blobs(classes=3, features=4, spread=0.15).draw([100] * 3)
+    frame = pd.DataFrame(rows.numpy(), columns=list("abcd")).assign(kind=labels.numpy())
+    frame["rare"] = (frame.index % 30 == 0).astype(int)
+    frame.loc[[5, 105, 205], list("abcd")] = np.nan
+    assert openset.audit(frame, label="kind").issues == []
+
+
+def test_the_copy_with_a_checked_label_stays(photos, frozen, tmp_path):
+    files = sorted((photos / "train").glob("*/0-?.png"))
+    (tmp_path / "unknown").mkdir()
+    negative = shutil.copy(files[0], tmp_path / "unknown")
+    pairs = [(file, file.parent.name) for file in (*files, files[1])] + [(negative, "unknown")]
+    assert [one.input for one in openset.audit(pairs, None, frozen).issues] == [str(negative)]

@@ -61,10 +61,11 @@ def test_a_shift_of_everything_is_a_camera_and_ends_when_it_is_undone(world):
     assert (examine(over).drifted, examine(over, only_last=True).drifted) == (True, False)
 
 
-def test_one_rejected_scene_is_one_observation(world):
+def test_one_rejected_scene_is_one_observation_until_it_never_ends(world):
     blobs, draw, examine = world
     report = examine(draw(1, [6]) + 0.02 * blobs.noise(60))
     assert (report.rejected, report.drifted) == (1, False)
+    assert examine(draw(1, [6]) + 0.02 * blobs.noise(500)).cause == "unclear"
 
 
 def test_the_command(run, model_file, tmp_path):

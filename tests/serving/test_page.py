@@ -81,7 +81,7 @@ def test_the_loop(visit, tmp_path):
 
 def test_by_keyboard_with_undo_and_a_second_tab(visit, tmp_path):
     with running(MODEL, tmp_path) as client:
-        for digit in (6, 7, 8):
+        for digit in (6, 7, 8, 9):
             client.predict(digits(digit)[:50])
         count = len(client.sorted_clusters())
         page, other = visit(client, 360), visit(client)
@@ -115,6 +115,14 @@ def test_by_keyboard_with_undo_and_a_second_tab(visit, tmp_path):
         press("d")
         expect(undone).to_contain_text("Discarded")
         assert [group["label"] for group in client.state()["decided"]] == ["rod", None]
+
+        # Another tab takes the cluster away in the middle of a name.
+        press("n", "b")
+        client.decide(client.state()["clusters"][0], "name", "taken", tab="b").raise_for_status()
+        expect(page.locator("#waiting")).to_have_text(str(client.state()["waiting"]))
+        press(*"read", "Enter")
+        expect(page.locator("#problem")).to_contain_text("in another tab")
+        assert [group["label"] for group in client.state()["decided"]] == ["rod", "taken", None]
         for route in held:
             route.abort()
 

@@ -105,11 +105,58 @@ def test_a_switch_fails_no_request_and_the_queue_follows_the_version(client, tmp
     after = client.state()
     assert after["waiting"] <= waiting - 6
     assert after["versions"][1]["summary"]["parent"] == after["versions"][0]["id"]
-    assert client.step("undo").status_code == 409  # the live version has learned those
     assert "nothing new" in client.step("learn").json()["detail"]
     client.step("go-live", version=1).raise_for_status()
     assert client.state()["waiting"] >= waiting
     assert not [path for path in tmp_path.rglob("*") if "yellow" in path.name]
+
+
+def test_a_learned_name_can_be_corrected(client):
+    client.decide(client.clusters[0], "name", "typo").raise_for_status()
+    client.learn_and_go_live()
+    client.step("restore", decision="name", label="typo").raise_for_status()
+    assert client.state()["withdrawn"] == client.clusters[0]["size"]
+    client.decide(client.clusters[0], "name", "right").raise_for_status()
+    assert client.state()["decided"][0]["learned"] == 0
+    client.learn_and_go_live()
+    assert client.state()["model"]["classes"] == [*KNOWN, "right"]
+
+
+def test_what_the_catch_all_takes_pushes_nothing_out(client, monkeypatch):
+    client.decide(client.clusters[1], "reject").raise_for_status()
+    client.learn_and_go_live()
+    before, caught = client.state(), pngs("black", 60, seed=6)
+    caught = [
+        c for c in caught if client.service.live.model.predict([c])[0].rejected_by == "catch-all"
+    ]
+    monkeypatch.setattr(limits, "MAX_UNREVIEWED", before["waiting"] + 5)
+    client.predict(caught)
+    assert len(caught) > 30
+    assert (client.state()["waiting"], client.state()["store"]["dropped"]) == (before["waiting"], 0)
+
+
+def test_sorting_in_keeps_the_numbers_and_the_chosen_fineness(client):
+    finer = client.sorted_clusters(step=1)
+    assert len(finer) > len(client.clusters)
+    assert [c["number"] for c in client.sorted_clusters()] == [c["number"] for c in finer]
+
+
+def test_malformed_steps_and_deleted_files_cause_no_server_error(client, tmp_path):
+    bodies = {
+        "sort": b'{"step": NaN}',
+        "go-live": b"\xff\xfe",
+        "restore": b'{"tab": "a", "label": "\\ud800"}',
+    }
+    for route, body in bodies.items():
+        answer = client.post(
+            f"/review/{route}", content=body, headers={"Content-Type": "application/json"}
+        )
+        assert answer.status_code in (400, 422)
+    lost = client.clusters[0]["sheet"][0]["digest"]
+    (tmp_path / "store/rejects" / lost).unlink()
+    assert client.get(f"/review/pictures/{lost}").status_code == 404
+    client.decide(client.clusters[0], "name", "lemon").raise_for_status()
+    client.learn_and_go_live()
 
 
 def test_a_full_store_keeps_what_was_reviewed(served, tmp_path, caplog):

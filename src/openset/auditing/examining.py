@@ -53,6 +53,7 @@ class Examination:
         self._doubts = doubt_labels(comparer, self._groups, config.seed)
         self._is_judged = self._doubts.log_odds.isfinite().numpy()
         self._is_judged &= np.bincount(self._labels)[self._labels] >= _LEAST_CLASS
+        self._is_judged &= [not modality.is_mostly_missing(one.sample) for one in checked]
         self._chances = self._doubts.log_odds.sigmoid().numpy() * self._is_judged
         self._strays = stray_scores(comparer, length_matters=modality.length_matters).numpy()
         self._confused = self._find_confused()
@@ -76,7 +77,8 @@ class Examination:
             [one for one in ranked if one.score < CONFIDENT][:_MAX_DOUBTFUL],
             thin_classes(self._names, self._labels, self._groups),
             self._confused,
-            int((~judged).sum()),
+            int((~judged).sum())
+            + sum(s.label == CATCH_ALL for s in self._samples[: self._found.n_training]),
             dict(zip(names, self._chances[judged].tolist(), strict=True)),
         )
 
@@ -105,14 +107,15 @@ class Examination:
 
     def _copies(self) -> Iterator[Finding]:
         """The test part keeps its copy. Otherwise the largest with the likeliest label stays."""
+        judged = self._is_judged
         chance_of = {
             (self._originals[row], self._samples[row].label): chance
-            for row, chance in zip(self._rows, self._chances, strict=True)
+            for row, chance in zip(self._rows[judged], self._chances[judged], strict=True)
         }
 
         def doubt(row: int) -> tuple[str, float]:
             label = self._samples[row].label
-            return label, chance_of.get((self._originals[row], label), 0)
+            return label, chance_of.get((self._originals[row], label), CONFIDENT)
 
         for rows in members_of(copy_sets(self._found, self._originals)):
             training = rows[rows < self._found.n_training].tolist()
@@ -122,7 +125,14 @@ class Examination:
             alike = [row for row in training if self._samples[row].label == best_label]
             kept = max(alike, key=lambda row: self._found.modality.detail(self._samples[row]))
             kept = kept if len(training) == len(rows) else int(rows[-1])
-            for row in (row for row in training if row != kept):
+            kept_as = self._samples[kept].name, self._samples[kept].label
+            for row in training:
+                # A list may name one file twice. `train` takes it once.
+                if row == kept or (
+                    kept in training
+                    and (self._samples[row].name, self._samples[row].label) == kept_as
+                ):
+                    continue
                 if kept in training:
                     yield self._finding(row, "near-copy", self._samples[kept].name, _COPY_SCORE)
                 else:

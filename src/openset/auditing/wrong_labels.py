@@ -39,7 +39,6 @@ class Doubts:
     log_odds: Tensor  # that the label is wrong; minus infinity where it could not be judged
     suggested: Tensor  # the likeliest other class
     likeliest: Tensor  # the class that the example looks like, whatever its label
-    likeness: Likeness
 
 
 def doubt_labels(comparer: Comparer, groups: Array, seed: int) -> Doubts:
@@ -47,7 +46,7 @@ def doubt_labels(comparer: Comparer, groups: Array, seed: int) -> Doubts:
     rng, labels = np.random.default_rng(seed), comparer.labels
     first = comparer.compare(torch.ones_like(labels, dtype=torch.bool), rng)
     if comparer.n_classes == 1 or not first.judged.any():
-        return Doubts(torch.full(labels.shape, -torch.inf), labels, labels, first)
+        return Doubts(torch.full(labels.shape, -torch.inf), labels, labels)
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     model = _LabelModel(comparer, torch.from_numpy(sizes[group_of]))
     second = comparer.compare(model.doubts(first, rng).log_odds < 0, rng)
@@ -82,7 +81,6 @@ class _LabelModel:
             log_odds.masked_fill(~likeness.judged, -torch.inf),
             self._candidates[:, 1:].gather(1, looks[:, 1:].argmax(1, keepdim=True))[:, 0],
             self._candidates.gather(1, looks.argmax(1, keepdim=True))[:, 0],
-            likeness,
         )
 
     def _joint(self, parameters: Tensor, views: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,8 +15,13 @@ Parts = tuple[str, ...]
 _OF_ANY_PART = "unreadable"
 
 
-def without_listed(samples: Sequence[Sample], file: Path | None) -> list[Sample]:
-    """A path may be spelled otherwise than in DATA, and be relative to another folder."""
+def without_listed(
+    samples: Sequence[Sample], file: Path | None, *, is_test: bool = False
+) -> list[Sample]:
+    """A path may be spelled otherwise than in DATA, and be relative to another folder.
+
+    Test data may well hold nothing of a list that was made for training.
+    """
     if file is None:
         return list(samples)
     if not file.is_file():
@@ -33,8 +38,11 @@ def without_listed(samples: Sequence[Sample], file: Path | None) -> list[Sample]
                 f"{file}, line {line}: row {name} is not of the class {label!r}, so the data has "
                 "changed since the list was made; run `openset audit` again"
             )
-        listed.update(found)
-        if name and not found and issue != _OF_ANY_PART:
+        # A list of images may name one file twice, and only one of the labels may be meant.
+        listed.update(
+            [s for s in found if found[1:] and label and _is_same(label, s.label)] or found
+        )
+        if name and not (found or is_test) and issue != _OF_ANY_PART:
             absent.append(name)
     if absent and not listed and any(Path(name).exists() or name.isdecimal() for name in absent):
         raise OpenSetError(f"{file} lists inputs of other data, such as {listing(absent, 2)}")

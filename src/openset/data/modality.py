@@ -104,6 +104,10 @@ class Modality(ABC):
         """Called with checked samples that are to become examples, before they are embedded."""
         return
 
+    def is_mostly_missing(self, sample: Sample) -> bool:
+        """If so, its embedding is mostly filled in, and says little about its class."""
+        return False
+
     def detail(self, sample: Sample) -> int:
         """Of several copies, the one with the most is the one to keep."""
         return 0

@@ -63,7 +63,7 @@ def evaluate(
     def measure(one: RecordedModel) -> Side:
         one.check_rate(reject_rate)
         samples = read_data(one, data, "test", data_root)
-        samples = without_listed(samples, None if exclude is None else Path(exclude))
+        samples = without_listed(samples, None if exclude is None else Path(exclude), is_test=True)
         return Side(one, evaluate_samples(one, samples, reject_rate))
 
     this, other, changes = measure(first), None, None

@@ -1,4 +1,4 @@
-"""`calibrate` without a fit: another reject rate, or the rate that catches a share of unknowns."""
+"""`calibrate --catch`: the reject rate that catches a share of unknowns, and its cost."""
 
 import logging
 import math
@@ -33,8 +33,16 @@ def rate_that_catches(model: OpenSetClassifier, samples: list[Sample], share: fl
     if not len(p_values):
         raise OpenSetError("none of the unknown examples is both readable and new to the model")
     # The k-th of n lies above k / (n + 1) of further ones.
-    rank = min(len(p_values), math.ceil(share * (len(p_values) + 1) - 1e-9))
-    rate = as_decimal(float(p_values[rank - 1]))
+    count = len(p_values)
+    if (rank := math.ceil(share * (count + 1) - 1e-9)) > count:
+        log.warning(
+            "Catching %s needs %d unknown examples. With %d, expect about %s.",
+            percent(share),
+            math.ceil(share / (1 - share) - 1e-9),
+            count,
+            percent(count / (count + 1)),
+        )
+    rate = as_decimal(float(p_values[min(rank, count) - 1]))
     if rate >= 1:
         raise OpenSetError(
             f"no rate catches {percent(share)} of these unknowns without rejecting every known "

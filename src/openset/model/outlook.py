@@ -160,7 +160,9 @@ def _advice(
     if (outlook["catch"] or 0) >= _GOOD_CATCH and (outlook["accuracy"] or 1) >= _GOOD_ACCURACY:
         return "none", ""
     if model.encoder.has_network and len(sizes) > 2 and not history.backbone_chosen:
-        return "backbone", "What would help most: try other networks, with `--backbone auto`."
+        is_own = model.config.mode == "scratch" or model.config.weights
+        how = "`--backbone auto`" + (", and without `--mode` or `--weights`" if is_own else "")
+        return "backbone", f"What would help most: try other networks, with {how}."
     if (
         model.encoder.has_network
         and not history.backbone_trained

@@ -19,6 +19,9 @@ _MAIN = 7  # shorter windows are many more, and only there to find a gross shift
 _SHORT_STRICTNESS = 20
 _LEAST_RATIO = 2
 _LEAST_INPUTS = 10
+# A covered or frozen camera is one scene, and must raise the alarm all the same.
+_STUCK_INPUTS = 400
+_STUCK_SHARE = 0.9
 # For each look. They give about 3 false alarms in 100 streams of `_USUAL_STREAM` inputs.
 _BY_CHANCE = 1.5e-4
 _BY_CALIBRATION = 4e-3
@@ -68,11 +71,12 @@ class Alarm:
         suspect = shares >= min(_LEAST_RATIO * self._rate, (1 + self._rate) / 2)
         suspect &= independent >= _LEAST_INPUTS
         suspect &= _chance_of(shares, independent, self._rate) < by_chance / strictness
-        for at in zip(*suspect.nonzero(), strict=True):
+        is_stuck = (sizes >= _STUCK_INPUTS) & (shares >= _STUCK_SHARE)
+        for at in zip(*(suspect | is_stuck).nonzero(), strict=True):
             rows = slice(starts[at], stops[at])
             expected, n_examples = self._baseline(nearest[rows][~flagged[rows]])
             combined = 1 / (1 / independent[at] + 1 / n_examples)
-            if _chance_of(shares[at], combined, expected) < _BY_CALIBRATION:
+            if is_stuck[at] or _chance_of(shares[at], combined, expected) < _BY_CALIBRATION:
                 figures = float(shares[at]), expected, float(independent[at])
                 return Window(int(starts[at]), int(stops[at]), *figures)
         return None

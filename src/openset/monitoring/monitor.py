@@ -50,7 +50,9 @@ class Drift:
             f"{percent(self.rejected)} of {counted(self.n_inputs, 'input')} were rejected{promise}."
         )
         if not (self.cause and self.evidence):
-            return [f"No drift is evident. {shares}"]
+            is_high = self.promised and self.rejected > 2 * self.promised
+            doubt = " That is many, but more inputs are needed to be sure." if is_high else ""
+            return [f"No drift is evident. {shares}{doubt}"]
         share, start, stop = (self.evidence[key] for key in ("unfamiliar", "start", "stop"))
         window = f"In one run of {stop - start:,}, {percent(share)} were unfamiliar."
         return [f"The inputs have drifted. {shares} {window}", _ADVICE[self.cause]]

@@ -32,7 +32,7 @@ def tight_distance(known: Examples) -> float:
 
 def find_scenes(rows: Tensor, tight: float) -> Array:
     """A rising number for each row."""
-    rows = rows - rows.mean(0)
+    rows = rows - rows.median(0).values
     steps = (rows[1:] - rows[:-1]).norm(dim=1)
     excess = np.zeros(len(rows))
     for start in range(1, len(rows), _BLOCK):

@@ -43,7 +43,8 @@ class NeighbourTree(MergeTree):
         near = Neighbourhoods.of(self._plain, self._space)
         self._lonely = ~near.have_company(self._min_size - 1, self._height).numpy()
         self._smooth = smoothed(self._plain, near.links(self._height), self._space)
-        centred = self._smooth - self._smooth.mean(0)
+        # One wild row would move the mean so far that float32 could not tell the others apart.
+        centred = self._smooth - self._smooth.median(0).values
         self._tree = link(centred, lambda a, b: distances(a, b).square(), "ward")
 
     @cached_property

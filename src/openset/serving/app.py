@@ -1,6 +1,5 @@
 """The HTTP interface: `/predict`, `/health`, `/status`, `/metrics` and the page."""
 
-import json
 import mimetypes
 import sqlite3
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -21,7 +21,7 @@ from openset.prediction import Prediction
 from openset.serving.guard import Guard
 from openset.serving.review_routes import review_routes
 from openset.serving.service import Service
-from openset.serving.uploads import judge_request
+from openset.serving.uploads import as_json, judge_request
 
 _PAGE = Path(__file__).with_name("page")
 _BINARY = {"type": "string", "format": "binary"}
@@ -54,11 +54,16 @@ def make_app(
 
     @app.exception_handler(OpenSetError)
     async def refuse(request: Request, error: OpenSetError) -> Response:
-        return _json({"detail": str(error)}, getattr(error, "status", 400))
+        return as_json({"detail": str(error)}, getattr(error, "status", 400))
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_malformed(request: Request, error: RequestValidationError) -> Response:
+        """The usual answer repeats the input, which JSON may be unable to hold."""
+        return as_json({"detail": "The request is malformed."}, 422)
 
     @app.exception_handler(sqlite3.Error)
     async def report_store(request: Request, error: sqlite3.Error) -> Response:
-        return _json({"detail": f"The store could not be written: {error}."}, 507)
+        return as_json({"detail": f"The store could not be written: {error}."}, 507)
 
     @app.post(
         "/predict",
@@ -72,7 +77,9 @@ def make_app(
         with service.metrics.seconds.time():
             samples, results = await judge_request(request, live, service.batcher)
             await run_in_threadpool(service.record, live, samples, results)
-        return _json([{**vars(prediction), "model": live.version.id} for prediction, _ in results])
+        return as_json(
+            [{**vars(prediction), "model": live.version.id} for prediction, _ in results]
+        )
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -82,7 +89,7 @@ def make_app(
     @app.get("/status")
     def status() -> Response:
         """The live model, drift, the rejects that are waiting, and the store."""
-        return _json(service.status())
+        return as_json(service.status())
 
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
@@ -101,8 +108,3 @@ def make_app(
         service.metrics.responses.labels(code).inc()
 
     return Guard(app, token=token, local=local, count=count)
-
-
-def _json(content: Any, status: int = 200) -> Response:
-    """In ASCII, since a client's file name need not be valid Unicode."""
-    return Response(json.dumps(content), status, media_type="application/json")

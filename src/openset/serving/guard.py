@@ -26,7 +26,6 @@ _HINTS = {
     429: ("retry-after", "1"),
 }
 _DRAIN_SECONDS = 5
-_TOO_LARGE = 413, f"the body is over the limit of {limits.MAX_BODY / 1e6:g} MB"
 Refusal = tuple[int, str]
 
 
@@ -63,7 +62,7 @@ class Guard:
         parts: list[bytes] = []
         refusal, held = self._check(Headers(scope=scope)), 0
         try:
-            refusal = refusal or await self._read(receive, parts)
+            refusal = refusal or await self._read(receive, Headers(scope=scope), parts)
             if not refusal:
                 body, held = b"".join(parts), sum(map(len, parts))
                 parts.clear()
@@ -82,9 +81,9 @@ class Guard:
             return 403, "this service answers no other web page"
         if self._token and not secrets.compare_digest(_credential(headers), self._token.encode()):
             return 401, "give the token: as `Authorization: Bearer TOKEN`, or as the password"
-        return _TOO_LARGE if int(headers.get("content-length", 0)) > limits.MAX_BODY else None
+        return _size_refusal(int(headers.get("content-length", 0)), headers)
 
-    async def _read(self, receive: Receive, parts: list[bytes]) -> Refusal | None:
+    async def _read(self, receive: Receive, headers: Headers, parts: list[bytes]) -> Refusal | None:
         size, has_more = 0, True
         try:
             async with asyncio.timeout(limits.BODY_SECONDS):
@@ -95,13 +94,18 @@ class Guard:
                     parts.append(part := message.get("body", b""))
                     size, self._held = size + len(part), self._held + len(part)
                     has_more = message.get("more_body", False)
-                    if size > limits.MAX_BODY:
-                        return _TOO_LARGE
+                    if refusal := _size_refusal(size, headers):
+                        return refusal
                     if part and self._held > limits.MAX_BODIES:
                         return 429, "too much is being sent at once; try again in a moment"
         except TimeoutError:
             return 408, f"the body took over {limits.BODY_SECONDS} seconds"
         return None
+
+
+def _size_refusal(size: int, headers: Headers) -> Refusal | None:
+    limit = limits.MAX_JSON if "json" in headers.get("content-type", "") else limits.MAX_BODY
+    return (413, f"the body is over the limit of {limit / 1e6:g} MB") if size > limit else None
 
 
 def _host_name(host: str) -> str:

@@ -1,8 +1,11 @@
 """Runs the app on a socket, which is opened first so that a bad address is refused at once."""
 
 import os
+import signal
 import socket
+from contextlib import ExitStack
 from importlib.util import find_spec
+from threading import current_thread, main_thread
 from typing import Any
 
 from openset.errors import OpenSetError
@@ -52,7 +55,12 @@ class Listener:
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         self._server = uvicorn.Server(config)
-        self._server.run([self._socket])
+        with ExitStack() as stack:
+            if current_thread() is main_thread():
+                # uvicorn raises the signal again once it has stopped, before the store is closed.
+                earlier = signal.signal(signal.SIGTERM, lambda *_: None)
+                stack.callback(signal.signal, signal.SIGTERM, earlier)
+            self._server.run([self._socket])
 
     def stop(self) -> None:
         self._server.should_exit = True

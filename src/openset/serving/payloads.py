@@ -16,10 +16,12 @@ from PIL import Image
 from openset.data.images.modality import Images
 from openset.data.images.reading import open_image, upright_rgb
 from openset.data.modality import Modality
+from openset.data.names import folded
 from openset.data.sample import Sample
 from openset.data.tables.frames import read_frame
 from openset.data.tables.modality import Tables
 from openset.data.tables.rows import read_rows
+from openset.runtime.messages import listing
 from openset.serving import limits
 from openset.serving.limits import RefusalError, TooLargeError
 
@@ -34,6 +36,7 @@ class Upload(NamedTuple):
 class Payloads(ABC):
     preview_type: ClassVar[str]
     max_queued: ClassVar[int]
+    is_instant: ClassVar[bool] = False  # whether `from_uploads` leaves the reading for later
 
     @abstractmethod
     def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]: ...
@@ -51,6 +54,7 @@ class Payloads(ABC):
 class ImagePayloads(Payloads):
     preview_type = "image/jpeg"
     max_queued = limits.MAX_QUEUED_IMAGES
+    is_instant = True
 
     def __init__(self, modality: Images) -> None:
         self._modality = modality
@@ -112,13 +116,14 @@ class RowPayloads(Payloads):
         return content
 
     def _samples(self, rows: list[dict[str, Any]], labels: Sequence[str]) -> list[Sample]:
-        wanted = {name.casefold() for name in self._modality.feature_names}
-        names = {name for row in rows for name in row if name.casefold() in wanted} or list(
-            rows[0]
-        )[:20]
-        frame = read_frame(
-            {name: np.array([row.get(name) for row in rows], object) for name in names}
-        )
+        """A value may be null, but every row must name every column."""
+        wanted = {folded(name) for name in self._modality.feature_names}
+        names = [n for n in rows[0] if folded(n) in wanted and all(n in row for row in rows)]
+        if not names:
+            raise RefusalError(
+                f"each row needs the columns {listing(self._modality.feature_names)}"
+            )
+        frame = read_frame({name: np.array([row[name] for row in rows], object) for name in names})
         frame.origin = "the request"
         return [Sample(row.number, row) for row in read_rows(frame, self._modality.columns, labels)]
 

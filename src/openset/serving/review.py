@@ -94,11 +94,9 @@ def _take_in(service: "Service", inputs: Any, data_root: Path) -> None:
 
 def _save(service: "Service", target: Path) -> Path | None:
     """The live version, after it has learned every decision."""
-    from openset.serving.teaching import unlearned
-
     service.learning.wait()
     version = service.live.version
-    if unlearned(service.database, version):
+    if not service.versions.is_up_to_date(version):
         version = service.teach_live()
     if version.number == service.database.setting("given"):
         log.info("Nothing was taught, so no model was written.")

@@ -22,7 +22,7 @@ from openset.serving.service import Service
 from openset.serving.store import listing
 from openset.serving.store.decisions import Decision, Number, Selection
 from openset.serving.teaching import class_name
-from openset.serving.uploads import judge_request
+from openset.serving.uploads import as_json, judge_request
 
 Count = Annotated[int, Query(ge=0, le=10**8)]
 _MEMBERS = 120
@@ -32,7 +32,7 @@ class Step(BaseModel):
     tab: Annotated[str, Field(max_length=64, pattern="^[a-z0-9]+$")]
     selection: Selection = Selection()
     decision: Decision = "discard"
-    label: str | None = None
+    label: Annotated[str, Field(max_length=1000)] | None = None
     target: Number | None = None
 
 
@@ -52,16 +52,23 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
     def state(tab: str = "", clusters: Count = 20) -> dict[str, Any]:
         # Read first, so that a chore that is shown as done has its result in what follows.
         chores = {"sorting": service.sorting.state, "learning": service.learning.state}
-        action = service.decisions.last_action(tab)
+        action, live, learned = (
+            service.decisions.last_action(tab),
+            service.live.version,
+            service.learned,
+        )
         return {
             **service.status(),
             **chores,
             **listing.clusters(database, clusters),
             "noun": service.live.model.modality.noun,
             "features": service.live.model.modality.feature_names,
-            "decided": listing.decided(database),
+            "decided": listing.decided(database, live),
             "versions": [version._asdict() for version in service.versions.all()],
-            "learned": service.learned and service.learned.number,
+            "learned": learned.number
+            if learned and service.versions.is_up_to_date(learned)
+            else None,
+            "withdrawn": service.versions.withdrawn(live),
             "undo": action and action["words"],
             "can_finish": finish is not None,
         }
@@ -72,10 +79,9 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
 
     @router.get("/pictures/{digest}")
     def picture(digest: str, large: bool = False) -> Response:
-        with database.lock:
-            if not service.rejects.has(digest):
-                raise HTTPException(404, "there is no such reject")
-            content, payloads = service.rejects.content(digest), service.live.payloads
+        content, payloads = service.rejects.content(digest), service.live.payloads
+        if content is None:
+            raise HTTPException(404, "there is no such reject")
         with decoding:
             preview = payloads.preview(content, large=large)
         return Response(
@@ -131,11 +137,11 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
         return {"message": finish()}
 
     @router.post("/try")
-    async def try_out(request: Request) -> dict[str, Any]:
+    async def try_out(request: Request) -> Response:
         """It is neither kept nor counted."""
         live = service.live
         samples, results = await judge_request(request, live, service.batcher)
-        return await run_in_threadpool(apart, explained, live, samples[0], results[0])
+        return as_json(await run_in_threadpool(apart, explained, live, samples[0], results[0]))
 
     def explained(live: Live, sample: Sample, result: Result) -> dict[str, Any]:
         prediction, embedding = result

@@ -29,7 +29,7 @@ from openset.serving.store.database import Database
 from openset.serving.store.decisions import Decisions
 from openset.serving.store.rejects import Reject, Rejects
 from openset.serving.store.versions import Version, Versions
-from openset.serving.teaching import summary_of, teach, unlearned
+from openset.serving.teaching import summary_of, teach
 
 
 class Service:
@@ -106,18 +106,14 @@ class Service:
         self.sorting.start(partial(self._sorter.sort, self.live, step))
 
     def learn(self) -> None:
-        self.check_can_learn()
-        self.learning.start(self.teach_live)
-
-    def check_can_learn(self) -> None:
         if not isinstance(self.live.model, OpenSetClassifier):
             raise RefusalError("An ONNX file cannot learn. Serve its .ckpt file with this store.")
-        if not unlearned(self.database, self.live.version):
+        if self.versions.is_up_to_date(self.live.version):
             raise RefusalError("There is nothing new to learn. Name a cluster first.")
+        self.learning.start(self.teach_live)
 
     def teach_live(self) -> Version:
-        parts = self.database, self.rejects, self.versions
-        self.learned = teach(*parts, self.live.version, self._device)
+        self.learned = teach(self.rejects, self.versions, self.live.version, self._device)
         return self.learned
 
     def go_live(self, number: int) -> None:
@@ -126,7 +122,7 @@ class Service:
             version = self.versions.get(number)
             live = Live(version, load_recorded(self.versions.path(version), self._device))
             self.versions.make_live(version)
-            self.live = live
+            self.live, self.learned = live, None
             self._sorter.rejudge(live)
         log.info("Version %d, the model %s, is live.", number, version.id)
 

@@ -1,5 +1,6 @@
 """Keeps the queue in step with the live version, and sorts it into clusters."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -45,12 +46,20 @@ class Sorter:
         embeddings, source = torch.from_numpy(vectors), (live.version.number, numbers)
         if self._tree is None or self._tree[0] != source:
             self._tree = source, NeighbourTree(live.model, embeddings, most_linked=_MOST_LINKED)
-        tree, count = self._tree[1], None
+        self._store(live, np.array(numbers), embeddings, self._cut(self._tree[1], step))
+
+    def _cut(self, tree: NeighbourTree, step: int) -> Array:
+        """Later sorts keep the reviewer's choice, as a multiple of the count that is found."""
+        natural = tree.cut()
+        found, fineness = max(1, int(natural.max()) + 1), self._database.setting("fineness") or 1
+        count = max(1, round(found * fineness))
         if step:
             query = f"SELECT count(DISTINCT cluster) FROM items WHERE {_LOOSE} AND cluster > 0"
             now = self._database.value(query)
             count = tree.counts_beside(now)[step > 0] or max(1, now + step)
-        self._store(live, np.array(numbers), embeddings, tree.cut(count))
+            with self._database.transaction():
+                self._database.set("fineness", count / found)
+        return natural if count == found else tree.cut(count)
 
     def _store(self, live: Live, numbers: Array, embeddings: torch.Tensor, clusters: Array) -> None:
         suggester = self.suggester(live)
@@ -60,15 +69,26 @@ class Sorter:
             suggested = suggester.suggest(embeddings[members])[0] if suggester and is_real else None
             positions = (rows[members] - rows[members].mean(0)).norm(dim=1).tolist()
             found.append(
-                (is_real, suggested, list(zip(positions, numbers[members].tolist(), strict=True)))
+                (is_real, suggested, dict(zip(numbers[members].tolist(), positions, strict=True)))
             )
         with self._database.transaction() as transaction:
-            for is_real, suggested, items in found:
-                add = "INSERT INTO clusters VALUES (NULL, ?)"
-                cluster = transaction.execute(add, [suggested]).lastrowid if is_real else STRAYS
+            before = dict(
+                transaction.execute(f"SELECT number, cluster FROM items WHERE {_LOOSE}").fetchall()
+            )
+            sizes = Counter(before.values())
+            for is_real, suggested, position_of in found:
+                # A cluster that keeps most members keeps its number, and so its place on a page.
+                ((old, shared),) = Counter(map(before.get, position_of)).most_common(1)
+                cluster = old if old and old > 0 and 2 * shared > sizes[old] else None
+                add = "REPLACE INTO clusters VALUES (?, ?)"
+                cluster = (
+                    transaction.execute(add, (cluster, suggested)).lastrowid if is_real else STRAYS
+                )
                 # What a reviewer has touched meanwhile stays where it is.
-                query = f"UPDATE items SET cluster = {cluster}, position = ? WHERE number = ?"
-                transaction.executemany(f"{query} AND {_LOOSE}", items)
+                transaction.executemany(
+                    f"UPDATE items SET cluster = ?, position = ? WHERE number = ? AND {_LOOSE}",
+                    [(cluster, position, number) for number, position in position_of.items()],
+                )
             transaction.execute(
                 "DELETE FROM clusters WHERE number NOT IN (SELECT cluster FROM items)"
             )
@@ -86,15 +106,13 @@ class Sorter:
             live.version.family,
         )
         for start in range(0, len(rows), _AT_ONCE):
-            with self._database.lock:
-                kept = [
-                    row
-                    for row in rows[start : start + _AT_ONCE]
-                    if self._rejects.has(row["digest"])
-                ]
-                contents = [self._rejects.content(row["digest"]) for row in kept]
-            samples = live.payloads.from_store(contents, [""] * len(kept)) if kept else []
-            named = (replace(s, name=row["number"]) for s, row in zip(samples, kept, strict=True))
+            contents = {
+                r["number"]: self._rejects.content(r["digest"])
+                for r in rows[start : start + _AT_ONCE]
+            }
+            kept = {number: content for number, content in contents.items() if content}
+            samples = live.payloads.from_store([*kept.values()], [""] * len(kept)) if kept else []
+            named = (replace(s, name=number) for s, number in zip(samples, kept, strict=True))
             for prediction, embedding in live.model.judge_and_embed(named, None):
                 if embedding is not None:
                     self._rejects.rejudge([prediction], live.version)

@@ -16,7 +16,7 @@ from openset.openworld.learning import Learned, learn_samples
 from openset.serving import limits
 from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for
-from openset.serving.store.database import WAITING, Database
+from openset.serving.store.database import WAITING
 from openset.serving.store.rejects import Rejects
 from openset.serving.store.versions import Version, Versions
 
@@ -34,24 +34,23 @@ def class_name(given: str, existing: Sequence[str]) -> str:
     return name if name in existing else next(alike, name)
 
 
-def unlearned(database: Database, version: Version) -> list[Any]:
-    return database.rows(
-        "SELECT number, digest, label FROM items WHERE decision IN ('name', 'reject') "
-        "AND number NOT IN (SELECT item FROM lessons WHERE version = ?) ORDER BY number",
-        version.number,
-    )
+def teach(rejects: Rejects, versions: Versions, parent: Version, device: str) -> Version:
+    """On a copy of the parent, which goes on serving meanwhile.
 
-
-def teach(
-    database: Database, rejects: Rejects, versions: Versions, parent: Version, device: str
-) -> Version:
-    """On a copy of the parent, which goes on serving meanwhile."""
-    old, rows = load_classifier(versions.path(parent), device=device), unlearned(database, parent)
-    contents = [rejects.content(row["digest"]) for row in rows]
-    labels = [row["label"] or CATCH_ALL for row in rows]
+    A model cannot forget. So where a lesson was taken back, this starts from before that lesson.
+    """
+    while versions.withdrawn(parent):
+        parent = versions.get(parent.summary["from_version"])
+    if not (rows := versions.unlearned(parent)):
+        return parent
+    old = load_classifier(versions.path(parent), device=device)
+    kept = [(content, row["label"]) for row in rows if (content := rejects.content(row["digest"]))]
+    if not kept:
+        raise RefusalError("the files of these rejects have been deleted from the store")
+    contents, labels = [content for content, _ in kept], [label or CATCH_ALL for _, label in kept]
     learned = learn_samples(old, payloads_for(old.modality).from_store(contents, labels))
     new = learned.model
-    if same := versions.find(new.id, ".ckpt"):
+    if (same := versions.find(new.id, ".ckpt")) and versions.is_up_to_date(same):
         return same
 
     numbers, embeddings = rejects.embeddings(WAITING, parent.family)
@@ -66,7 +65,7 @@ def teach(
         "comparison": _comparison(learned),
         "waiting": {"before": len(numbers), "named": named},
     }
-    lessons = [row["number"] for row in rows]
+    lessons = [(row["number"], row["label"]) for row in rows]
     return versions.add(new.id, ".ckpt", new.save, summary, parent=parent, lessons=lessons)
 
 

@@ -1,12 +1,16 @@
-"""From a request's body to judged inputs."""
+"""From a request's body to judged inputs, and from an answer to its body."""
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator
+from functools import partial
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
+from starlette.responses import Response
 
 from openset.data.sample import Sample
 from openset.serving import limits
@@ -32,9 +36,8 @@ async def judge_request(
     uploads = await _parts(request, body) if kind == "multipart/form-data" else [Upload(0, body)]
     if not (body and uploads):
         raise RefusalError("the request holds no input")
-    samples = await run_in_threadpool(
-        live.payloads.from_uploads, uploads, is_json=kind == "application/json"
-    )
+    read = partial(live.payloads.from_uploads, uploads, is_json=kind == "application/json")
+    samples = read() if live.payloads.is_instant else await run_in_threadpool(read)
     results = batcher.submit(live.model, samples, live.payloads.max_queued)
     return samples, await asyncio.gather(*map(asyncio.wrap_future, results))
 
@@ -55,3 +58,8 @@ async def _parts(request: Request, body: bytes) -> list[Upload]:
     uploads = [Upload(file.filename or row, await file.read()) for row, file in enumerate(files)]
     await form.close()
     return uploads
+
+
+def as_json(content: Any, status: int = 200) -> Response:
+    """In ASCII, since a client's file name need not be valid Unicode."""
+    return Response(json.dumps(content), status, media_type="application/json")

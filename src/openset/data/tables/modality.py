@@ -149,6 +149,9 @@ class Tables(Modality):
     def preview(self, sample: Sample) -> list[str]:
         return [as_text(cells.item(sample.source.number)) for cells in sample.source.cells]
 
+    def is_mostly_missing(self, sample: Sample) -> bool:
+        return 2 * self.preview(sample).count("") >= len(self.columns)
+
     def copy(self, samples: Sequence[Sample], folders: Sequence[Path]) -> None:
         rows = defaultdict(list)
         for sample, folder in zip(samples, folders, strict=True):

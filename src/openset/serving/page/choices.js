@@ -14,6 +14,7 @@ export function choices(selection, done) {
   async function decide(decision, label) {
     if (isSending) return;
     isSending = true;
+    input.closest(".cluster")?.focus({ preventScroll: true });
     if (await send("decide", { selection: selection(), decision, label })) done();
     isSending = false;
   }
@@ -28,9 +29,13 @@ export function choices(selection, done) {
     },
   });
   const onsubmit = (event) => (event.preventDefault(), decide("name", input.value));
-  return element("form", { class: "row choices", onsubmit }, input, submit,
+  // The second click of a double one would land on the cluster that has moved up meanwhile.
+  const onclick = (event) => event.detail > 1 && (event.preventDefault(), event.stopPropagation());
+  const form = element("form", { class: "row choices", onsubmit }, input, submit,
     button("Keep rejecting", () => decide("reject"),
       { "data-key": "r", title: "Teach the model that these belong to no class" }),
     button("Discard", () => decide("discard"),
       { "data-key": "d", title: "Take these out of the queue, and teach nothing" }));
+  form.addEventListener("click", onclick, { capture: true });
+  return form;
 }

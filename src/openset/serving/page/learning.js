@@ -16,7 +16,7 @@ function decidedRow(group, state) {
     element("span", { class: "small-tiles" }, isTable() ? [] : group.digests.map((digest) => thumbnail(digest))),
     element("span", { class: "grow" }, element("b", {}, title), element("br"),
       element("span", { class: "note" }, facts.filter(Boolean).join(", "))),
-    learned < size && button("Send back", () => send("restore", { decision, label }), { title: "Back to the queue" }),
+    button("Send back", () => send("restore", { decision, label }), { title: "Back to the queue" }),
     decision === "discard" && button("Delete for good", erase));
 }
 
@@ -35,7 +35,7 @@ function comparison(rows) {
 
 function versionCard(version, state) {
   const { summary } = version, live = state.model.version;
-  const isLive = version.number === live, isNewer = version.number > live;
+  const isLive = version.number === live, isNewer = version.number > live || version.number === state.learned;
   async function goLive({ target }) {
     [target.disabled, target.textContent] = [true, "Switching…"];
     await send("go-live", { version: version.number });
@@ -61,16 +61,18 @@ function versionCard(version, state) {
 onState((state) => {
   const teachable = state.decided.filter((group) => group.decision !== "discard");
   const unlearned = teachable.reduce((sum, group) => sum + group.size - group.learned, 0);
+  const isBehind = unlearned > 0 || state.withdrawn > 0;
   const { busy, error } = state.learning;
-  const isReady = state.learned > state.model.version;
+  const isReady = state.learned !== null;
   say(byId("unlearned"), unlearned ? number(unlearned) : "");
-  byId("start-learning").disabled = busy || !unlearned || !state.model.can_learn;
+  byId("start-learning").disabled = busy || !isBehind || !state.model.can_learn;
   byId("start-learning").classList.toggle("primary", !isReady);
   say(byId("learning-error"), error);
   say(byId("learning"), busy ? "Learning… The live version goes on answering."
     : !state.model.can_learn ? "An ONNX file cannot learn. Start the service with its .ckpt file and the same store."
     : isReady ? `Version ${state.learned} is ready below. It answers once you choose Go live.`
     : unlearned ? `Makes a new version from ${counted(unlearned, state.noun)}. The live one stays until you switch.`
+    : isBehind ? "Makes a version without what you have sent back."
     : "There is nothing new to learn. Name some clusters under Review first.");
   const rows = (areLearned) =>
     state.decided.filter((group) => (group.learned === group.size) === areLearned).map((group) => decidedRow(group, state));
@@ -78,5 +80,5 @@ onState((state) => {
     ...rows(false),
     rows(true).length > 0 && element("details", {}, element("summary", {}, "What the live version has learned"), rows(true)),
   ]);
-  redraw(byId("versions"), [state.versions, state.model.version], () => state.versions.toReversed().map((one) => versionCard(one, state)));
+  redraw(byId("versions"), [state.versions, state.model.version, state.learned], () => state.versions.toReversed().map((one) => versionCard(one, state)));
 });

@@ -47,7 +47,7 @@ onState(async ({ drift, store }) => {
   say(byId("drift"), drift.message.replaceAll("`", ""));
   say(byId("store"), store.keeps_images && `The rejects take ${number(Math.ceil(store.megabytes))} of at most ${number(store.limit_megabytes)} MB.`);
   const last = store.last_dropped ? ` The last was ${store.last_dropped}.` : "";
-  say(byId("full"), store.dropped && `The store had no room for ${counted(store.dropped, "reject")}.${last}`);
+  say(byId("full"), store.is_dropping && `The store had no room for ${counted(store.dropped, "reject")}.${last}`);
   if (location.hash !== "#monitor") return;
   const history = await request(`history?seconds=${byId("period").value}`).catch(() => null);
   const width = byId("chart").clientWidth;

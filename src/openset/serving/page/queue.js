@@ -31,7 +31,10 @@ function noteOn(state) {
 function showCards(clusters) {
   const place = [...list.children].findIndex((node) => node.contains(document.activeElement));
   const numbers = new Set(clusters.map((cluster) => cluster.number));
-  for (const [key, card] of cards) if (!numbers.has(key)) (card.node.remove(), cards.delete(key));
+  for (const [key, { node }] of cards) {
+    // Taken from under a typing hand, the next letters would be shortcuts. Naming it is refused.
+    if (!numbers.has(key) && !node.querySelector("[data-key=n]:focus")) (node.remove(), cards.delete(key));
+  }
   const focused = list.contains(document.activeElement) ? document.activeElement : null;
   clusters.forEach((cluster, index) => {
     if (!cards.has(cluster.number)) cards.set(cluster.number, makeCard(cluster.number));

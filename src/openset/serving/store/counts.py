@@ -4,6 +4,7 @@ import math
 import sqlite3
 import time
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 from openset.serving.store.database import Database
@@ -17,22 +18,21 @@ class Counts:
     """The current step is in memory, so that an accepted input waits for no disk."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self._adding = database, Lock()
         self._open: dict[tuple[int, float], tuple[int, int]] = {}
 
     def add(self, inputs: int, rejected: int, promised: float | None) -> None:
         key = int(time.time()) // _STEP * _STEP, promised or 0
-        with self._database.lock:
-            if key not in self._open:
-                self.flush()
+        if key not in self._open:
+            self.flush()
+        with self._adding:
             before = self._open.get(key, (0, 0))
             self._open[key] = before[0] + inputs, before[1] + rejected
 
     def flush(self) -> None:
-        with self._database.lock:
+        with self._adding:
             rows, self._open = [(*key, *counts) for key, counts in self._open.items()], {}
-            if not rows:
-                return
+        if rows:
             with suppress(sqlite3.Error), self._database.transaction() as transaction:
                 transaction.executemany(
                     "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET "

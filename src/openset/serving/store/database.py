@@ -35,11 +35,13 @@ CREATE TABLE items (
     pinned INTEGER NOT NULL DEFAULT 0, decision TEXT, label TEXT
 );
 CREATE INDEX by_cluster ON items (cluster, position);
+CREATE INDEX by_turn ON items (settled DESC, number) WHERE decision IS NULL AND NOT pinned;
 CREATE TABLE embeddings (
     item INTEGER PRIMARY KEY REFERENCES items ON DELETE CASCADE,
     family INTEGER NOT NULL, vector BLOB NOT NULL
 );
-CREATE TABLE lessons (version INTEGER, item INTEGER, PRIMARY KEY (version, item));
+-- What each version was taught. The label of a negative is NULL, as among the items.
+CREATE TABLE lessons (version INTEGER, item INTEGER, label TEXT, PRIMARY KEY (version, item));
 CREATE TABLE clusters (number INTEGER PRIMARY KEY AUTOINCREMENT, suggested TEXT);
 CREATE TABLE actions (
     number INTEGER PRIMARY KEY AUTOINCREMENT, tab TEXT NOT NULL, words TEXT NOT NULL,

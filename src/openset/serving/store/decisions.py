@@ -18,8 +18,6 @@ from openset.serving.store.database import WAITING, Database, among
 Decision = Literal["name", "reject", "discard"]
 Number = Annotated[int, Field(ge=-1, lt=2**63)]
 TOKEN = "count(*) || '-' || sum(number)"  # of a cluster's members
-_LIVE = "(SELECT value FROM settings WHERE key = 'live')"
-LEARNED = f"number IN (SELECT item FROM lessons WHERE version = {_LIVE})"
 _STATE = "decision", "label", "cluster", "pinned"
 _MAX_ACTIONS = 200
 _CHANGED = "These have changed since the page showed them, perhaps in another tab. Look again."
@@ -64,9 +62,8 @@ class Decisions:
             self._act(transaction, tab, said, before, cluster=target, pinned=1)
 
     def restore(self, tab: str, decision: Decision, label: str | None) -> None:
-        """Send back to the queue what the live version has not learned."""
         with self._database.transaction() as transaction:
-            before = self._states(f"decision = ? AND label IS ? AND NOT {LEARNED}", decision, label)
+            before = self._states("decision = ? AND label IS ?", decision, label)
             if not before:
                 raise ConflictError(_CHANGED)
             said = f"Sent back {counted(len(before), self._noun)}"
@@ -87,19 +84,14 @@ class Decisions:
                 {int(n): state for n, state in changes["before"].items()},
                 changes["after"],
             )
-            these = f"number IN {among(list(before))}"
-            problem = None
-            if self._states(f"{these} AND {LEARNED}"):
-                problem = "The live version has learned these. Go back to an earlier one first."
-            elif not (now := self._states(these)) or any(
-                state[key] != value for state in now.values() for key, value in after.items()
-            ):
-                problem = "That cannot be undone: these have changed since."
-            else:
-                for number in now:
-                    self._set(transaction, [number], {key: before[number][key] for key in after})
-        if problem:
-            raise ConflictError(problem)
+            now = self._states(f"number IN {among(list(before))}")
+            is_untouched = all(
+                s[key] == value for s in now.values() for key, value in after.items()
+            )
+            for number in now if is_untouched else []:
+                self._set(transaction, [number], {key: before[number][key] for key in after})
+        if not (now and is_untouched):
+            raise ConflictError("That cannot be undone: these have changed since.")
 
     def _selected(self, selection: Selection) -> States:
         if selection.cluster is not None:
@@ -132,6 +124,10 @@ class Decisions:
     def _set(
         self, transaction: sqlite3.Connection, numbers: Sequence[int], values: dict[str, Any]
     ) -> None:
+        if (
+            values.get("decision", "") is None
+        ):  # it returns, even if the live version has learned it
+            values = {**values, "settled": 0}
         columns = ", ".join(f"{key} = ?" for key in values)
         transaction.execute(
             f"UPDATE items SET {columns} WHERE number IN {among(numbers)}", list(values.values())

@@ -3,7 +3,8 @@
 from typing import Any
 
 from openset.serving.store.database import STRAYS, UNSORTED, WAITING, Database
-from openset.serving.store.decisions import LEARNED, TOKEN
+from openset.serving.store.decisions import TOKEN
+from openset.serving.store.versions import Version, learned_by
 
 _ITEM = "number, digest, name, cluster"
 _SHEET = 12
@@ -34,11 +35,11 @@ def members(database: Database, cluster: int, start: int, count: int) -> list[di
     return [dict(row) for row in database.rows(f"{query} LIMIT ? OFFSET ?", cluster, count, start)]
 
 
-def decided(database: Database) -> list[dict[str, Any]]:
+def decided(database: Database, live: Version) -> list[dict[str, Any]]:
     """By decision and name, with how many the live version has learned."""
     with database.lock:
         groups = database.rows(
-            f"SELECT decision, label, count(*) AS size, sum({LEARNED}) AS learned, "
+            f"SELECT decision, label, count(*) AS size, sum({learned_by(live)}) AS learned, "
             "group_concat(digest) AS digests FROM items WHERE decision IS NOT NULL "
             "GROUP BY decision, label ORDER BY decision != 'name', label"
         )

@@ -21,6 +21,7 @@ from openset.serving.store.versions import Version
 _UNREVIEWED = "decision IS NULL AND NOT pinned"
 _ROW_BYTES = 300
 _MAX_NAME = 300
+_LATELY = 24 * 3600  # seconds
 _SECONDS_BETWEEN_WARNINGS = 60
 
 
@@ -35,12 +36,16 @@ def is_settled(prediction: Prediction) -> bool:
     return prediction.status == "known" or prediction.rejected_by == "catch-all"
 
 
+def _digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 class Rejects:
     def __init__(self, database: Database, megabytes: float) -> None:
         self._database, self._limit = database, int(megabytes * 1e6)
         self._folder = database.folder / "rejects"
         self._folder.mkdir(exist_ok=True)
-        self._bytes, self._count = 0, 0
+        self._bytes, self._count, self._last_loss = 0, 0, 0.0
         self._unwritten, self._last_warning = 0, -float("inf")
         kept = {digest for (digest,) in database.rows("SELECT digest FROM items")}
         for file in self._folder.glob("[0-9a-f]" * 64):
@@ -58,11 +63,16 @@ class Rejects:
             except (OSError, sqlite3.Error) as error:
                 self._unwritten += len(rejects)
                 self._warn(f"Could not keep {counted(self._unwritten, 'reject')} so far: {error}.")
-                with suppress(sqlite3.Error):
+                self._last_loss = time.time()
+                with suppress(OSError, sqlite3.Error):
                     self._count_up()
+                    self._remove_files([_digest_of(one.content) for one in rejects])
 
-    def content(self, digest: str) -> bytes:
-        return self._path(digest).read_bytes()
+    def content(self, digest: str) -> bytes | None:
+        """None for one that has been dropped, or whose file somebody has deleted."""
+        with suppress(FileNotFoundError):
+            return self._path(digest).read_bytes() if self.has(digest) else None
+        return None
 
     def has(self, digest: str) -> bool:
         return bool(self._database.value("SELECT 1 FROM items WHERE digest = ?", digest))
@@ -113,6 +123,7 @@ class Rejects:
             "megabytes": self._bytes / 1e6,
             "limit_megabytes": self._limit / 1e6,
             "dropped": (self._database.setting("dropped") or 0) + self._unwritten,
+            "is_dropping": time.time() - self._last_loss < _LATELY,
             "last_dropped": self._database.setting("last_dropped"),
         }
 
@@ -120,14 +131,19 @@ class Rejects:
         """Returns the digests of what had to go for it."""
         prediction, embedding, content = reject
         digest, name = (
-            hashlib.sha256(content).hexdigest(),
+            _digest_of(content),
             printable(str(prediction.input))[-_MAX_NAME:],
         )
         if self.has(digest):
             return []
         size = len(content) + embedding.nbytes + _ROW_BYTES
-        if (gone := self._make_room(transaction, size)) is None:
-            self._note_dropped([name], "it is new, and reviewed ones fill the store")
+        if (gone := self._make_room(transaction, size, settled=is_settled(prediction))) is None:
+            why = (
+                "it is larger than the store"
+                if size > self._limit
+                else "reviewed ones fill the store"
+            )
+            self._note_dropped([] if is_settled(prediction) else [name], why)
             return []
         with self._path(digest).open("wb") as file:
             file.write(content)
@@ -146,8 +162,13 @@ class Rejects:
         self._bytes, self._count = self._bytes + size, self._count + 1
         return gone
 
-    def _make_room(self, transaction: sqlite3.Connection, size: int) -> list[str] | None:
-        """Drops what nobody has reviewed, the oldest first. None if that would not be enough."""
+    def _make_room(
+        self, transaction: sqlite3.Connection, size: int, *, settled: bool
+    ) -> list[str] | None:
+        """Drops what is settled, then the oldest that is waiting. None if that is not enough.
+
+        What is settled never takes the place of what is waiting.
+        """
         excess, surplus = self._bytes + size - self._limit, 0
         if self._count >= limits.MAX_UNREVIEWED:
             unreviewed = self._database.value(f"SELECT count(*) FROM items WHERE {_UNREVIEWED}")
@@ -155,23 +176,28 @@ class Rejects:
         if excess <= 0 and surplus <= 0:
             return []
         chosen = []
-        query = f"SELECT number, digest, name, bytes FROM items WHERE {_UNREVIEWED} ORDER BY number"
-        for row in transaction.execute(query):
+        columns, which = "number, digest, name, bytes, settled", f"{_UNREVIEWED} AND settled >= ?"
+        query = f"SELECT {columns} FROM items WHERE {which} ORDER BY settled DESC, number"
+        for row in transaction.execute(query, [settled]):
             chosen.append(row)
             if (excess := excess - row["bytes"]) <= 0 and len(chosen) >= surplus:
                 break
-        if excess > 0:
+        if excess > 0 or len(chosen) < surplus:
             return None
         transaction.execute(
             f"DELETE FROM items WHERE number IN {among([r['number'] for r in chosen])}"
         )
         self._bytes -= sum(row["bytes"] for row in chosen)
         self._count -= len(chosen)
-        self._note_dropped([row["name"] for row in chosen], "the oldest that nobody had reviewed")
+        lost = [row["name"] for row in chosen if not row["settled"]]
+        self._note_dropped(lost, "the oldest that nobody had reviewed")
         return [row["digest"] for row in chosen]
 
     def _note_dropped(self, names: list[str], why: str) -> None:
+        if not names:
+            return
         total = (self._database.setting("dropped") or 0) + len(names)
+        self._last_loss = time.time()
         self._database.set("dropped", total)
         self._database.set("last_dropped", last := f"{names[-1]} ({why})")
         self._warn(

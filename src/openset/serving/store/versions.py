@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from openset.serving.limits import RefusalError
 from openset.serving.store.database import Database
 
 _FOLDER = "models"
+_TAUGHT = "decision IN ('name', 'reject')"
 
 
 class Version(NamedTuple):
@@ -21,6 +23,12 @@ class Version(NamedTuple):
     family: int
     created: float
     summary: dict[str, Any]  # for the page
+
+
+def learned_by(version: Version) -> str:
+    """A condition on the items: the version was taught the decision that stands now."""
+    lesson = f"version = {version.number} AND item = number AND lessons.label IS items.label"
+    return f"coalesce({_TAUGHT} AND EXISTS (SELECT 1 FROM lessons WHERE lessons.{lesson}), 0)"
 
 
 class Versions:
@@ -50,6 +58,22 @@ class Versions:
     def live(self) -> Version:
         return self.get(self._database.setting("live"))
 
+    def unlearned(self, version: Version) -> list[sqlite3.Row]:
+        """The decisions that the version was not taught."""
+        query = f"SELECT number, digest, label FROM items WHERE {_TAUGHT}"
+        return self._database.rows(f"{query} AND NOT {learned_by(version)} ORDER BY number")
+
+    def withdrawn(self, version: Version) -> int:
+        """How many of its lessons have been taken back or changed since."""
+        taught = self._database.value(
+            "SELECT count(*) FROM lessons WHERE version = ?", version.number
+        )
+        standing = self._database.value(f"SELECT count(*) FROM items WHERE {learned_by(version)}")
+        return int(taught - standing)
+
+    def is_up_to_date(self, version: Version) -> bool:
+        return not (self.unlearned(version) or self.withdrawn(version))
+
     def make_live(self, version: Version) -> None:
         with self._database.transaction():
             self._database.set("live", version.number)
@@ -62,7 +86,7 @@ class Versions:
         summary: Mapping[str, Any],
         *,
         parent: Version | None = None,
-        lessons: Sequence[int] = (),
+        lessons: Sequence[tuple[int, str | None]] = (),
     ) -> Version:
         """`write` makes the file. One without a `parent` was given at the start, and goes live."""
         file = f"{_FOLDER}/{model_id}-{uuid4().hex[:8]}/model{suffix}"
@@ -75,11 +99,12 @@ class Versions:
             family = parent.family if parent else number
             transaction.execute("UPDATE versions SET family = ? WHERE number = ?", (family, number))
             if parent:
-                inherited = "INSERT INTO lessons SELECT ?, item FROM lessons WHERE version = ?"
-                transaction.execute(inherited, (number, parent.number))
-                transaction.executemany(
-                    "REPLACE INTO lessons VALUES (?, ?)", [(number, i) for i in lessons]
+                inherited = (
+                    "INSERT INTO lessons SELECT ?, item, label FROM lessons WHERE version = ?"
                 )
+                transaction.execute(inherited, (number, parent.number))
+                rows = [(number, *lesson) for lesson in lessons]
+                transaction.executemany("INSERT INTO lessons VALUES (?, ?, ?)", rows)
             else:
                 self._database.set("live", number)
         return self.all()[-1]
