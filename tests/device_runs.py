@@ -92,6 +92,12 @@ def steps(folder):
     for head in ("softmax", "openmax", "doc"):
         yield f"published {head}", trained(path, head=head, threshold="published")
     yield "evaluate", lambda: openset.evaluate(path, later, folder / "results")
+    yield (
+        "explain",
+        lambda: openset.explain(path, sorted(later.glob("*/*"))[:2], folder / "why.html"),
+    )
+    yield "drift", lambda: openset.drift(path, later)
+    yield "catch", lambda: made(openset.calibrate(path, later, catch=0.5))
     yield "calibrate", lambda: made(openset.calibrate(path, later))
     yield "threshold only", lambda: made(openset.calibrate(path, later, threshold_only=True))
     yield "discover", lambda: openset.discover(path, later, folder / "found", everything=True)

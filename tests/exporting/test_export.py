@@ -155,7 +155,7 @@ def test_refusals(run, model_file, exported, photos, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(exported.read_bytes()[:999])
     for message, *arguments in (
         ("truncated", "predict", "cut.onnx", photos),
-        ("can only predict", "evaluate", exported, photos),
+        ("needs the .ckpt", "discover", exported, photos, "-o", "found"),
         ("go together", "export", model_file, "-o", "a.onnx", "--int8"),
         ("--force", "export", model_file, "-o", "cut.onnx"),
     ):

@@ -119,7 +119,7 @@ def test_by_keyboard_with_undo_and_a_second_tab(visit, tmp_path):
         # Another tab takes the cluster away in the middle of a name.
         press("n", "b")
         client.decide(client.state()["clusters"][0], "name", "taken", tab="b").raise_for_status()
-        expect(page.locator("#waiting")).to_have_text(str(client.state()["waiting"]))
+        expect(page.locator("#waiting")).to_have_text(str(client.state()["waiting"] or ""))
         press(*"read", "Enter")
         expect(page.locator("#problem")).to_contain_text("in another tab")
         assert [group["label"] for group in client.state()["decided"]] == ["rod", "taken", None]

@@ -24,7 +24,8 @@ from openset.runtime.messages import log, percent
 
 FORMAT_VERSION = 2
 OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p_value", "caught")
-EMBEDDING = "embedding"  # an output too, from format 2 on
+# An output from format 2 on. A network may have a value called "embedding" of its own.
+EMBEDDING = "backbone_output"
 # The file ends with one more entry of metadata: this key, and the SHA-256 of all before the entry.
 # In protobuf: field 14 of 82 bytes, a key of 14, and a value of 64.
 _CHECKSUM_ENTRY = b"\x72\x52\x0a\x0eopenset_sha256\x12\x40"

@@ -109,7 +109,7 @@ def _accuracy(model: OpenSetClassifier) -> tuple[float | None, list[float] | Non
     if len(model.classes) < 2:
         return None, None
     calibration = model.calibration
-    share = float((calibration.labels == calibration.nearest).double().mean())
+    share = int((calibration.labels == calibration.nearest).sum()) / len(calibration.labels)
     count = calibration.independent_examples
     low, high = betaincinv(share * count + 0.5, (1 - share) * count + 0.5, [0.025, 0.975])
     return share, [min(float(low), share), max(float(high), share)]
@@ -187,5 +187,5 @@ def _suspect_labels(model: OpenSetClassifier) -> int:
     )
     # Those of one or two classes are more likely a pair that looks alike.
     are_spread = len(suspects.unique()) >= min(3, len(model.classes))
-    is_able = is_wrong.double().mean() <= _MOST_ERRORS
+    is_able = int(is_wrong.sum()) <= _MOST_ERRORS * len(is_wrong)
     return len(suspects) if are_many and are_spread and is_able else 0
