@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 from running_service import command, pngs, running, whole
-from support import KNOWN, write_classes
+from support import KNOWN, ROOT, write_classes
 
 import openset
 from openset import OpenSetError
@@ -260,3 +261,20 @@ def test_rejects_of_a_known_class_do_not_loosen_the_threshold(served, tmp_path):
     before, after = (openset.evaluate(m, fresh).metrics["known_rejected"] for m in (model, learned))
     assert len(rejects) > 30
     assert after > before / 2
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    """A table's model that has learned one cluster, with a decision to undo and rejects waiting."""
+    shutil.unpack_archive(ROOT / "tests/serving/released/format-1.zip", tmp_path)
+    given = min(tmp_path.glob("models/*/model.ckpt"), key=lambda f: len(openset.load(f).classes))
+    with running(given, tmp_path) as client:
+        state = client.state()
+        assert (state["model"]["version"], state["model"]["classes"]) == (2, ["0", "1", "first"])
+        assert [(g["label"], g["learned"]) for g in state["decided"]] == [
+            ("first", 16),
+            ("second", 0),
+        ]
+        assert (state["waiting"], state["undo"]) == (8, "Named 12 rows “second”")
+        assert client.get(f"/review/pictures/{state['clusters'][0]['sheet'][0]['digest']}").json()
+        client.learn_and_go_live()
+        assert client.post("/predict", json=[{"X0": 0, "X1": 40}]).json()[0]["label"] == "second"

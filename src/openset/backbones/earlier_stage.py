@@ -24,6 +24,7 @@ class EarlierStage(nn.Module):
         self._stage = network.prune_intermediate_layers([-2], prune_norm=True, prune_head=True)
         network.head = nn.Identity()
         self.network = network
+        self.feature_map = nn.Identity()  # a layer, so that a heat map can find the normalised map
 
     def forward(self, images: Tensor) -> Tensor:
         (features,) = self.network.forward_intermediates(
@@ -32,6 +33,7 @@ class EarlierStage(nn.Module):
         # A few positions have huge values, which would otherwise be all that the means show.
         features = features.permute(0, 2, 3, 1)
         features = functional.layer_norm(features, features.shape[-1:]).permute(0, 3, 1, 2)
+        features = self.feature_map(features)
         side = -(-features.shape[-1] // 2)  # with an odd size, the quarters share the middle
         means = functional.avg_pool2d(features, side, max(1, features.shape[-1] - side))
         # One channel can be huge in every picture, and would make all embeddings point one way.

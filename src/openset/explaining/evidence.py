@@ -1,4 +1,4 @@
-"""Where in a picture the evidence lies: activation times gradient, on the last feature map.
+"""Where in a picture the evidence lies: activation times gradient, on a feature map.
 
 That is HiResCAM (Draelos and Carin 2020). Under a global pooling it is each position's own part of
 the measure, as in a class activation map.
@@ -6,7 +6,9 @@ the measure, as in a class activation map.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +18,7 @@ from torch.nn import functional
 from openset.backbones.encoders import ImageEncoder, as_images
 from openset.data.sample import Array
 
+_COARSE = 8  # positions along a side
 _MAX_EXTRA_TOKENS = 8  # such as a transformer's class token, which has no place in the picture
 
 
@@ -31,7 +34,7 @@ def evidence_map(
     image = as_images(torch.tensor(pixels[None], device=encoder.device)).requires_grad_()
     with _outputs_of(getattr(encoder.backbone, "branches", [encoder.backbone])) as branches:
         target = measure(encoder.eval().features(image).float().cpu())
-    maps = [found for outputs in branches if (found := _last_map(target, outputs)) is not None]
+    maps = [found for outputs in branches if (found := _map_of(target, outputs)) is not None]
     if not maps:
         return None
     total = torch.stack(
@@ -43,39 +46,49 @@ def evidence_map(
     return (total / total.abs().max()).numpy()
 
 
+@dataclass
+class _Outputs:
+    """What a network's layers give that could be a feature map, in order."""
+
+    every: list[Tensor] = field(default_factory=list)
+    of_blocks: list[Tensor] = field(default_factory=list)  # of a transformer
+
+    def record(self, is_block: bool, layer: nn.Module, inputs: Any, output: Any) -> None:
+        output = output[0] if isinstance(output, tuple) else output
+        is_map = isinstance(output, Tensor) and output.requires_grad and output.ndim in (3, 4)
+        if is_map and _by_position(output.detach()) is not None:
+            self.every.append(output)
+            self.of_blocks += [output] * (is_block and output.ndim == 3)
+
+
 @contextmanager
-def _outputs_of(networks: Any) -> Iterator[list[list[Tensor]]]:
-    """For each network, what its layers give that could be a feature map, in order."""
-    outputs: list[list[Tensor]] = [[] for _ in networks]
-
-    def recorder(kept: list[Tensor]) -> Callable[[nn.Module, Any, Any], None]:
-        def record(layer: nn.Module, inputs: Any, output: Any) -> None:
-            if isinstance(output, Tensor) and output.requires_grad and output.ndim in (3, 4):
-                kept.append(output)
-
-        return record
-
-    hooks = [
-        layer.register_forward_hook(recorder(kept))
-        for network, kept in zip(networks, outputs, strict=True)
-        for layer in network.modules()
-    ]
-    try:
+def _outputs_of(networks: Any) -> Iterator[list[_Outputs]]:
+    outputs = [_Outputs() for _ in networks]
+    with ExitStack() as hooks:
+        for network, kept in zip(networks, outputs, strict=True):
+            stacks = (m for m in network.modules() if isinstance(m, nn.Sequential | nn.ModuleList))
+            blocks = {block for stack in stacks for block in stack}
+            for layer in network.modules():
+                hooks.enter_context(
+                    layer.register_forward_hook(partial(kept.record, layer in blocks))
+                )
         yield outputs
-    finally:
-        for hook in hooks:
-            hook.remove()
 
 
-def _last_map(target: Tensor, outputs: list[Tensor]) -> Tensor | None:
-    """Where only a class token is read, the last layers' patches have no say, and are passed by."""
-    for output in reversed(outputs):
-        if _by_position(output) is None:
-            continue
-        (gradient,) = torch.autograd.grad(target, output, retain_graph=True, allow_unused=True)
-        parts = None if gradient is None else _by_position((gradient * output).detach())
-        if parts is not None and parts.any():
-            return parts.float().cpu()
+def _map_of(target: Tensor, outputs: _Outputs) -> Tensor | None:
+    """A transformer's last blocks keep what they know in patches of empty background.
+
+    So its middle blocks are used, and else the last map that has a say.
+    """
+    count = len(outputs.of_blocks)
+    middle = outputs.of_blocks[count // 4 : 3 * count // 4]
+    for some in [middle] * bool(middle) + [[one] for one in reversed(outputs.every)]:
+        gradients = torch.autograd.grad(target, some, retain_graph=True, materialize_grads=True)
+        pairs = (g * o.detach() for g, o in zip(gradients, some, strict=True))
+        maps = [part.float().cpu() for part in map(_by_position, pairs) if part is not None]
+        total = torch.stack([part for part in maps if part.shape == maps[-1].shape]).sum(0)
+        if total.any():  # single patches are noisy, so a fine map is smoothed
+            return functional.avg_pool2d(total[None], 3, 1, 1)[0] if len(total) > _COARSE else total
     return None
 
 

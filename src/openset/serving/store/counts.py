@@ -35,7 +35,8 @@ class Counts:
         if rows:
             with suppress(sqlite3.Error), self._database.transaction() as transaction:
                 transaction.executemany(
-                    "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                    "INSERT INTO counts VALUES (?, ?, ?, ?) ON CONFLICT (moment, promised) "
+                    "DO UPDATE SET "
                     "inputs = inputs + excluded.inputs, rejected = rejected + excluded.rejected",
                     rows,
                 )

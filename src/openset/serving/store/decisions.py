@@ -78,8 +78,9 @@ class Decisions:
         with self._database.transaction() as transaction:
             if not (action := self.last_action(tab)):
                 raise RefusalError("There is nothing to undo.")
-            query = "DELETE FROM actions WHERE number = ? RETURNING changes"
-            changes = json.loads(transaction.execute(query, [action["number"]]).fetchall()[0][0])
+            step = "FROM actions WHERE number = ?"
+            changes = json.loads(self._database.value(f"SELECT changes {step}", action["number"]))
+            transaction.execute(f"DELETE {step}", [action["number"]])
             before, after = (
                 {int(n): state for n, state in changes["before"].items()},
                 changes["after"],

@@ -113,8 +113,9 @@ class Rejects:
     def delete_discarded(self) -> None:
         with self._database.lock:
             with self._database.transaction() as transaction:
-                query = "DELETE FROM items WHERE decision = 'discard' RETURNING digest"
-                gone = [digest for (digest,) in transaction.execute(query).fetchall()]
+                discarded = "FROM items WHERE decision = 'discard'"
+                gone = [digest for (digest,) in transaction.execute(f"SELECT digest {discarded}")]
+                transaction.execute(f"DELETE {discarded}")
             self._remove_files(gone)
             self._count_up()
 
