@@ -222,3 +222,14 @@ def test_one_distant_kind_does_not_merge_the_others():
     rows, labels = blobs.draw([0] * 4 + [40] * 6)
     groups = find_clusters(knowing_measurements(blobs), rows + 300 * (labels == 9)[:, None])
     assert adjusted_rand_score(labels, groups) == 1
+
+
+def test_far_kinds_in_a_table_are_not_split():
+    rng = np.random.default_rng(0)
+
+    def rows(*kinds):
+        return np.vstack([centre + rng.normal(size=(count, 2)) for centre, count in kinds]).round(2)
+
+    model = openset.train((rows(((0, 0), 25), ((8, 8), 25)), [0] * 25 + [1] * 25))
+    found = openset.discover(model, rows(((40, 0), 16), ((0, 40), 12), ((-40, -40), 8)))
+    assert [len(cluster.members) for cluster in found.groups] == [16, 12, 8]

@@ -29,11 +29,11 @@ def silhouette(rows: Tensor, labels: Tensor) -> float:
     return float(in_chunks(widths, rows, labels).mean())
 
 
-def squared_gap(rows: Tensor, clusters: Array) -> float:
-    """The mean squared distance between the rows of a cluster and those of the nearest other."""
+def squared_gaps(rows: Tensor, clusters: Array) -> Tensor:
+    """For each cluster: the mean squared distance from its rows to those of the nearest other."""
     centres, spreads = _centres_and_spreads(rows - rows.mean(0), torch.from_numpy(clusters).long())
     between = distances(centres, centres).square() + spreads + spreads[:, None]
-    return float(between.fill_diagonal_(torch.inf).amin(1).mean())
+    return between.fill_diagonal_(torch.inf).amin(1)
 
 
 def _centres_and_spreads(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.model.recorded import RecordedModel
-from openset.openworld.counting import separation, squared_gap
+from openset.openworld.counting import separation, squared_gaps
 from openset.openworld.granularity import learn_granularity
 from openset.openworld.merge_tree import STRAY, MergeTree, by_size
 from openset.openworld.neighbourhoods import Neighbourhoods, smoothed
@@ -64,7 +64,7 @@ class NeighbourTree(MergeTree):
                     self._smooth[placed],
                     clusters[placed],
                 )
-                gap = self._space.from_squared(squared_gap(plain, clusters))
+                gap = self._space.usual_gap(squared_gaps(plain, clusters))
                 are_kinds = gap >= _LEAST_GAP * self._height
                 found[count] = _Quality(are_kinds, separation(plain, smooth, clusters))
         return found

@@ -36,9 +36,9 @@ class Space:
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         return 1 - first @ second.T
 
-    def from_squared(self, euclidean: float) -> float:
-        """The `distance` of two rows, from the square of their Euclidean one."""
-        return euclidean / 2
+    def usual_gap(self, squares: Tensor) -> float:
+        """As a `distance`, from the squares of Euclidean ones."""
+        return float(squares.mean()) / 2
 
     def normalised(self, means: Tensor) -> Tensor:
         """Means of rows, made fit for `distance`."""
@@ -54,8 +54,9 @@ class MeasurementSpace(Space):
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
         return distances(first, second)
 
-    def from_squared(self, euclidean: float) -> float:
-        return math.sqrt(euclidean)
+    def usual_gap(self, squares: Tensor) -> float:
+        """These have no upper limit, so one far cluster would decide a mean."""
+        return math.sqrt(squares.median())
 
     def normalised(self, means: Tensor) -> Tensor:
         return means
