@@ -1,5 +1,6 @@
 """Sharing work between the processes of a DDP run. Outside one, there is just one."""
 
+import atexit
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,15 @@ class Processes:
 @lru_cache(maxsize=1)
 def _patient_group(world: Any) -> Any:
     """DDP's own group gives up after 30 minutes, which a fit on the first process may exceed."""
+    atexit.register(_close_groups)
     return distributed.new_group(backend="gloo", timeout=timedelta(days=7))
+
+
+def _close_groups() -> None:
+    """A gloo thread that frees a tensor while Python shuts down aborts the finished process."""
+    _patient_group.cache_clear()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def launched_layout() -> tuple[int, int] | None:
