@@ -55,8 +55,8 @@ class MeasurementSpace(Space):
         return distances(first, second)
 
     def usual_gap(self, squares: Tensor) -> float:
-        """These have no upper limit, so one far cluster would decide a mean."""
-        return math.sqrt(squares.median())
+        """The lower quartile: these have no upper limit, so far clusters would hide near ones."""
+        return math.sqrt(squares.quantile(0.25, interpolation="lower"))
 
     def normalised(self, means: Tensor) -> Tensor:
         return means
