@@ -15,7 +15,7 @@ from openset.model.class_figures import ClassFigures, class_figures
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import listing
 
-LITTLE = 1 / 3  # of a new class, caught
+_LITTLE = 1 / 3  # of a new class, caught
 _GOOD_CATCH = 0.8
 _GOOD_ACCURACY = 0.97
 _WEAK_ACCURACY = 0.9
@@ -73,7 +73,7 @@ def outlook_of(model: OpenSetClassifier) -> Outlook:
 
 
 def catches_little(outlook: Outlook) -> bool:
-    return outlook["catch"] is not None and outlook["catch"] < LITTLE
+    return outlook["catch"] is not None and outlook["catch"] < _LITTLE
 
 
 def _catch_by_class(model: OpenSetClassifier) -> dict[str, float]:

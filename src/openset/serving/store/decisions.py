@@ -81,10 +81,8 @@ class Decisions:
             step = "FROM actions WHERE number = ?"
             changes = json.loads(self._database.value(f"SELECT changes {step}", action["number"]))
             transaction.execute(f"DELETE {step}", [action["number"]])
-            before, after = (
-                {int(n): state for n, state in changes["before"].items()},
-                changes["after"],
-            )
+            before = {int(number): state for number, state in changes["before"].items()}
+            after = changes["after"]
             now = self._states(f"number IN {among(list(before))}")
             is_untouched = all(
                 s[key] == value for s in now.values() for key, value in after.items()
@@ -125,9 +123,8 @@ class Decisions:
     def _set(
         self, transaction: sqlite3.Connection, numbers: Sequence[int], values: dict[str, Any]
     ) -> None:
-        if (
-            values.get("decision", "") is None
-        ):  # it returns, even if the live version has learned it
+        # What is no longer decided returns to the queue, even if the live version has learned it.
+        if "decision" in values and values["decision"] is None:
             values = {**values, "settled": 0}
         columns = ", ".join(f"{key} = ?" for key in values)
         transaction.execute(

@@ -131,10 +131,7 @@ class Rejects:
     def _add(self, transaction: sqlite3.Connection, reject: Reject, version: Version) -> list[str]:
         """Returns the digests of what had to go for it."""
         prediction, embedding, content = reject
-        digest, name = (
-            _digest_of(content),
-            printable(str(prediction.input))[-_MAX_NAME:],
-        )
+        digest, name = _digest_of(content), printable(str(prediction.input))[-_MAX_NAME:]
         if self.has(digest):
             return []
         size = len(content) + embedding.nbytes + _ROW_BYTES
