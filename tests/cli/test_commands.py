@@ -4,12 +4,14 @@ import json
 import shutil
 import subprocess
 import sys
+from typing import get_type_hints
 
 import pytest
 import torch
 from support import KNOWN, ROOT, write_classes
 
 import openset
+from openset.cli import app
 from openset.prediction import FIELDS
 
 # The config of `learn` is run in openworld/test_zeroshot.py.
@@ -154,6 +156,15 @@ def test_help_and_config_errors_import_no_torch(arguments, status):
     outcome = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()}
     assert (outcome.returncode, "typer" in imported, "torch" in imported) == (status, True, False)
+
+
+def test_no_flag_is_left_to_be_named_after_its_metavar():
+    """typer 0.27 would make `--DATA` of the parameter `data` with the metavar DATA."""
+    for command in app.registered_commands:
+        for name, hint in get_type_hints(command.callback, include_extras=True).items():
+            for option in getattr(hint, "__metadata__", ()):
+                if (option.metavar or "").lower().replace("-", "_") == name:
+                    assert option.default == "--" + name.replace("_", "-")
 
 
 def test_the_scripts(photos, frozen, tmp_path, monkeypatch, capsys):

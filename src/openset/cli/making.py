@@ -146,9 +146,7 @@ def export(
     int8: Annotated[
         bool, typer.Option("--int8", help="Quantise the backbone; needs --data.")
     ] = False,
-    data: Annotated[
-        str | None, o.flag("The training data, or new images of the known classes.", "DATA")
-    ] = None,
+    data: o.DataFlag = None,
     layout: o.Layout = None,
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,

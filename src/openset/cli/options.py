@@ -63,6 +63,11 @@ _DATA = typer.Argument(
 )
 Data = Annotated[str, _DATA]
 OptionalData = Annotated[str | None, _DATA]
+# Some versions of typer spell a flag as its metavar, where the two differ only in case.
+_DATA_FLAG = typer.Option(
+    "--data", metavar="DATA", help="The training data, or new images of the known classes."
+)
+DataFlag = Annotated[str | None, _DATA_FLAG]
 _INPUTS = "Images, folders, zips, lists of images, or feature tables."
 Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_inputs)]
 NewModel = Annotated[Path, output_flag("The new model file.")]
