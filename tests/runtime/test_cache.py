@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import openset
@@ -12,15 +15,55 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache" / "embeddings"
 
 
-def test_the_oldest_entries_make_room(monkeypatch):
-    monkeypatch.setenv("OPENSET_CACHE_MB", "1")
-    cache = EmbeddingCache("recipe")
-    for start in range(0, 1000, 10):
-        cache.put(dict.fromkeys(range(start, start + 10), ENTRY))
-    kept = [digest for digest in range(1000) if cache.get(digest) == ENTRY]
-    assert kept == list(range(kept[0], 1000))
-    assert 200 < len(kept) < 330
+def hits_in_a_pass(digests):
+    """As a run uses the cache: it looks a batch up, and stores what it lacked."""
+    cache, hits = EmbeddingCache("recipe"), 0
+    for start in range(0, len(digests), 10):
+        batch = digests[start : start + 10]
+        missing = [digest for digest in batch if cache.get(digest) != ENTRY]
+        cache.put(dict.fromkeys(missing, ENTRY))
+        hits += len(batch) - len(missing)
+    return hits
+
+
+def test_a_pass_over_more_than_fits_hits_the_share_that_fits(monkeypatch):
+    monkeypatch.setenv("OPENSET_CACHE_MB", "1")  # 244 pages, of which an entry takes one
+    assert hits_in_a_pass(range(1000)) == 0
+    for _ in range(2):
+        assert 215 < hits_in_a_pass(range(1000)) < 244
     assert 0.8 < openset.cache()["megabytes"] < 1.1
+
+
+def test_the_run_that_is_longest_unused_makes_room(monkeypatch):
+    monkeypatch.setenv("OPENSET_CACHE_MB", "1")
+    first, second, third = range(100), range(100, 200), range(200, 300)
+    for digests in (first, second, [*first, *third]):
+        hits_in_a_pass(digests)
+    assert hits_in_a_pass([*first, *third]) == 200
+    assert hits_in_a_pass(second) < 50
+
+
+def test_clearing_leaves_what_is_not_the_cache_s(run, folder):
+    EmbeddingCache("recipe").put({1: ENTRY})
+    (folder / "mine.npy").write_bytes(bytes(10**6))
+    outcome = run("cache", "--clear")
+    assert (outcome.out[:4], "mine.npy" in outcome.err) == ("0 MB", True)
+    assert [file.name for file in folder.iterdir()] == ["mine.npy"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "is_ours"),
+    [("key TEXT PRIMARY KEY, value BLOB, checksum INTEGER", True), ("day, text, mood", False)],
+)
+def test_only_a_cache_is_written_to_and_cleared(run, folder, columns, is_ours):
+    folder.mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "cache.db")) as database:
+        database.execute(f"CREATE TABLE IF NOT EXISTS entries ({columns})")
+    before = (folder / "cache.db").read_bytes()
+    hits_in_a_pass([1])
+    assert hits_in_a_pass([1]) == is_ours
+    assert run("cache", "--clear").status == (0 if is_ours else 2)
+    assert [file.read_bytes() for file in folder.iterdir()] == ([] if is_ours else [before])
 
 
 def test_the_command_shows_and_clears_it(run, folder):

@@ -157,7 +157,7 @@ def info(
 
 
 def cache(
-    clear: Annotated[bool, typer.Option("--clear", help="Delete its content.")] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Delete the embeddings.")] = False,
 ) -> None:
     """Show where the embedding cache is, and how large."""
     sizes = "{megabytes:,.0f} MB of at most {limit_megabytes:,.0f} MB in {folder}"

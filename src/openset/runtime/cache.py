@@ -1,12 +1,12 @@
 """Embeddings on disk, in one SQLite file that runs can share."""
 
 import os
-import shutil
 import sqlite3
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -14,24 +14,43 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from openset.errors import OpenSetError
-from openset.runtime.messages import log
+from openset.runtime.messages import listing, log
 
-_SCHEMA = "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB, checksum INTEGER)"
+_FILES = ("cache.db", "cache.db-journal")
+_TABLE = "CREATE TABLE entries (key TEXT PRIMARY KEY, run INTEGER, checksum INTEGER, value BLOB)"
+# Of version 0.3.0 and before. A key holds the version, so nothing in it can be hit.
+_OLD_TABLE = "CREATE TABLE entries (key TEXT PRIMARY KEY, value BLOB, checksum INTEGER)"
+_SCHEMA = f"""
+    {_TABLE.replace("TABLE", "TABLE IF NOT EXISTS")};
+    CREATE INDEX IF NOT EXISTS by_run ON entries (run DESC);
+"""
 _BYTES_IN_USE = """
     SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
-_DROP_OLDEST = """
-    DELETE FROM entries WHERE rowid <= (SELECT (9 * min(rowid) + max(rowid)) / 10 FROM entries)
+# The oldest run makes room, from its end. Were it from its start, a second pass over more than
+# fits would drop each entry just before it is needed.
+_MAKE_ROOM = """
+    DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries ORDER BY run, rowid DESC LIMIT 16)
 """
 
 
 def cache(*, clear: bool = False) -> dict[str, Any]:
-    """The embedding cache's folder, size and limit, after deleting its content if `clear`."""
+    """The embedding cache's folder, size and limit, after deleting the embeddings if `clear`."""
     folder = _folder()
-    if clear and folder.is_dir():
-        shutil.rmtree(folder)
-    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    own = [folder / name for name in _FILES]
+    if clear and own[0].exists():
+        try:
+            with closing(sqlite3.connect(own[0], 60)) as database:
+                _own_tables(database)
+        except sqlite3.Error as error:
+            advice = "If it is not a file of yours, delete it by hand"
+            raise OpenSetError(f"{own[0]} was not deleted: {error}. {advice}") from error
+        for file in own:
+            file.unlink(missing_ok=True)
+    if clear and (others := sorted(entry.name for entry in folder.glob("*") if entry not in own)):
+        log.warning("Did not delete what is not the cache's: %s.", listing(others))
+    size = sum(file.stat().st_size for file in own if file.is_file())
     return {"folder": str(folder), "megabytes": size / 1e6, "limit_megabytes": _limit() / 1e6}
 
 
@@ -42,11 +61,15 @@ class EmbeddingCache:
         self._recipe, self._limit, self._works = recipe, _limit(), True
         self._writer: ThreadPoolExecutor | None = None
         self._lock = Lock()  # the threads that read images share the connection
+        self._run = time.time_ns()
+        self._hits: list[str] = []  # keys, which join this run only once room has to be made
         with self._or_go_without():
             _folder().mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(_folder() / "cache.db", 60, check_same_thread=False)
-            self._database.execute(_SCHEMA)
+            self._database = sqlite3.connect(_folder() / _FILES[0], 60, check_same_thread=False)
+            if _OLD_TABLE in _own_tables(self._database):
+                self._database.execute("DROP TABLE IF EXISTS entries")
             self._database.execute("PRAGMA synchronous = OFF")  # the checksums guard each entry
+            self._database.executescript(_SCHEMA)
 
     def __enter__(self) -> None:
         """Meanwhile `put` writes on its own thread, so that a GPU does not wait for the disk."""
@@ -62,6 +85,7 @@ class EmbeddingCache:
         key, query = f"{self._recipe}{digest}", "SELECT value, checksum FROM entries WHERE key = ?"
         with self._or_go_without():
             for value, checksum in self._database.execute(query, [key]) if self._works else []:
+                self._hits.append(key)
                 return bytes(value) if checksum == zlib.crc32(key.encode() + value) else None
         return None
 
@@ -73,12 +97,14 @@ class EmbeddingCache:
 
     def _write(self, values: Mapping[int, bytes]) -> None:
         keyed = {f"{self._recipe}{digest}": value for digest, value in values.items()}
-        rows = [(key, value, zlib.crc32(key.encode() + value)) for key, value in keyed.items()]
+        rows = [(key, self._run, zlib.crc32(key.encode() + v), v) for key, v in keyed.items()]
         if self._works:
             with self._or_go_without(), self._database as database:
-                database.executemany("REPLACE INTO entries VALUES (?, ?, ?)", rows)
+                database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
                 while database.execute(_BYTES_IN_USE).fetchone()[0] > self._limit:
-                    if not database.execute(_DROP_OLDEST).rowcount:
+                    hits, self._hits = [(self._run, key) for key in self._hits], []
+                    database.executemany("UPDATE entries SET run = ? WHERE key = ?", hits)
+                    if not database.execute(_MAKE_ROOM).rowcount:
                         break
 
     @contextmanager
@@ -92,8 +118,20 @@ class EmbeddingCache:
             self._works = False
 
 
+def _own_tables(database: sqlite3.Connection) -> set[str]:
+    """Raises an error if the database has any other."""
+    rows = database.execute("SELECT sql FROM sqlite_master WHERE type = 'table'")
+    if not (tables := {sql for (sql,) in rows}) <= {_TABLE, _OLD_TABLE}:
+        raise sqlite3.DatabaseError(f"{_FILES[0]} is the database of another program")
+    return tables
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("OPENSET_CACHE") or user_cache_path("openset"))
+
+
 def _folder() -> Path:
-    return Path(os.environ.get("OPENSET_CACHE") or user_cache_path("openset")) / "embeddings"
+    return cache_root() / "embeddings"
 
 
 def _limit() -> int:
