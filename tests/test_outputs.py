@@ -42,6 +42,25 @@ def test_evaluate_replaces_only_its_own_results(run, here):
     assert run(*command).status == 0
 
 
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        ("predict m.ckpt data/test/red -o out.csv", "out.csv"),
+        ("predict m.ckpt data/test/red -o out.jsonl", "out.jsonl"),
+        ("predict m.ckpt data/test/red -o data/test/red/out.csv", "data/test/red/out.csv"),
+        ("explain m.ckpt data/test/red/1-0.png -o out.html", "out.html"),
+        ("evaluate m.ckpt data -o out", "out/predictions.csv"),
+    ],
+)
+def test_an_edited_result_is_replaced_only_by_force(run, here, command, result):
+    assert run(*command.split()).status == 0
+    start, _, end = Path(result).read_bytes().rpartition(b"red")
+    Path(result).write_bytes(start + b"tan" + end)
+    assert "has been edited" in refused_and_kept(run, result, *command.split())
+    assert run(*command.split(), "--force").status < 2
+    assert Path(result).read_bytes() != start + b"tan" + end
+
+
 def test_compare_replaces_only_its_own_results(photos, frozen, tmp_path):
     settings = {"heads": ["knn"], "filters": ["none"], "splits": 1, "output": tmp_path}
     for _ in range(2):
@@ -122,6 +141,32 @@ def test_discover_deletes_no_model_or_input_and_stays_out_of_the_data(run, here)
     assert ("lies in the input" in outcome.err, Path("data/test/found").exists()) == (True, False)
 
 
+def test_discover_deletes_nothing_that_the_user_added_moved_or_edited(model, photos, tmp_path):
+    found = openset.discover(model, photos / "test", tmp_path / "first", everything=True, groups=2)
+    copy = "group-01/" + next(tmp_path.glob("first/group-01/*")).name
+    moved = copy.replace("group-01", "group-02")
+    changes = {
+        "group-01/mine.png": Path.touch,
+        "group-01/.notes": Path.touch,
+        "group-02/sorted": Path.mkdir,
+        copy: lambda path: path.write_bytes(path.read_bytes()[::-1]),
+        moved: lambda path: (out / copy).rename(path),
+        "groups.csv": lambda path: path.write_text(path.read_text().replace("group-01", "cat")),
+    }
+    for number, (name, change) in enumerate(changes.items()):
+        change((out := shutil.copytree(tmp_path / "first", tmp_path / str(number))) / name)
+        before = sorted(out.rglob("*"))
+        with pytest.raises(OpenSetError, match=f"added, moved or edited.*: {name}. Move"):
+            found.regroup(1, out, force=True)
+        assert sorted(out.rglob("*")) == before
+
+    out = (tmp_path / "first").rename(tmp_path / "elsewhere")
+    (out / copy).unlink()
+    (out / "group-02/.DS_Store").touch()
+    found.regroup(1, out, force=True)
+    assert not (out / "group-02").exists()
+
+
 def test_discover_deletes_no_folder_that_it_did_not_write(run, here):
     (here / "out/strays").mkdir(parents=True)
     mine = shutil.copy(PICTURE, "out/strays")
@@ -135,6 +180,15 @@ def test_a_full_disk_is_put_down_to_the_output(run, here, monkeypatch):
     monkeypatch.setattr(Path, "write_bytes", full)
     outcome = run("discover", "m.ckpt", "data/test", "-o", "out")
     assert (outcome.status, "could not write out" in outcome.err) == (2, True)
+
+
+def test_a_file_is_locked_through_the_descriptor_that_writes_it(tmp_path, monkeypatch):
+    """On an SMB share, writing through any other one fails."""
+    locked = []
+    fcntl = pytest.importorskip("fcntl")
+    monkeypatch.setattr(fcntl, "flock", lambda file, how: locked.append(file.fileno()))
+    with atomic_write(tmp_path / "a") as out:
+        assert locked == [out.fileno()]
 
 
 def test_what_a_kill_leaves_is_removed_but_not_a_live_run_s_file(tmp_path):

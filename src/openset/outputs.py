@@ -1,7 +1,7 @@
 """The one rule for what a command may replace. It is checked before any long work.
 
-Without `force`, a command replaces only what it can tell is its own earlier result. With it, the
-command still never replaces or deletes an input.
+Without `force`, a command replaces only what it can tell is its own earlier result, unedited.
+With it, the command still never replaces or deletes an input.
 """
 
 import os
@@ -17,6 +17,7 @@ from openset.data.images.inputs import iterate_inputs
 from openset.data.named_sets import is_named_set
 from openset.data.sources import Data
 from openset.errors import OpenSetError
+from openset.runtime.checksums import RESULT_SUFFIXES, is_unedited
 from openset.runtime.files import PATH_TYPES
 
 IsOwn = Callable[[Path], bool]
@@ -48,6 +49,11 @@ def check_output_file(
         if not (force or own):
             whose = ", and is not an earlier result of this command" if is_own else ""
             raise OpenSetError(f"{path} exists{whose}; pass --force to replace it")
+        if not force and path.suffix.lower() in RESULT_SUFFIXES and not is_unedited(path):
+            raise OpenSetError(
+                f"{path} has been edited, or was written elsewhere or by an earlier version; "
+                "write to another place, or pass --force to replace it"
+            )
     _check_writable(path)
 
 

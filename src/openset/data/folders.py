@@ -13,6 +13,11 @@ _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin
 _HIDDEN = (".", "~$")  # the second marks Office's lock files
 
 
+def is_system_file(name: str) -> bool:
+    """Whether a file manager made it unasked. Other hidden files may be the user's."""
+    return name.casefold() in (*_SYSTEM_NAMES, ".ds_store", ".directory") or name.startswith("._")
+
+
 def entries(folder: File) -> list[File]:
     """What a folder holds, without hidden and system files."""
     unhidden = (entry for entry in folder.iterdir() if not entry.name.startswith(_HIDDEN))

@@ -14,7 +14,13 @@ from openset.data.sample import Sample
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
-from openset.openworld.cluster_folders import check_cluster_folder, cluster_name, write_clusters
+from openset.openworld.cluster_folders import (
+    REPORT,
+    check_cluster_folder,
+    cluster_name,
+    record_clusters,
+    write_clusters,
+)
 from openset.openworld.merge_tree import STRAY, MergeTree
 from openset.openworld.neighbour_tree import NeighbourTree
 from openset.openworld.pairwise_tree import PairwiseTree
@@ -145,9 +151,10 @@ def _cut(pile: _Pile, groups: int | None, output: StrPath | None) -> Discovery:
     others = pile.tree.counts_beside(count)
     if output is not None:
         write_clusters(Path(output), pile.samples, names, pile.model.modality)
-        path = Path(output) / "report.html"
+        path = Path(output) / REPORT
         shown = pile.all_verdicts, pile.samples, pile.embeddings, found, others
         write_clusters_report(path, pile.model, *shown, pile.reject_rate)
+        record_clusters(Path(output))
         log.info("Look through %s, rename the folders to learn, then run `openset learn`.", path)
     assignments = [(sample.name, name) for sample, name in zip(pile.samples, names, strict=True)]
     return Discovery(assignments, found, *others, pile)

@@ -3,12 +3,13 @@
 import os
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from openset.errors import OpenSetError
+from openset.runtime.checksums import RESULT_SUFFIXES, record_checksum
 
 StrPath = str | os.PathLike[str]
 PATH_TYPES = (str, os.PathLike)
@@ -33,37 +34,46 @@ def atomic_write(path: Path, *, text: bool = False) -> Iterator[IO[Any]]:
     if text:
         options = {"mode": "x", "encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
     with writing(path):
-        _remove_abandoned(path.parent)
+        for abandoned in unclaimed(path.parent.glob(_PARTIAL_FILES)):
+            with suppress(OSError):
+                abandoned.unlink()
         try:
-            with partial.open(**options) as out, _claimed(partial):
+            with partial.open(**options) as out:
+                claim(out)
                 yield out
                 out.flush()
                 os.fsync(out.fileno())
-                out.close()  # Windows renames no open file
+                if sys.platform == "win32":
+                    out.close()  # Windows renames no open file; elsewhere the claim must last
                 partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+    if path.suffix.lower() in RESULT_SUFFIXES:
+        record_checksum(path)
 
 
-def _remove_abandoned(folder: Path) -> None:
-    """What a killed run left behind. A live run has claimed its file."""
-    for partial in folder.glob(_PARTIAL_FILES):
-        with suppress(OSError), _claimed(partial) as is_ours:
-            if is_ours:
-                partial.unlink()
+def claim(file: IO[Any]) -> bool:
+    """Takes a lock that lasts while the file is open. Windows needs none: it deletes no open file.
 
+    On an SMB share the lock is mandatory, so the file must be used through this descriptor alone.
+    """
+    if sys.platform != "win32":
+        import fcntl
 
-@contextmanager
-def _claimed(path: Path) -> Iterator[bool]:
-    """A lock that ends with its process. Windows needs none: it deletes no open file."""
-    if sys.platform == "win32":
-        yield True
-        return
-    import fcntl
-
-    with path.open("rb") as file:
-        is_ours = False
-        with suppress(OSError):  # it is taken, or the file system has no locks
+        try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = True
-        yield is_ours
+        except OSError:  # it is taken, or the file system has no locks
+            return False
+    return True
+
+
+def unclaimed(paths: Iterable[Path]) -> Iterator[Path]:
+    """The files that a killed run left behind. A live run has claimed its own."""
+    for path in paths:
+        try:
+            with path.open("r+b") as file:  # NFS locks only a file that is open for writing
+                is_free = claim(file)
+        except OSError:
+            continue
+        if is_free:
+            yield path
