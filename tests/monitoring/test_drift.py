@@ -7,6 +7,7 @@ from support import KNOWN, Blobs, write_classes
 
 import openset
 from openset.monitoring.monitor import Monitor, Observation
+from openset.prediction import Prediction
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +67,39 @@ def test_one_rejected_scene_is_one_observation_until_it_never_ends(world):
     report = examine(draw(1, [6]) + 0.02 * blobs.noise(60))
     assert (report.rejected, report.drifted) == (1, False)
     assert examine(draw(1, [6]) + 0.02 * blobs.noise(500)).cause == "unclear"
+
+
+def test_a_run_of_unreadable_inputs_is_said_until_it_is_over(model):
+    monitor, rng = Monitor(model), np.random.default_rng(0)
+    bad = [Observation(Prediction("cut.jpg", "error", error="truncated"), None)]
+    rows = model.stored.embeddings[rng.permutation(len(model.stored))]
+    predictions = model.name_verdicts(model.pipeline.judge(rows), range(len(rows)))
+    good = [*map(Observation, predictions, rows.numpy())]
+    for stream, ever, now in (
+        ([], False, False),
+        (bad * 3, True, False),
+        (bad * 30, True, True),
+        (good + bad * 5, False, False),
+        (good + bad * 60, True, True),
+        (bad * 60 + good, True, False),
+    ):
+        for only_last, expected in ((False, ever), (True, now)):
+            report = monitor.examine(stream, only_last=only_last)
+            assert (report.drifted, report.cause == "unreadable") == (expected, expected)
+            count = sum(one is bad[0] for one in stream)
+            assert report.n_unreadable == count
+            assert (f"{count} inputs could not be read" in repr(report)) == bool(count)
+
+
+def test_the_command_says_that_most_inputs_are_unreadable(run, model_file, tmp_path):
+    write_classes(tmp_path / "today", dict.fromkeys(KNOWN, 2), seed=3)
+    for number in range(14):
+        (tmp_path / "today" / f"{number}.jpg").write_bytes(b"cut short")
+    outcome = run("drift", model_file, "today", "--json")
+    report = json.loads(outcome.out)
+    assert (outcome.status, report["cause"], report["n_unreadable"]) == (3, "unreadable", 14)
+    assert (report["n_inputs"], report["evidence"]["unreadable"]) == (6, 0.7)
+    assert "No drift" not in run("drift", model_file, "today").out
 
 
 def test_the_command(run, model_file, tmp_path):

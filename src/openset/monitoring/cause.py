@@ -7,7 +7,7 @@ from torch import Tensor
 
 from openset.stages.geometry import unit
 
-Cause = Literal["camera", "new-class", "unclear"]
+Cause = Literal["camera", "new-class", "unclear", "unreadable"]
 _LEAST_ACCEPTED = 10
 _MOVED = 0.25
 # Of inputs that are nearly all rejected: how many classes they must be spread over, as a share of

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from openset.data.sample import Array
 from openset.model.recorded import RecordedModel
 from openset.monitoring.alarm import Alarm
 from openset.monitoring.cause import Cause, find_cause
+from openset.monitoring.outage import find_outage
 from openset.monitoring.scenes import find_scenes, tight_distance
 from openset.prediction import Prediction
 from openset.runtime.messages import counted, percent
@@ -24,38 +26,49 @@ _ADVICE: dict[Cause, str] = {
     "Review the rejects, and name it.",
     "unclear": "Too few inputs were accepted to tell a changed camera from something new. Look at "
     "the rejects: name them if they are new, or run `openset calibrate` if they are known.",
+    "unreadable": "Check the camera or the program that makes them. `openset predict` gives the "
+    "reason for each.",
 }
 
 
 class Observation(NamedTuple):
+    """An input that could not be read is one too: its prediction has an error."""
+
     prediction: Prediction
-    embedding: Array
+    embedding: Array | None
 
 
 @dataclass(frozen=True)
 class Drift:
     drifted: bool
-    n_inputs: int
+    n_inputs: int  # that could be read
     rejected: float | None  # the share of them
     promised: float | None  # None under a fixed threshold
     cause: Cause | None = None
     evidence: dict[str, Any] | None = None  # of the first window that alarmed
+    n_unreadable: int = 0
 
     @property
     def lines(self) -> list[str]:
-        if self.rejected is None:
-            return ["There have been no inputs yet."]
-        promise = f", where {percent(self.promised)} was promised" if self.promised else ""
-        shares = (
-            f"{percent(self.rejected)} of {counted(self.n_inputs, 'input')} were rejected{promise}."
-        )
+        counts, doubt = [], []
+        if self.n_unreadable:
+            counts.append(f"{counted(self.n_unreadable, 'input')} could not be read.")
+        if self.rejected is not None:
+            inputs = counted(self.n_inputs, "other input" if self.n_unreadable else "input")
+            promise = f", where {percent(self.promised)} was promised" if self.promised else ""
+            counts.append(f"{percent(self.rejected)} of {inputs} were rejected{promise}.")
+            if self.promised and self.rejected > 2 * self.promised:
+                doubt.append("That is many, but more inputs are needed to be sure.")
         if not (self.cause and self.evidence):
-            is_high = self.promised and self.rejected > 2 * self.promised
-            doubt = " That is many, but more inputs are needed to be sure." if is_high else ""
-            return [f"No drift is evident. {shares}{doubt}"]
-        share, start, stop = (self.evidence[key] for key in ("unfamiliar", "start", "stop"))
-        window = f"In one run of {stop - start:,}, {percent(share)} were unfamiliar."
-        return [f"The inputs have drifted. {shares} {window}", _ADVICE[self.cause]]
+            if self.rejected is None:
+                return counts or ["There have been no inputs yet."]
+            return [" ".join(["No drift is evident.", *counts, *doubt])]
+        heading, state = "The inputs have drifted.", "unfamiliar"
+        if self.cause == "unreadable":
+            heading, state = "Too many inputs are unreadable.", "unreadable"
+        share, start, stop = (self.evidence[key] for key in (state, "start", "stop"))
+        window = f"In one run of {stop - start:,}, {percent(share)} were {state}."
+        return [" ".join([heading, *counts, window]), _ADVICE[self.cause]]
 
     def as_dict(self) -> dict[str, Any]:
         return {**vars(self), "message": " ".join(self.lines)}
@@ -76,6 +89,22 @@ class Monitor:
 
     def examine(self, stream: Sequence[Observation], *, only_last: bool = False) -> Drift:
         """With `only_last`, it asks whether the stream is drifting now, and not whether it has."""
+        unreadable = np.array([bool(one.prediction.error) for one in stream], bool)
+        found = self._examine_readable([*compress(stream, ~unreadable)], only_last=only_last)
+        found = replace(found, n_unreadable=int(unreadable.sum()))
+        if found.drifted or not (run := find_outage(unreadable, only_last=only_last)):
+            return found
+        last = [*compress(stream[run], unreadable[run])][-1].prediction
+        evidence = {
+            "start": run.start,
+            "stop": run.stop,
+            "last_input": last.input,
+            "unreadable": float(unreadable[run].mean()),
+            "error": last.error,
+        }
+        return replace(found, drifted=True, cause="unreadable", evidence=evidence)
+
+    def _examine_readable(self, stream: Sequence[Observation], *, only_last: bool) -> Drift:
         # What the catch-all takes is what the user has said to expect.
         stream = [one for one in stream if one.prediction.rejected_by != "catch-all"]
         model, predictions = self._model, [one.prediction for one in stream]
@@ -87,7 +116,7 @@ class Monitor:
             model.reject_rate
         )
         nearest = np.array([self._label_of[str(p.nearest)] for p in predictions])
-        rows = model.task.prepare(torch.from_numpy(np.stack([one.embedding for one in stream])))
+        rows = model.task.prepare(torch.from_numpy(np.array([one.embedding for one in stream])))
         scenes = find_scenes(rows, self._tight)
         window = self._alarm.first(flagged, nearest, scenes, only_last=only_last)
         if window is None:
