@@ -17,6 +17,7 @@ JOINED = "+"
 AUTO_BACKBONE = "auto"
 CUSTOM_BACKBONE = "custom"
 NO_BACKBONE = "none"
+NO_GROUP = "none"
 _TABLE_DEFAULTS = {"backbone": NO_BACKBONE, "mode": "frozen", "head": "knn"}
 
 Mode = Literal["frozen", "finetune", "scratch"]
@@ -36,6 +37,7 @@ class Config(Options):
     filter: str = DEFAULT_FILTER
     label: str | None = None
     features: list[str] | None = None
+    group: str | None = None
     standardise: bool = True
     known: list[str] | None = None
     hold_out: Annotated[int, Field(ge=0)] = 0
@@ -143,6 +145,8 @@ class Config(Options):
             conflicts.append(f"threshold: {self.head}'s confidence is high far from the data too")
         if self.features and not self.label:
             conflicts.append("features: a table of features also needs label")
+        if self.group and not self.label:
+            conflicts.append("group: it names a column of a table of features, which needs label")
         if self.label and (
             self.backbone != NO_BACKBONE or self.weights or self.mode not in (None, "frozen")
         ):
