@@ -2,10 +2,10 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -23,8 +23,13 @@ FILTER_OF = {"blend": "lof", "softmax": "iforest", "doc": "lof", "knn": "iforest
 @pytest.fixture(scope="module")
 def exported(model_file, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "model.onnx"
-    openset.export(model_file, path)
+    openset.export(model_file, path, with_examples=True)
     return path
+
+
+def paths_in(file):
+    paths = ROOT, sys.prefix, f"{tempfile.gettempdir()}/tmp", file.parent.parent, "site-packages"
+    return [path for path in paths if str(path).encode() in file.read_bytes()]
 
 
 def verdicts(predictions):
@@ -39,7 +44,7 @@ def test_the_export_predicts_as_the_model_does(model, exported, photos, rate):
     assert verdicts(theirs) == verdicts(ours)
     assert [p.score for p in theirs] == pytest.approx([p.score for p in ours], abs=1e-2, rel=1e-3)
     assert {p.status for p in ours} == {"known", "unknown"}
-    assert str(ROOT).encode() not in exported.read_bytes()
+    assert not paths_in(exported)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +136,7 @@ def test_int8_keeps_the_verdicts_and_the_rate(run, model, model_file, photos, tm
         predictions[7].score, abs=1e-3
     )
     assert b"QuantizeLinear" in (tmp_path / "small.onnx").read_bytes()
+    assert not paths_in(tmp_path / "small.onnx")
 
 
 def test_int8_does_not_calibrate_on_part_of_the_training_images(model, photos, tmp_path):
@@ -235,6 +241,8 @@ def test_a_large_model_keeps_its_weights_in_a_second_file(model, photos, tmp_pat
 
 
 def test_a_failing_gpu_prints_nothing_among_the_results(exported, monkeypatch, capsys):
+    import onnxruntime  # after the runner, which turns its telemetry off
+
     def failing_over(model, options, providers, start=onnxruntime.InferenceSession):
         print("EP Error: falling back to the CPU")
         return start(model, options, providers[-1:])

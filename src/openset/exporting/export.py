@@ -1,5 +1,6 @@
 """`export`: writes the ONNX file, once its verdicts have been checked."""
 
+import json
 import shutil
 from collections.abc import Sequence
 from copy import deepcopy
@@ -10,7 +11,8 @@ from typing import Any
 import torch
 
 from openset.errors import OpenSetError
-from openset.exporting.metadata import as_json, metadata_of
+from openset.exporting.contents import describe_contents
+from openset.exporting.metadata import CONTENTS, as_json, metadata_of
 from openset.exporting.runner import OUTPUTS, open_session, require_packages
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
@@ -29,12 +31,17 @@ def export(
     model: OpenSetClassifier | StrPath,
     output: StrPath,
     *,
+    with_examples: bool = False,
     int8: bool = False,
     data: Any = None,
     data_root: StrPath = "data",
     force: bool = False,
 ) -> dict[str, float | None]:
-    """Write the whole model as ONNX. Returns the file's size and, for `int8`, what changed."""
+    """Write the whole model as ONNX. Returns the file's size and, for `int8`, what changed.
+
+    `with_examples` adds the record of what the model was made from, which `evaluate` needs: each
+    example's hash and fingerprint, and up to 4,000 embeddings or rows.
+    """
     if Path(output).suffix.lower() != ".onnx":
         raise OpenSetError(f"the export goes to a .onnx file, not {output}")
     if int8 != (data is not None):
@@ -67,7 +74,8 @@ def export(
         model, encoder, changes = to_int8(model, encoder, data, Path(data_root))
         session = open_session(encoder.SerializeToString())
         embeddings = torch.from_numpy(session.run(None, {name: values.numpy()})[0])
-    pipeline, metadata = graphs.pipeline_graph(model.pipeline), metadata_of(model)
+    pipeline = graphs.pipeline_graph(model.pipeline)
+    metadata = metadata_of(model, with_examples=with_examples)
 
     # Stored embeddings, and blends of them, fall on both sides of the threshold.
     rows = model.stored.embeddings[:: max(1, len(model.stored) // _CHECKED_ROWS)]
@@ -92,6 +100,8 @@ def export(
     with atomic_write(notes, text=True) as out:
         out.write(as_json(metadata))
     log.info("Checked the verdicts against torch, and saved %s.", listing([*written, notes]))
+    for line in describe_contents(json.loads(metadata[CONTENTS]), model):
+        log.info("%s", line)
     return {"megabytes": sum(path.stat().st_size for path in written) / 1e6, **changes}
 
 

@@ -8,19 +8,31 @@ from typing import Any
 
 import torch
 
+from openset.config.merging import make_config
+from openset.exporting.contents import Contents, references_of
 from openset.exporting.runner import FORMAT_VERSION
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import RECORD_KEY, stored_record
+from openset.model.record import History, ModelRecord
 
 RECORD = "openset_record"
+CONTENTS = "contents"
 CALIBRATION = "calibration."
+LANDMARKS = "landmarks"
+_VERDICT_SETTINGS = {"label", "head", "filter", "threshold", "reject_rate"}
 _TEXTS = ("id", "parent", "made_by", "resizing", "threshold", "weights_file", "weights_sha256")
 # Enough embeddings to show how wide a class is, which clustering needs.
 _EMBEDDINGS_PER_CLASS = 20
 _EMBEDDINGS = 600, 4000
 
 
-def metadata_of(model: OpenSetClassifier) -> dict[str, str]:
+def metadata_of(model: OpenSetClassifier, *, with_examples: bool) -> dict[str, str]:
+    record = _record_with_examples(model) if with_examples else _bare_record(model)
+    contents = Contents(
+        examples=len(record.examples),
+        embeddings=len(record.examples.embeddings),
+        references=references_of(model),
+    )
     return {
         "openset_format": str(FORMAT_VERSION),
         **{name: value or "" for name, value in model.version.items()},
@@ -29,7 +41,8 @@ def metadata_of(model: OpenSetClassifier) -> dict[str, str]:
         "threshold": str(model.config.threshold),
         "reject_rate": str(model.reject_rate),
         "lowest_rate": str(model.lowest_rate),
-        RECORD: _packed_record(model),
+        CONTENTS: json.dumps(contents),
+        RECORD: _packed(model, record),
     }
 
 
@@ -42,11 +55,31 @@ def as_json(metadata: Mapping[str, str]) -> str:
     return json.dumps(plain, indent=1) + "\n"
 
 
-def _packed_record(model: OpenSetClassifier) -> str:
-    """A checkpoint of the record and the calibration alone, for `evaluate`, `drift` and `serve`."""
+def _record_with_examples(model: OpenSetClassifier) -> ModelRecord:
     most = min(max(_EMBEDDINGS_PER_CLASS * len(model.classes), _EMBEDDINGS[0]), _EMBEDDINGS[1])
     examples = model.examples.capped(model.config.seed, most)
-    record = stored_record(model.record.model_copy(update={"examples": examples}))
-    state = model.calibration.state_dict(prefix=CALIBRATION)
-    torch.save({RECORD_KEY: record, "state_dict": state}, packed := io.BytesIO())
+    return model.record.model_copy(update={"examples": examples})
+
+
+def _bare_record(model: OpenSetClassifier) -> ModelRecord:
+    """It names what stays, so that nothing which a record gains later leaves by default."""
+    past = model.history
+    return ModelRecord(
+        config=make_config(model.config.model_dump(include=_VERDICT_SETTINGS)),
+        classes=model.classes,
+        task=model.task,
+        history=History([], past.backbone_trained, parent=past.parent, made_by=past.made_by),
+        examples=model.examples[torch.zeros(len(model.examples), dtype=torch.bool)],
+        **model.modality.stored(),
+    )
+
+
+def _packed(model: OpenSetClassifier, record: ModelRecord) -> str:
+    """A checkpoint without weights, for `evaluate`, `drift` and `serve`."""
+    checkpoint = {
+        RECORD_KEY: stored_record(record),
+        "state_dict": model.calibration.state_dict(prefix=CALIBRATION),
+        LANDMARKS: model.landmarks._asdict(),
+    }
+    torch.save(checkpoint, packed := io.BytesIO())
     return base64.b64encode(packed.getvalue()).decode()

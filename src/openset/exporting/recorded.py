@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ import torch
 from openset.backbones.embedding import Embedded, Skip
 from openset.config.schema import Config
 from openset.data.prefetch import read_batches
-from openset.data.sample import Array, Checked, Sample
+from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError
-from openset.exporting.metadata import CALIBRATION, RECORD
+from openset.exporting.metadata import CALIBRATION, LANDMARKS, RECORD
 from openset.exporting.runner import OnnxClassifier
 from openset.model.file import record_in
+from openset.model.landmarks import Landmarks
 from openset.model.recorded import RecordedModel
 from openset.runtime.messages import progress
 from openset.stages.calibration import Calibration
@@ -37,6 +39,18 @@ class RecordedExport(OnnxClassifier, RecordedModel):
         self.history, self.examples = self._record.history, self._record.examples
         state = checkpoint["state_dict"].items()
         self._calibration.load_state_dict({k.removeprefix(CALIBRATION): v for k, v in state})
+        self._landmarks = checkpoint.get(LANDMARKS)  # from format 3 on
+
+    def require_examples(self, purpose: str) -> None:
+        if not len(self.examples):
+            raise OpenSetError(
+                f"{self.path.name} has no record of its examples, which is needed {purpose}. "
+                "Use its .ckpt file, or export that again with --with-examples"
+            )
+
+    @property
+    def landmarks(self) -> Landmarks:
+        return Landmarks(**self._landmarks) if self._landmarks else super().landmarks
 
     @property
     def config(self) -> Config:
@@ -53,10 +67,10 @@ class RecordedExport(OnnxClassifier, RecordedModel):
     def judge_all(
         self, samples: Sequence[Sample], rate: float | None, skip: Skip | None = None
     ) -> tuple[Embedded, Verdicts]:
-        def read(sample: Sample) -> tuple[Checked, Array]:
+        def read(sample: Sample) -> tuple[Any, Array]:
             with self.modality.open(sample) as opened:
                 values = opened.values()
-                return self.modality.as_checked(sample, opened.digest(), values), values
+                return skip and self.modality.as_checked(sample, opened.digest(), values), values
 
         count, done = len(samples), 0
         embedded = Embedded(torch.full((count, self.n_features), torch.nan), {}, set())

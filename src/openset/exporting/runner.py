@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
@@ -22,7 +23,11 @@ from openset.model.predictor import Judged, Predictor
 from openset.prediction import rejecting_stage
 from openset.runtime.messages import log, percent
 
-FORMAT_VERSION = 2
+# ONNX Runtime reports to its maker unless it finds this as it starts, which is on its import. Every
+# module that imports it imports this one first.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+FORMAT_VERSION = 3
 OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p_value", "caught")
 # An output from format 2 on. A network may have a value called "embedding" of its own.
 EMBEDDING = "backbone_output"
@@ -44,6 +49,8 @@ def require_packages(*names: str) -> None:
 def open_session(model: Path | bytes, device: str = "cpu") -> Any:
     import onnxruntime
 
+    # For a program that had imported it already, and for Windows builds that ignore the variable.
+    onnxruntime.disable_telemetry_events()
     providers = ["CPUExecutionProvider"]
     has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
     if device == "mps" or (device == "cuda" and not has_cuda):

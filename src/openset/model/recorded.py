@@ -9,6 +9,7 @@ from openset.config.schema import Config
 from openset.data.sample import Sample
 from openset.data.splits import Origin
 from openset.model.example_record import ExampleRecord
+from openset.model.landmarks import Landmarks
 from openset.model.predictor import Predictor
 from openset.model.record import History
 from openset.stages.calibration import Calibration
@@ -39,6 +40,13 @@ class RecordedModel(Predictor):
     ) -> tuple[Embedded, Verdicts]:
         """A row for each sample. The score of one that is skipped or unreadable is infinite."""
 
+    def require_examples(self, purpose: str) -> None:
+        """Refuse if the record of examples, which is needed for that purpose, was left behind."""
+
+    @property
+    def landmarks(self) -> Landmarks:
+        return Landmarks.of(self.examples.embedded, self.task)
+
     @property
     def version(self) -> dict[str, Any]:
         return {"id": self.id, "parent": self.history.parent, "made_by": self.history.made_by}
@@ -51,5 +59,6 @@ class RecordedModel(Predictor):
     @property
     def real_examples(self) -> Examples:
         """The stored examples of known classes, without negatives or synthetic ones."""
+        self.require_examples("to sort rejects into clusters")
         stored = self.examples.embedded
         return stored[(stored.labels < len(self.classes)) & (stored.origins != Origin.SYNTHETIC)]

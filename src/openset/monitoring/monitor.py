@@ -13,10 +13,9 @@ from openset.model.recorded import RecordedModel
 from openset.monitoring.alarm import Alarm
 from openset.monitoring.cause import Cause, find_cause
 from openset.monitoring.outage import find_outage
-from openset.monitoring.scenes import find_scenes, tight_distance
+from openset.monitoring.scenes import find_scenes
 from openset.prediction import Prediction
 from openset.runtime.messages import counted, percent
-from openset.stages.geometry import class_means
 
 _CAUSE_ROWS = 100
 _ADVICE: dict[Cause, str] = {
@@ -81,11 +80,7 @@ class Monitor:
     def __init__(self, model: RecordedModel) -> None:
         self._model, self._alarm = model, Alarm(model)
         self._label_of = {name: label for label, name in enumerate(model.classes)}
-        stored = model.examples.embedded
-        known = stored[stored.labels < len(model.classes)]
-        known = replace(known, embeddings=model.task.prepare(known.embeddings))
-        self._means = class_means(known.embeddings, known.labels, len(model.classes))
-        self._tight = tight_distance(known)
+        self._means, self._tight = model.landmarks
 
     def examine(self, stream: Sequence[Observation], *, only_last: bool = False) -> Drift:
         """With `only_last`, it asks whether the stream is drifting now, and not whether it has."""

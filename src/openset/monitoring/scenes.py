@@ -5,29 +5,15 @@ independent inputs that rank is uniform, whatever the data, so no distance has t
 """
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from openset.data.sample import Array
-from openset.stages.examples import Examples
 from openset.stages.geometry import distances
 
 _AROUND = 300
 _BLOCK = 256
 _NEAR = 2.0  # minus the log of the rank, as a share, from which a step is near
 _BEYOND_CHANCE = 3.5  # the sum of a run's excess over that
-_MAX_EXAMPLES = 1000
-_TIGHT_QUANTILE = 0.01
-_TIGHT_SHARE = 0.7
-
-
-def tight_distance(known: Examples) -> float:
-    """Independent examples are never this near. It finds a scene that fills the whole stream."""
-    known = known[:: 1 + len(known) // _MAX_EXAMPLES]
-    rows = known.embeddings - known.embeddings.mean(0)
-    apart = distances(rows, rows).masked_fill(known.groups[:, None] == known.groups, torch.inf)
-    nearest = apart.amin(1).nan_to_num(posinf=0)
-    return _TIGHT_SHARE * float(nearest.quantile(_TIGHT_QUANTILE))
 
 
 def find_scenes(rows: Tensor, tight: float) -> Array:
