@@ -1,14 +1,14 @@
 """Reads ahead on threads, in order and in bounded memory. Decoders release the GIL."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
 from openset.data.sample import Sample
-from openset.errors import UnreadableInputError
+from openset.errors import OpenSetError, UnreadableInputError
 
 Result = TypeVar("Result")
 Batch = list[tuple[Sample, Result | UnreadableInputError]]
@@ -49,3 +49,11 @@ def read_batches(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def none_readable(causes: Mapping[str | int, str], what: str) -> OpenSetError:
+    """One line with the commonest cause, since a list of every file would bury it."""
+    cause, count = Counter(causes.values()).most_common(1)[0]
+    name = next(name for name in causes if causes[name] == cause)
+    others = f" and {count - 1:,} more" * (count > 1)
+    return OpenSetError(f"none of {what} can be read. {name}{others}: {cause}")

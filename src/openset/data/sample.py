@@ -30,7 +30,9 @@ class Checked:
 
 def digest_of_array(values: Array, details: str = "") -> int:
     layout = f"{values.shape}{values.dtype.str}{details}".encode()
-    return as_digest(hashlib.sha256(layout + values.tobytes()).digest())
+    digest = hashlib.sha256(layout)
+    digest.update(values.tobytes())
+    return as_digest(digest.digest())
 
 
 def as_digest(sha256: bytes) -> int:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from openset.data.modality import Hints, warn_of_unreadable
 from openset.data.names import in_order
+from openset.data.prefetch import none_readable
 from openset.data.sample import Array, Checked, Sample
 from openset.data.splits import named_groups
-from openset.errors import OpenSetError
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of, report_seen
 from openset.model.recognising import NEW, Recogniser
@@ -114,11 +114,11 @@ def evaluate_samples(
         predictions[row] = Prediction(samples[row].name, "error", error=error)
     new = [row for row in range(len(samples)) if row not in embedded.skipped]
     _warn_of_seen_groups(model, [samples[row] for row in new])
-    warn_of_unreadable({p.input: p.error for row in new if (p := predictions[row]).error})
-
+    causes = {p.input: p.error for row in new if (p := predictions[row]).error}
     scored = torch.nonzero(verdicts.score.isfinite())[:, 0]
     if not len(scored):
-        raise OpenSetError("none of the new inputs could be read")
+        raise none_readable(causes, "the new inputs")
+    warn_of_unreadable(causes)
     verdicts, truth = verdicts.take(scored), truth[scored]
     return Evaluation(
         compute_metrics(verdicts, truth, model.classes),

@@ -7,6 +7,7 @@ import numpy as np
 
 from openset.data.images.formats.decoded import Decoded
 from openset.data.images.preprocessing import Preprocessing, ValueRange
+from openset.data.images.strips import row_ranges
 from openset.data.sample import Array
 from openset.errors import UnreadableInputError
 
@@ -27,6 +28,8 @@ def extent_of(decoded: Decoded) -> Extent | None:
     values = decoded.picture
     if not isinstance(values, np.ndarray) or values.dtype in (np.uint8, np.bool_):
         return None
+    if decoded.space and decoded.space.is_absolute:
+        return None
     colour = values[..., : 3 if values.shape[-1] >= 3 else 1]
     colour = colour if decoded.missing is None else colour[~decoded.missing]
     return Extent(values.dtype.kind == "f", float(colour.min()), float(colour.max()))
@@ -45,31 +48,58 @@ def choose_range(extents: Sequence[Extent], *, is_float: bool) -> ValueRange | N
     return low, high if high > low else low + 1
 
 
+def with_fewer_values(decoded: Decoded, side: int) -> Decoded:
+    """The means of blocks, down to no less than `side`, unless some pixels must not show."""
+    values = decoded.picture
+    if not isinstance(values, np.ndarray) or values.itemsize == 1 or values.shape[2] in (2, 4):
+        return decoded
+    if decoded.missing is not None:
+        return decoded
+    height, width = values.shape[:2]
+    rows, columns = (np.arange(0, n, max(1, n // side)) for n in (height, width))
+    bands = np.stack([band.mean(0, np.float32) for band in np.split(values, rows[1:])])
+    means = np.add.reduceat(bands, columns, axis=1) / np.diff(columns, append=width)[:, None]
+    means = means if values.dtype.kind == "f" else np.rint(means)
+    return decoded._replace(picture=means.astype(values.dtype))
+
+
 def to_eight_bits(values: Array, decoded: Decoded, preprocessing: Preprocessing) -> Array:
-    """Map height x width x channels onto 0..255. Alpha keeps the range of its type."""
+    """Map height x width x channels onto 0..255, and deep colours to sRGB.
+
+    Alpha keeps the range of its type.
+    """
     if values.dtype == np.uint8:
         return values
     if values.dtype == np.bool_:
         return values.astype(np.uint8) * 255
     stored = preprocessing.float_range if values.dtype.kind == "f" else preprocessing.integer_range
+    if decoded.space and decoded.space.is_absolute:
+        stored = None
     black, white = stored or (0.0, _type_white(values.dtype))
     white = min(white, decoded.white or white) if not black else white
-    scaled = values.astype(np.float32)
-    colours = 3 if values.shape[-1] >= 3 else 1
-    colour = scaled[..., :colours]
-    colour -= black
-    colour /= white - black
-    scaled[..., colours:] /= decoded.white or _type_white(values.dtype)
-    if decoded.missing is not None:
-        colour[decoded.missing] = 0
-    if np.mean((colour < -_TOLERANCE) | (colour > 1 + _TOLERANCE)) > _MAX_CLIPPED_SHARE:
+    height, width, channels = values.shape
+    colours, clipped = 3 if channels >= 3 else 1, 0
+    result = np.empty(values.shape, np.uint8)
+    for rows in row_ranges(width, height):
+        scaled = values[rows].astype(np.float32)
+        colour = scaled[..., :colours]
+        colour -= black
+        colour /= white - black
+        scaled[..., colours:] /= decoded.white or _type_white(values.dtype)
+        if decoded.missing is not None:
+            colour[decoded.missing[rows]] = 0
+        clipped += int(np.count_nonzero((colour < -_TOLERANCE) | (colour > 1 + _TOLERANCE)))
+        np.clip(scaled, 0, 1, out=scaled)
+        if decoded.space:
+            colour[:] = decoded.space.convert_values(colour)
+        scaled *= 255
+        result[rows] = np.rint(scaled, out=scaled)
+    if clipped > _MAX_CLIPPED_SHARE * height * width * colours:
         raise UnreadableInputError(
             f"its values run from {values.min():g} to {values.max():g}, "
             f"but this model reads {values.dtype} pixels from {black:g} to {white:g}"
         )
-    np.clip(scaled, 0, 1, out=scaled)
-    scaled *= 255
-    return np.asarray(np.rint(scaled, out=scaled), dtype=np.uint8)
+    return result
 
 
 def _type_white(dtype: np.dtype[np.generic]) -> float:

@@ -18,7 +18,13 @@ from openset.data.archives import Member
 from openset.data.folders import unique_name
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
-from openset.data.images.reading import RESIZING_RULE, open_image, read_pixels, typical_size
+from openset.data.images.reading import (
+    COLOUR_RULE,
+    RESIZING_RULE,
+    open_image,
+    read_pixels,
+    typical_size,
+)
 from openset.data.images.sources import has_test_part, read_samples
 from openset.data.modality import Hints, Modality, Opened, Part, Share
 from openset.data.sample import Array, Checked, Sample
@@ -78,7 +84,7 @@ class Images(Modality):
 
     @contextmanager
     def open(self, sample: Sample) -> Iterator[Opened]:
-        with open_image(sample.source) as image:
+        with open_image(sample.source, self.preprocessing.colour_managed) as image:
             yield Opened(image.digest, lambda: image.pixels(self.preprocessing))
 
     def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
@@ -145,4 +151,5 @@ class Images(Modality):
 
     def export_metadata(self) -> dict[str, str]:
         steps, size = json.dumps(asdict(self.preprocessing)), str(self.preprocessing.size)
-        return {"image_size": size, "resizing": RESIZING_RULE, "preprocessing": steps}
+        rule = COLOUR_RULE * bool(self.preprocessing.colour_managed) + RESIZING_RULE
+        return {"image_size": size, "resizing": rule, "preprocessing": steps}

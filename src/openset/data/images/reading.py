@@ -3,46 +3,39 @@
 import hashlib
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from openset.data.archives import File, Member
-from openset.data.images.deep_colour import to_eight_bits
-from openset.data.images.formats.decoded import (
-    MAX_PIXELS,
-    Decoded,
-    decode_array,
-    decode_image,
-    orientation_of,
-)
+from openset.data.images.budget import MAX_PIXELS, Reservation
+from openset.data.images.colour.tags import space_of
+from openset.data.images.formats.decoded import Decoded, decode_array, decode_image, orientation_of
 from openset.data.images.formats.decoding import decode_file
 from openset.data.images.preprocessing import Preprocessing
+from openset.data.images.rendering import to_square
+from openset.data.images.rendering import upright_rgb as upright_rgb
+from openset.data.images.strips import is_turned
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
 from openset.errors import OpenSetError, TooManyPixelsError, UnreadableInputError
 
 Source = File | bytes | Image.Image | Array
-BACKGROUND = "white"
+_Content = io.BufferedReader | io.BytesIO | Image.Image | Array
 RESIZING_RULE = (
     "Apply the EXIF orientation, blend transparency on white, convert to RGB, and resize the whole "
     "picture to image_size x image_size with Pillow's bicubic filter. Decode a JPEG with Pillow's "
     "draft mode at 1.5 times that size. The input is uint8, batch x height x width x 3."
 )
+COLOUR_RULE = (
+    "First convert a picture that declares another colour space to sRGB, with 203 nits of HDR as "
+    "white. "
+)
 _SIZE_PROBES = 20
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def is_in_memory(value: Any) -> bool:
@@ -70,10 +63,20 @@ def as_source(value: Any) -> Source:
 
 
 class OpenImage:
-    """A source held open, so that its hash and its pixels come from the same bytes."""
+    """A source held open, so that its hash and its pixels come from the same bytes.
 
-    def __init__(self, content: io.BufferedReader | io.BytesIO | Image.Image | Array) -> None:
-        self._content = content
+    What it decodes counts against the budget of pixels until it is closed.
+    """
+
+    def __init__(self, content: _Content, colour_managed: bool) -> None:
+        self._content, self._colour_managed = content, colour_managed
+        self._reservation = Reservation()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._reservation.release()
 
     def digest(self) -> int:
         """64 bits of the SHA-256 of the content."""
@@ -81,34 +84,36 @@ class OpenImage:
             self._content.seek(0)
             return as_digest(hashlib.file_digest(self._content, "sha256").digest())
         image = self._content
-        details = _meaning_of_values(image) if isinstance(image, Image.Image) else ""
-        return digest_of_array(np.asarray(image), details)
+        if not isinstance(image, Image.Image):
+            return digest_of_array(image)
+        self._reservation.hold(*image.size)
+        values, details = np.asarray(image), _meaning_of_values(image)
+        if self._colour_managed and (space := space_of(image)):
+            details += space.name
+        return digest_of_array(values, details)
 
     def decode(self, size: int) -> Decoded:
-        if isinstance(self._content, Image.Image):
-            return decode_image(self._content)
-        if isinstance(self._content, np.ndarray):
-            return decode_array(self._content)
-        self._content.seek(0)
-        return decode_file(self._content, size)
+        content, is_managed = self._content, self._colour_managed
+        if isinstance(content, Image.Image):
+            self._reservation.hold(*content.size)
+            return decode_image(content)._replace(space=space_of(content) if is_managed else None)
+        if isinstance(content, np.ndarray):
+            decoded = decode_array(content)
+            self._reservation.hold(*np.shape(decoded.picture)[:2])
+            return decoded
+        content.seek(0)
+        return decode_file(content, size, self._reservation, colour_managed=is_managed)
 
     def pixels(self, preprocessing: Preprocessing) -> Array:
         return to_square(self.decode(preprocessing.size), preprocessing)
 
 
 @contextmanager
-def open_image(source: Source) -> Iterator[OpenImage]:
+def open_image(source: Source, colour_managed: bool | None = True) -> Iterator[OpenImage]:
     """Whatever goes wrong with this one input becomes an `UnreadableInputError`."""
     try:
-        if isinstance(source, bytes):
-            yield OpenImage(io.BytesIO(source))
-        elif not isinstance(source, Path | Member):
-            yield OpenImage(source)
-        elif not source.is_file():
-            raise UnreadableInputError("not a readable file" if source.exists() else "no such file")
-        else:
-            with source.open("rb") as file:
-                yield OpenImage(file)
+        with _content_of(source) as content, OpenImage(content, bool(colour_managed)) as image:
+            yield image
     except UnreadableInputError:
         raise
     except UnidentifiedImageError:
@@ -119,48 +124,27 @@ def open_image(source: Source) -> Iterator[OpenImage]:
         raise UnreadableInputError(str(error).strip() or type(error).__name__) from error
 
 
+def _content_of(source: Source) -> AbstractContextManager[Any]:
+    if not isinstance(source, Path | Member):
+        return nullcontext(io.BytesIO(source) if isinstance(source, bytes) else source)
+    if not source.is_file():
+        raise UnreadableInputError("not a readable file" if source.exists() else "no such file")
+    return source.open("rb")
+
+
 def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
     """size x size x 3 bytes."""
-    with open_image(source) as image:
+    with open_image(source, preprocessing.colour_managed) as image:
         return image.pixels(preprocessing)
-
-
-def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
-    picture = upright_rgb(decoded, preprocessing)
-    return np.asarray(picture.resize((preprocessing.size,) * 2, Image.Resampling.BICUBIC))
-
-
-def upright_rgb(decoded: Decoded, preprocessing: Preprocessing) -> Image.Image:
-    picture = decoded.picture
-    if isinstance(picture, np.ndarray):
-        values = to_eight_bits(picture, decoded, preprocessing)
-        picture = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
-    picture = _opaque_rgb(picture)
-    if decoded.orientation in _UPRIGHT:
-        picture = picture.transpose(_UPRIGHT[decoded.orientation])
-    return picture
 
 
 def _meaning_of_values(image: Image.Image) -> str:
     """All else that decides how the image looks. Empty if it looks as its bare array does."""
     orientation, transparency = orientation_of(image), image.info.get("transparency")
-    if image.mode in _PLAIN_MODES and orientation not in _UPRIGHT and transparency is None:
+    if image.mode in _PLAIN_MODES and not is_turned(orientation) and transparency is None:
         return ""
     profile = image.info.get("icc_profile")
     return repr((image.mode, image.getpalette(None), orientation, transparency, profile))
-
-
-def _opaque_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
-        from PIL import ImageCms
-
-        srgb = ImageCms.createProfile("sRGB")
-        transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, "CMYK", "RGB")
-        return transform.apply(picture)
-    if picture.has_transparency_data:
-        background = Image.new("RGBA", picture.size, BACKGROUND)
-        picture = Image.alpha_composite(background, picture.convert("RGBA"))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
 def typical_size(samples: Sequence[Sample], smallest: int, largest: int) -> int:
@@ -169,8 +153,11 @@ def typical_size(samples: Sequence[Sample], smallest: int, largest: int) -> int:
     for sample in samples[:: max(1, len(samples) // _SIZE_PROBES)]:
         try:
             with open_image(sample.source) as image:
-                picture = image.decode(largest).picture
+                sides.append(_longer_side(image.decode(largest).picture))
         except UnreadableInputError:
             continue  # the survey names it
-        sides.append(max(picture.shape[:2] if isinstance(picture, np.ndarray) else picture.size))
     return max(smallest, min(largest, int(median(sides or [largest]))))
+
+
+def _longer_side(picture: Image.Image | Array) -> int:
+    return int(max(picture.shape[:2] if isinstance(picture, np.ndarray) else picture.size))

@@ -8,10 +8,11 @@ from typing import Any
 from openset.data.images.blank import is_blank
 from openset.data.images.deep_colour import Extent, choose_range, extent_of
 from openset.data.images.preprocessing import Preprocessing
-from openset.data.images.reading import open_image, to_square
+from openset.data.images.reading import open_image
+from openset.data.images.rendering import to_square
 from openset.data.images.thumbnails import fingerprint, make_thumbnail
 from openset.data.modality import Share, warn_of_unreadable
-from openset.data.prefetch import read_batches
+from openset.data.prefetch import none_readable, read_batches
 from openset.data.sample import Array, Checked, Sample, digest_of_array
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.runtime.messages import counted, log, progress, warn_with_lines
@@ -82,7 +83,10 @@ def survey(
         preprocessing = replace(preprocessing, integer_range=integers, float_range=floats)
         results |= read_all(list(deep), False)
 
-    warn_of_unreadable({sample.name: str(error) for sample, error in errors.items()})
+    causes = {sample.name: str(error) for sample, error in errors.items()}
+    if errors and len(errors) == len(samples):
+        raise none_readable(causes, "the images")
+    warn_of_unreadable(causes)
     pictures = _without_copies([found for found in results.values() if isinstance(found, Picture)])
     if not pictures:
         raise OpenSetError("none of the images can be used")
@@ -92,7 +96,7 @@ def survey(
 def _read(
     sample: Sample, preprocessing: Preprocessing, *, defer_deep: bool, keep_pixels: bool
 ) -> Picture | Extent:
-    with open_image(sample.source) as image:
+    with open_image(sample.source, preprocessing.colour_managed) as image:
         decoded = image.decode(preprocessing.size)
         if defer_deep and (extent := extent_of(decoded)):
             return extent

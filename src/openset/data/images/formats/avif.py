@@ -1,4 +1,4 @@
-"""The crop of an AVIF file, which Pillow leaves out: the `clap` property of its main item."""
+"""What Pillow leaves out of an AVIF file: the crop and the code points of its main item."""
 
 import struct
 from collections.abc import Iterator
@@ -6,17 +6,40 @@ from typing import IO
 
 _MAX_HEADER = 2**20
 _VERSION_AND_FLAGS = 4
+Properties = list[tuple[bytes, bytes]]  # each with its type
 
 
-def crop_box(file: IO[bytes], width: int, height: int) -> tuple[int, int, int, int] | None:
+def main_properties(file: IO[bytes]) -> Properties:
     file.seek(0)
     meta = dict(_boxes(dict(_boxes(file.read(_MAX_HEADER))).get(b"meta", b"")[_VERSION_AND_FLAGS:]))
     lists = dict(_boxes(meta.get(b"iprp", b"")))
+    if b"pitm" not in meta or b"ipma" not in lists:
+        return []
     properties = list(_boxes(lists.get(b"ipco", b"")))
-    if b"clap" not in dict(properties):
-        return None
     main_item = int.from_bytes(meta[b"pitm"][_VERSION_AND_FLAGS:])
-    crop = dict(properties[n - 1] for n in _numbers_of(main_item, lists[b"ipma"]) if n).get(b"clap")
+    return [properties[n - 1] for n in _numbers_of(main_item, lists[b"ipma"]) if n]
+
+
+def code_points(properties: Properties) -> tuple[int, int] | None:
+    """Of the primaries and the transfer function. The decoder applies the matrix and the range."""
+    for kind, content in properties:
+        if kind == b"colr" and content.startswith(b"nclx"):
+            return int.from_bytes(content[4:6]), int.from_bytes(content[6:8])
+    return None
+
+
+def bit_depth(properties: Properties) -> int:
+    depths = dict(properties).get(b"pixi", b"")[_VERSION_AND_FLAGS + 1 :]
+    return depths[0] if depths else 8
+
+
+def without_exif(content: bytes) -> bytes:
+    """The item gets a type that no reader knows. A turn is a property, and so stays."""
+    return content.replace(b"\0\0Exif", b"\0\0none", 1)
+
+
+def crop_box(properties: Properties, width: int, height: int) -> tuple[int, int, int, int] | None:
+    crop = dict(properties).get(b"clap")
     if crop is None:
         return None
     # Four fractions: the size, and how far the centre lies from the whole picture's.

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
+from openset.data.images.budget import check_size
+from openset.data.images.colour.space import ColourSpace
 from openset.data.sample import Array
-from openset.errors import TooManyPixelsError, UnreadableInputError
-
-MAX_PIXELS = 250_000_000
+from openset.errors import UnreadableInputError
 
 
 class Decoded(NamedTuple):
@@ -16,6 +16,7 @@ class Decoded(NamedTuple):
     orientation: int = 1  # as in EXIF
     white: int | None = None  # where the file packs fewer bits than the array's type has
     missing: Array | None = None  # a mask of the pixels that hold no data
+    space: ColourSpace | None = None  # None for sRGB. A CMYK picture has its profile in `info`
 
 
 def decode_image(image: Image.Image) -> Decoded:
@@ -47,10 +48,8 @@ def decode_array(values: Array, orientation: int = 1) -> Decoded:
 
 
 def orientation_of(image: Image.Image) -> int:
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # Pillow raises all kinds of error on damaged EXIF, which a viewer ignores
+        return 1
     return orientation if isinstance(orientation, int) else 1
-
-
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise TooManyPixelsError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")

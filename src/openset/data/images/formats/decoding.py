@@ -1,67 +1,137 @@
 """Chooses a file's decoder by its content."""
 
+import io
+import warnings
+from contextlib import suppress
 from typing import IO
 
+import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
-from openset.data.images.formats.avif import crop_box
-from openset.data.images.formats.decoded import (
-    MAX_PIXELS,
-    Decoded,
-    check_size,
-    decode_array,
-    decode_image,
-    orientation_of,
-)
+from openset.data.images.budget import MAX_PIXELS, Reservation, check_size
+from openset.data.images.colour.tags import CODE_POINTS, space_of
+from openset.data.images.formats import avif, jpeg, png
+from openset.data.images.formats.decoded import Decoded, decode_array, decode_image, orientation_of
 from openset.errors import UnreadableInputError
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
-_PNG_MAGIC = b"\x89PNG"
-_PNG_DEPTH_BYTE = 24
+# These decode straight into the picture. The others pass it through buffers of their own.
+_DIRECT_FORMATS, _BUFFERED_BYTES = ("PNG", "BMP", "GIF"), 16
+_HEADER_SIZE = 132
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
+_AVIF_BRAND = b"ftypavi"
+# Files that stand where pictures should: the place of a signature, the signature, and what to say.
+_NO_PICTURES = (
+    (128, b"DICM", "a DICOM file; convert it to PNG or TIFF, as with dcmtk's `dcmj2pnm +on2`"),
+    (0, b"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the picture"),
+)
 
 # Pillow's own limits would refuse a 200-megapixel phone photo, and an editor's long history.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+# The picture is read all the same, and the warning does not even name its file.
+warnings.filterwarnings("ignore", "(Possibly )?corrupt EXIF", module="PIL")
 
 
-def decode_file(file: IO[bytes], size: int) -> Decoded:
+def decode_file(
+    file: IO[bytes], size: int, reservation: Reservation, *, colour_managed: bool
+) -> Decoded:
     """Decode the main picture. A large JPEG is decoded at reduced scale, still above `size`."""
-    header = file.read(32)
+    header = file.read(_HEADER_SIZE)
     file.seek(0)
     if not header:
         raise UnreadableInputError("the file is empty")
     if header.startswith(_TIFF_MAGIC):
         from openset.data.images.formats.tiff import decode_tiff
 
-        if decoded := decode_tiff(file):
+        if decoded := decode_tiff(file, reservation, colour_managed=colour_managed):
             return decoded
-    image = _open(file, header)
+    image, file = _open(file, header)
     check_size(*image.size)
-    if header.startswith(_PNG_MAGIC) and header[_PNG_DEPTH_BYTE] == 16:
+    if image.format in ("JPEG", "MPO"):
+        decoded = _decode_jpeg(file, image, size, reservation)
+        return decoded._replace(space=space_of(image)) if colour_managed else decoded
+    is_direct = image.format in _DIRECT_FORMATS and not png.is_deep(header)
+    reservation.hold(*image.size, 4 if is_direct else _BUFFERED_BYTES)
+    if image.format == "AVIF":
+        return _decode_avif(file, image, colour_managed)
+    if image.format == "PNG" and colour_managed and (points := png.code_points(file)):
+        image.info[CODE_POINTS] = points
+    space = space_of(image) if colour_managed else None
+    if png.is_deep(header):
+        return png.decode_deep(file, image)._replace(space=space)
+    if space and space.is_absolute and image.info.get("bit_depth", 8) > 8:
+        return _decode_deep_heic(file)._replace(space=space)
+    return decode_image(image)._replace(space=space)
+
+
+def _decode_jpeg(
+    file: IO[bytes], image: Image.Image, size: int, reservation: Reservation
+) -> Decoded:
+    whole, reduced = image.size, (size * 3 // 2, size * 3 // 2)
+    image.draft(None, reduced)
+    # A progressive file is held whole until its last scan, at any scale.
+    reservation.hold(*(whole if image.info.get("progressive") else image.size))
+    try:
+        return decode_image(image)
+    except OSError:
+        reservation.hold(*whole)
+        file.seek(0)
+        with suppress(OSError):
+            if content := jpeg.with_end_marker(file.read()):
+                image = Image.open(io.BytesIO(content), formats=["JPEG"])
+                image.draft(None, reduced)
+                return decode_image(image)
+        raise
+
+
+def _decode_avif(file: IO[bytes], image: Image.Image, colour_managed: bool) -> Decoded:
+    properties = avif.main_properties(file)
+    if "icc_profile" not in image.info and (points := avif.code_points(properties)):
+        image.info[CODE_POINTS] = points
+    space = space_of(image) if colour_managed else None
+    box, orientation = avif.crop_box(properties, *image.size), orientation_of(image)
+    # Pillow gives 8 bits, and HDR spends nearly half of those levels on highlights.
+    if space and space.is_absolute and (depth := avif.bit_depth(properties)) > 8:
         import imagecodecs
 
-        orientation = orientation_of(image)
         file.seek(0)
-        return decode_array(imagecodecs.png_decode(file.read()), orientation)
-    if image.format in ("JPEG", "MPO"):  # a HEIC would give its embedded thumbnail
-        image.draft(None, (size * 3 // 2, size * 3 // 2))
-    if image.format == "AVIF" and (box := crop_box(file, *image.size)):
-        return Decoded(image.crop(box), orientation_of(image))
-    return decode_image(image)
+        left, top, right, bottom = box or (0, 0, *image.size)
+        values = imagecodecs.avif_decode(file.read(), 0)[top:bottom, left:right]
+        return decode_array(values, orientation)._replace(white=2**depth - 1, space=space)
+    image.load()
+    return Decoded(image.crop(box) if box else image, orientation, space=space)
 
 
-def _open(file: IO[bytes], header: bytes) -> Image.Image:
-    try:
-        file.seek(0)
-        return Image.open(file, formats=_FORMATS)
-    except UnidentifiedImageError:
-        if not header[4:].startswith(_HEIF_BRANDS):
-            raise
-    # Its wheels are under the GPL, so a program that meets no HEIC file never loads it.
-    from pillow_heif import HeifImageFile
+def _decode_deep_heic(file: IO[bytes]) -> Decoded:
+    """libheif turns the picture upright."""
+    from pillow_heif import open_heif
 
     file.seek(0)
-    return HeifImageFile(file)
+    return decode_array(np.asarray(open_heif(file, convert_hdr_to_8bit=False)))
+
+
+def _open(file: IO[bytes], header: bytes) -> tuple[Image.Image, IO[bytes]]:
+    """The picture, and the file that it is read from: the given one, or a mended copy."""
+    try:
+        file.seek(0)
+        return Image.open(file, formats=_FORMATS), file
+    except (UnidentifiedImageError, ValueError):  # the second is libavif's for damaged EXIF
+        file.seek(0)
+        if header.startswith(_HEIF_BRANDS, 4):
+            # Its wheels are under the GPL, so a program that meets no HEIC file never loads it.
+            from pillow_heif import HeifImageFile
+
+            return HeifImageFile(file), file
+        for place, signature, cause in _NO_PICTURES:
+            if header.startswith(signature, place):
+                raise UnreadableInputError(cause) from None
+        if header.startswith(png.MAGIC):
+            file = io.BytesIO(png.without_damaged_metadata(file.read()))
+        elif header.startswith(_AVIF_BRAND, 4):
+            file = io.BytesIO(avif.without_exif(file.read()))
+        else:
+            raise
+    return Image.open(file, formats=_FORMATS), file

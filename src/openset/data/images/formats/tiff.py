@@ -1,5 +1,6 @@
 """TIFF through tifffile. Pillow misreads deep, packed, planar and premultiplied samples."""
 
+import math
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -7,7 +8,10 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
-from openset.data.images.formats.decoded import Decoded, check_size, decode_array
+from openset.data.images.budget import Reservation
+from openset.data.images.colour.tags import space_of_profile
+from openset.data.images.formats.decoded import Decoded, decode_array
+from openset.data.images.strips import row_ranges
 from openset.data.sample import Array
 from openset.errors import UnreadableInputError
 
@@ -24,11 +28,15 @@ _PAGES_SEARCHED = 16
 _MAX_BANDS = 8
 
 
-def decode_tiff(file: IO[bytes]) -> Decoded | None:
+def decode_tiff(
+    file: IO[bytes], reservation: Reservation, *, colour_managed: bool
+) -> Decoded | None:
     """None where Pillow is the better reader."""
     with TiffFile(file, _multifile=False) as tiff:
         page = _main_page(tiff)
-        check_size(page.imagewidth, page.imagelength)
+        # Its samples, about as much again to rearrange them, and the picture.
+        sample_bytes = page.samplesperpixel * math.ceil(np.max(page.bitspersample) / 8)
+        reservation.hold(page.imagewidth, page.imagelength, 2 * sample_bytes + 4)
         photometric = page.photometric
         if photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG:
             # Its decoder converts, unless each plane is a JPEG of its own.
@@ -46,7 +54,12 @@ def decode_tiff(file: IO[bytes]) -> Decoded | None:
         values = page.asarray(maxworkers=1)
         has_bands = "S" in page.axes
         values = np.moveaxis(values, page.axes.index("S"), -1) if has_bands else values[..., None]
-        return _in_colour(values, page, photometric)
+        profile = page.iccprofile if colour_managed else None
+        decoded = _in_colour(values, page, photometric, profile)
+        if not profile or isinstance(decoded.picture, Image.Image):
+            return decoded
+        mode = "L" if decoded.picture.shape[2] < 3 else "RGB"
+        return decoded._replace(space=space_of_profile(profile, mode))
 
 
 def _main_page(tiff: TiffFile) -> Any:
@@ -78,7 +91,9 @@ def _channels(tiff: TiffFile, page: Any) -> Array | None:
     return np.dstack([*planes, *[np.zeros_like(planes[0])] * (3 - count)])
 
 
-def _in_colour(values: Array, page: Any, photometric: PHOTOMETRIC) -> Decoded:
+def _in_colour(
+    values: Array, page: Any, photometric: PHOTOMETRIC, profile: bytes | None
+) -> Decoded:
     """Grey or RGB, and then alpha if there is one."""
     bands, colours = values.shape[-1], _COLOURS[photometric]
     extra = [*page.extrasamples, EXTRASAMPLE.UNASSALPHA][: bands - colours]
@@ -91,8 +106,10 @@ def _in_colour(values: Array, page: Any, photometric: PHOTOMETRIC) -> Decoded:
     colour = values[..., :colours]
     alpha = values[..., :0] if alpha_band is None else values[..., [alpha_band]]
     if alpha_band and extra[alpha_band - _COLOURS[photometric]] == EXTRASAMPLE.ASSOCALPHA:
-        plain = colour * (top / np.where(alpha > 0, alpha, top).astype(np.float32))
-        colour = (plain if top == 1 else np.rint(plain).clip(0, top)).astype(values.dtype)
+        for rows in row_ranges(values.shape[1], len(values)):
+            opacity = np.where(alpha[rows] > 0, alpha[rows], top).astype(np.float32)
+            plain = colour[rows] * (top / opacity)
+            colour[rows] = plain if top == 1 else np.rint(plain).clip(0, top)
 
     if photometric == PHOTOMETRIC.MINISWHITE:
         colour = ~colour if values.dtype.kind == "b" else top - colour
@@ -105,7 +122,9 @@ def _in_colour(values: Array, page: Any, photometric: PHOTOMETRIC) -> Decoded:
         inks.info["icc_profile"] = page.iccprofile
         if alpha_band is None:
             return Decoded(inks, _orientation(page))
-        with_alpha = np.dstack([np.asarray(inks.convert("RGB")), _as_bytes(alpha, top)])
+        space = space_of_profile(profile, "CMYK")
+        rgb = space.convert(inks) if space else inks.convert("RGB")
+        with_alpha = np.dstack([np.asarray(rgb), _as_bytes(alpha, top)])
         return decode_array(with_alpha, _orientation(page))
     return _as_decoded(np.dstack([colour, alpha]) if alpha_band else colour, page)
 
@@ -125,14 +144,17 @@ def _as_decoded(values: Array, page: Any) -> Decoded:
         missing = gaps[..., :3].all(axis=2) | ~np.isfinite(values).all(axis=2)
         if missing.all():
             raise UnreadableInputError("none of its pixels holds data")
-        values = np.where(missing[..., None], 0, values)
+        values[missing] = 0
+        missing = missing if missing.any() else None
     decoded = decode_array(values, _orientation(page))
     return decoded._replace(white=2**bits - 1 if is_packed else None, missing=missing)
 
 
 def _as_bytes(values: Array, top: int) -> Array:
-    scaled = values * np.float32(255 / top)
-    return np.asarray(np.rint(scaled).clip(0, 255), dtype=np.uint8)
+    scaled = np.empty(values.shape, np.uint8)
+    for rows in row_ranges(values.shape[1], len(values)):
+        scaled[rows] = np.rint(values[rows] * np.float32(255 / top)).clip(0, 255)
+    return scaled
 
 
 def _orientation(page: Any) -> int:
