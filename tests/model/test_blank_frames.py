@@ -45,6 +45,19 @@ def test_unless_the_model_was_trained_on_such_frames(photos, frozen, tmp_path):
     assert {p.label for p in first.predict(later)} == {None}
 
 
+@pytest.mark.parametrize("others", [0, 6], ids=["alone", "among other negatives"])
+@pytest.mark.parametrize("head", ["blend", "knn"])
+def test_such_a_frame_as_a_negative_leaves_the_rule_on(photos, frozen, tmp_path, others, head):
+    write_classes(tmp_path, {"Unknown": others}, colours={"Unknown": "pink"})
+    Image.new("RGB", (24, 24)).save(tmp_path / "Unknown" / "black.png")
+    learned = openset.learn(openset.train(photos, frozen, head=head), tmp_path).model
+    trained = openset.train(write_classes(tmp_path, dict.fromkeys(KNOWN, 20)), frozen, head=head)
+    for model in (learned, trained):
+        assert model.modality.preprocessing.rejects_blank
+        assert {p.status for p in model.predict(frames(), reject_rate=0.001)} == {"unknown"}
+        assert [p.label for p in model.predict(photos / "test" / "red")].count("red") >= 16
+
+
 def test_the_shipped_model():
     model, digits = openset.load(ROOT / "checkpoints" / "digits.ckpt"), load_digits()
     assert model.predict(Image.new("L", (8, 8)))[0].status == "unknown"

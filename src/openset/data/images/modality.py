@@ -27,6 +27,7 @@ from openset.data.images.reading import (
 )
 from openset.data.images.sources import has_test_part, read_samples
 from openset.data.modality import Hints, Modality, Opened, Part, Share
+from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Checked, Sample
 from openset.errors import UnreadableInputError
 from openset.runtime.files import writing
@@ -68,7 +69,9 @@ class Images(Modality):
 
     def admit(self, samples: Sequence[Any]) -> None:
         steps = self.preprocessing
-        if steps.rejects_blank and (blank := [p.sample.name for p in samples if p.is_blank]):
+        # A negative with no content asks for what the rule does anyway.
+        blank = [p.sample.name for p in samples if p.is_blank and p.sample.label != CATCH_ALL]
+        if steps.rejects_blank and blank:
             message = "Frames with no content may pass as known, since these examples are such: %s."
             log.warning(message, listing(blank, 5))
             steps = replace(steps, rejects_blank=False)
