@@ -1,10 +1,15 @@
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support import DIGITS_MODEL, ROOT
 
+import openset
 from openset import OpenSetError
 
 
@@ -73,3 +78,10 @@ def test_streaming_reads_only_a_bounded_way_ahead(model):
     endless = (np.zeros((8, 8), np.uint8) for _ in counter)
     assert len(list(itertools.islice(model.stream(endless), 1000))) == 1000
     assert next(counter) < 1000 + 10 * model.batch_size
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_gives_the_same_verdicts(tmp_path):
+    openset.export(DIGITS_MODEL, tmp_path / "digits.onnx")
+    models = [DIGITS_MODEL, tmp_path / "digits.onnx"]
+    subprocess.run([sys.executable, ROOT / "tests" / "forked_runs.py", *models], check=True)

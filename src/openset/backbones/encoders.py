@@ -21,7 +21,13 @@ from openset.data.modality import Modality
 from openset.data.sample import Array, Sample
 from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
-from openset.runtime.devices import has_fast_bfloat16, memory_format_for, name_of, true_float32
+from openset.runtime.devices import (
+    has_fast_bfloat16,
+    memory_format_for,
+    name_of,
+    survive_forks,
+    true_float32,
+)
 from openset.runtime.memory import Halving, is_out_of_memory, memory_advice
 from openset.runtime.messages import log
 
@@ -45,6 +51,7 @@ class Encoder(nn.Module, ABC):
 
     def __init__(self, modality: Modality) -> None:
         super().__init__()
+        survive_forks()
         self.modality = modality
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # shows the device
         self._may_round = False

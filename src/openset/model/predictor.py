@@ -1,10 +1,13 @@
 """From inputs to predictions, for any runtime. Imports no torch."""
 
+import ctypes
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+from weakref import WeakSet
 
 import numpy as np
 
@@ -24,9 +27,26 @@ class Judged(NamedTuple):
     embeddings: Any
 
 
+_alive: WeakSet["Predictor"] = WeakSet()
+
+
+def _keep_inherited() -> None:
+    """In a forked child. To free a session, ONNX Runtime waits for threads that the child lacks."""
+    for predictor in _alive:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(predictor))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited)
+
+
 class Predictor(ABC):
     classes: list[str]
     modality: Modality
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        _alive.add(predictor := super().__new__(cls))
+        return predictor
 
     @property
     @abstractmethod

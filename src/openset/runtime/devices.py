@@ -1,5 +1,6 @@
 """Which device runs the network, and in which precision."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -42,6 +43,16 @@ def _fault_of(kind: str) -> str:
     except RuntimeError as error:
         return str(error).strip().partition("\n")[0]
     return ""
+
+
+@cache
+def survive_forks() -> None:
+    """OpenMP's threads are not in a forked child, which would wait for them for ever.
+
+    So the child computes on one thread, as a worker of torch's DataLoader does.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def name_of(device: torch.device) -> str:
