@@ -1,25 +1,39 @@
-"""Every command, head and filter on the simulated device. Notes each step that fails."""
+"""Every command, head, filter and family of backbones on the simulated device."""
 
+import inspect
 import json
 import sys
 import traceback
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import on_simulated_device  # noqa: F401
 import pytest
 import simulated_device
 import torch
 from simulated_device import DEVICE, NAME, rules
 from support import COLOURS, TINY, write_classes
+from tiny_siglip import standing_in, write_tiny_siglip
 
 import openset
-from openset.config.methods import FILTERS, HEADS
-from openset.extensions.described import gan
-from openset.runtime import devices
-from openset.training import trainer
+from openset.backbones.timm_models import TimmArchitecture
+from openset.choosing import auto
+from openset.config.methods import BACKBONE_FAMILIES, FILTERS, HEADS
 
-devices.ACCELERATORS = {NAME: lambda: True}
-trainer.Trainer = gan.Trainer = simulated_device.trainer
+# One of each family.
+BACKBONES = {
+    "small-cnn": "small-cnn",
+    "siglip2": "siglip2",
+    "torchvision:*": "torchvision:shufflenet_v2_x0_5",
+    "*": "test_convnext.r160_in1k",
+    "*:earlier": "test_convnext.r160_in1k:earlier",
+    "*+*": "test_convnext.r160_in1k:earlier+siglip2",
+}
+# These compute nothing but through `predict`, `discover`, `learn`, `train` and `evaluate`.
+NOT_RUN = {"cache", "demo", "register_filter", "register_head", "review", "serve"}
 SETTINGS = TINY | {"device": "auto", "training": {"epochs": 1}, "calibration": {"folds": 2}}
 
 
@@ -38,6 +52,7 @@ def steps(folder):
     )
     later = write_classes(folder / "later", dict.fromkeys(names[:5], 6), seed=1)
     path = folder / "model.ckpt"
+    frozen = {"image_size": 32, "calibration": {"folds": 2}, "cache": False}
 
     def made(model):
         agrees_with_the_cpu(model, later / "pink", folder)
@@ -77,6 +92,30 @@ def steps(folder):
         assert openset.calibrate(model, later, device="cpu").device.type == "cpu"
         assert model.device.type == NAME
 
+    def calls_on_the_model():
+        model = openset.load(path)
+        assert model.embed(later).shape == (30, model.n_features)
+        assert model(torch.rand(2, 3, 16, 16).to(DEVICE)).score.device.type == NAME
+        assert model.pipeline.judge(torch.randn(2, model.n_features)).score.is_cpu
+
+    def texts():
+        model = openset.train(data, frozen, backbone="siglip2")
+        (folder / "names.csv").write_text("class,description\npink,\ncyan,blue green")
+        new = openset.learn(model, describe=folder / "names.csv").model
+        made(new)
+        made(openset.learn(new, later).model)
+        assert openset.discover(model, later, names=names, everything=True).assignments
+
+    def backbone(family):
+        mode = "frozen" if "+" in family or family == "siglip2" else "scratch"
+        settings = frozen | {"training": {"epochs": 1}, "head": "knn", "filter": "none"}
+        made(openset.train(data, settings, backbone=BACKBONES[family], mode=mode))
+
+    def choosing():
+        with patch.object(auto, "SHORT_LIST", [BACKBONES["*"], "siglip2"]):
+            made(openset.train(data, frozen, backbone="auto"))
+        openset.compare(data, frozen, backbones=[BACKBONES["*"], "siglip2"], splits=1)
+
     def the_simulation_notices():
         with pytest.raises(RuntimeError, match="both the CPU and the device"):
             torch.ones(2, device=DEVICE) + torch.ones(2)
@@ -113,11 +152,18 @@ def steps(folder):
     yield "pairwise", pairwise
     yield "own trainer", own_trainer
     yield "another device", another_device
-    if not rules.has_float64:  # it is slow, and leaves the device at once
-        yield "export", lambda: openset.export(openset.load(path), folder / "model.onnx")
+    yield "calls on the model", calls_on_the_model
+    if rules.has_float64:  # the rest is slow, and what runs without float64 also runs with it
+        return
+    yield "export", lambda: openset.export(openset.load(path), folder / "model.onnx")
+    yield "texts", texts
+    for family in BACKBONE_FAMILIES.names:
+        yield f"backbone {family}", partial(backbone, family)
+    yield "choosing a backbone", choosing
+    yield "audit", lambda: openset.audit(data, None, frozen, backbone="siglip2")
 
 
-def main(root):
+def failing_steps(root):
     failures = {}
     for rules.has_float64 in (True, False):
         for name, step in steps(root / str(rules.has_float64)):
@@ -127,6 +173,23 @@ def main(root):
                 assert rules.operations > before, "nothing ran on the device"
             except Exception:
                 failures[f"{name}, float64 {rules.has_float64}"] = traceback.format_exc()
+    return failures
+
+
+def main(root):
+    """A public function that no step calls is a failure too, so a new command cannot be missed."""
+    public = [name for name in openset.__all__ if inspect.isfunction(getattr(openset, name))]
+    construct = TimmArchitecture.construct
+    with ExitStack() as stack:
+        stack.enter_context(standing_in(write_tiny_siglip(root / "siglip")))
+        offline = lambda self, size, download: construct(self, size, download=False)  # noqa: E731
+        stack.enter_context(patch.object(TimmArchitecture, "construct", offline))
+        spies = {
+            name: stack.enter_context(patch.object(openset, name, wraps=getattr(openset, name)))
+            for name in set(public) - NOT_RUN
+        }
+        failures = failing_steps(root)
+    failures |= {name: "no step calls it" for name, spy in spies.items() if not spy.called}
     (root / "failures.json").write_text(json.dumps(failures))
 
 

@@ -50,7 +50,7 @@ class SiglipTexts(TextEncoder):
         super().__init__()
         with _transformers(download=True) as transformers:
             self._tokenise = transformers.AutoTokenizer.from_pretrained(REPOSITORY)
-            self.tower = transformers.SiglipTextModel.from_pretrained(REPOSITORY)
+            self.tower = _published(transformers.SiglipTextModel)
         use_pointwise_layers(self.tower)
 
     def forward(self, texts: list[str]) -> Tensor:
@@ -81,8 +81,16 @@ class SiglipArchitecture(Architecture):
         with _transformers(download=download) as transformers:
             kind = transformers.SiglipVisionModel
             if download:
-                return SiglipImages(kind.from_pretrained(REPOSITORY), size).train()
+                return SiglipImages(_published(kind), size).train()
             return SiglipImages(kind(transformers.SiglipVisionConfig(**VISION_SHAPE)), size)
+
+
+def _published(kind: Any) -> Any:
+    tower = kind.from_pretrained(REPOSITORY)
+    # transformers may otherwise fetch kernels from the hub for each device that the tower meets,
+    # and the same model from its file would run without them.
+    tower.use_kernels = False
+    return tower
 
 
 @contextmanager
