@@ -9,6 +9,7 @@ import numpy as np
 
 from openset.data.names import as_text, as_whole, folded
 from openset.data.sample import Array
+from openset.data.splits import UNNAMED
 from openset.data.tables.columns import Column, meaning
 from openset.data.tables.frames import Frame
 from openset.data.tables.identifiers import numbers_identify, texts_identify
@@ -19,6 +20,7 @@ from openset.runtime.messages import counted, listing, log, warn_with_lines
 
 MAX_CATEGORIES = 50
 MAX_FEATURES = 5000
+_FEW_CATEGORIES = 5  # stay a feature among however few subjects
 # The share of texts that occur once is the chance that the next known row brings a new one.
 _RARELY_NEW = 0.01
 
@@ -28,15 +30,17 @@ def choose_columns(
     names: Sequence[str],
     rows: Array,
     labels: Array,
+    groups: Array,
     *,
     named: bool,
     standardise: bool,
 ) -> list[Column]:
-    """`labels` number the classes of the `rows`, with -1 for a negative.
+    """`labels` number the classes of the `rows`, with -1 for a negative, and `groups` theirs.
 
     Identifiers are left out, unless the user `named` the columns.
     """
     columns, left_out, wild_cells = [], [], []
+    subjects = np.where(groups == UNNAMED, rows, groups).tolist()
     for name in names:
         texts = [] if frame.columns[name].dtype.kind == "f" else frame.texts(name)
         present = [text for text in texts if not is_missing(text)]
@@ -52,8 +56,9 @@ def choose_columns(
             for row in rows[column.are_wild(values[rows])] if isinstance(column, Column) else []:
                 wild_cells.append(f"{frame.where(row)}, column {name!r}: {as_text(values[row])}")
         else:
-            present = [texts[row] for row in rows if not is_missing_text(texts[row])]
-            column = _text_column(name, present, len(names), named=named)
+            pairs = zip(subjects, (texts[row] for row in rows), strict=True)
+            cells = [(subject, text) for subject, text in pairs if not is_missing_text(text)]
+            column = _text_column(name, cells, len(names), named=named)
         if isinstance(column, Column):
             columns.append(column)
         elif named:
@@ -89,14 +94,19 @@ def _numeric_column(name: str, values: Array, labels: Array, *, standardise: boo
     return replace(column, centre=float(values.mean()), scale=spread) if standardise else column
 
 
-def _text_column(name: str, texts: list[str], n_columns: int, *, named: bool) -> Column | str:
+def _text_column(
+    name: str, cells: list[tuple[int, str]], n_columns: int, *, named: bool
+) -> Column | str:
+    """`cells` are each row's subject and text. A text counts once for each subject."""
+    texts = [text for _, text in dict.fromkeys(cells)]
     spellings = Counter(texts)
     truths = all(as_whole(folded(text)) in TRUTHS for text in spellings)
     first = {meaning(text, truths): as_whole(text) for text in reversed(spellings)}
     categories = sorted(first.values(), key=folded)
     if not categories:
         return "empty"
-    if len(categories) > MAX_CATEGORIES or (not named and 2 * len(categories) > len(texts)):
+    count = len(texts) if len(categories) > _FEW_CATEGORIES else len(cells)
+    if len(categories) > MAX_CATEGORIES or (not named and 2 * len(categories) > count):
         return f"{len(categories)} different texts"
     # Where new texts are usual, one is as far as any other text. Elsewhere it is beyond all rows.
     is_usual = sum(count == 1 for count in spellings.values()) > _RARELY_NEW * len(texts)

@@ -31,6 +31,7 @@ class Frame:
     mark: str | None = "."  # the decimal mark of columns that do not show their own
     positional: bool = False  # a bare array, whose columns have no names of their own
     numbers: Sequence[int] | None = None  # of each row in the source, if some were left out
+    group: str | None = None  # the column that names each row's group, once that is decided
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))

@@ -11,6 +11,7 @@ import numpy as np
 from openset.data.names import words_of
 from openset.data.sample import Array
 
+AN_ID = "an ID"
 _ID_WORDS = {"id", "uid", "uuid", "guid"}
 # Such a name may also be a measurement's, as `cell_number` is.
 _LIKE_ID = re.compile(
@@ -42,8 +43,8 @@ def texts_identify(name: str, texts: Sequence[str], *, are_numbers: bool) -> str
     probes = texts[:: max(1, len(texts) // _PROBES)]
     if 2 * sum(bool(_DATE.fullmatch(text[:60])) for text in probes) > len(probes):
         return "a date"
-    is_id = not are_numbers and _is_called_id(name) and len(set(texts)) > _MIN_ROWS
-    return "an ID" if is_id else None
+    is_id = not are_numbers and is_called_id(name) and len(set(texts)) > _MIN_ROWS
+    return AN_ID if is_id else None
 
 
 def numbers_identify(name: str, values: Array, labels: Array) -> str | None:
@@ -64,13 +65,13 @@ def numbers_identify(name: str, values: Array, labels: Array) -> str | None:
     # Of n numbers drawn at random with a typical gap g, about n ln(2) / 2g repeat an earlier one.
     by_chance = 0.35 * len(values) / np.median(gaps)
     is_numbering = (gaps == 1).all() or by_chance >= _TELLING_REPEATS * (1 + repeats)
-    is_id = _is_called_id(name) or (is_unique and is_numbering)
+    is_id = is_called_id(name) or (is_unique and is_numbering)
     # On weaker signs, only a column that says nothing of the class is given up.
     has_fixed_width = distinct[0] >= 10**5 and len(f"{distinct[0]:.0f}") == len(
         f"{distinct[-1]:.0f}"
     )
     is_like_id = _LIKE_ID.fullmatch(" ".join(words)) or (is_unique and has_fixed_width)
-    return "an ID" if is_id or (is_like_id and is_idle) else None
+    return AN_ID if is_id or (is_like_id and is_idle) else None
 
 
 def _tells_classes(values: Array, labels: Array) -> bool:
@@ -82,7 +83,7 @@ def _tells_classes(values: Array, labels: Array) -> bool:
     return bool(explained > share * (centred**2).sum())
 
 
-def _is_called_id(name: str) -> bool:
+def is_called_id(name: str) -> bool:
     words = words_of(name)
     return bool(words) and bool({words[0], words[-1]} & _ID_WORDS)
 

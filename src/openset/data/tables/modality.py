@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from openset.config.schema import Config
+from openset.config.schema import NO_GROUP, Config
 from openset.data.archives import locate
 from openset.data.folders import subfolders
 from openset.data.labels import as_classes
@@ -22,13 +22,14 @@ from openset.data.splits import UNNAMED, named_groups
 from openset.data.tables.choosing import MAX_FEATURES, choose_columns
 from openset.data.tables.columns import Column
 from openset.data.tables.copies import value_digest
-from openset.data.tables.frames import read_frame
+from openset.data.tables.frames import Frame, read_frame
+from openset.data.tables.groups import group_for_model, group_for_training, group_names
 from openset.data.tables.rows import (
-    group_column,
     labelled_rows,
     read_rows,
     tables_among,
     with_values,
+    without_summaries,
 )
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.prediction import write_csv
@@ -43,6 +44,8 @@ class Tables(Modality):
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = list(columns)
+        self.group: str | None = None  # the column of groups, as the model's config names it
+        self.found_group: str | None = None  # by `fitted_to`, until the config has taken it over
         self.shape = (sum(len(column.categories) or 1 for column in columns),)
         self.batch_size = 256
 
@@ -50,31 +53,37 @@ class Tables(Modality):
     def fitted_to(cls, samples: Sequence[Sample], config: Config) -> Self:
         """With the columns, and their scaling, that these rows of `read_for_training` call for."""
         frame, label, given = samples[0].source.frame, str(config.label), config.features or []
-        others = frame.find(label), (group := group_column(frame, label, given))
+        others = frame.find(label), frame.group
         names = frame.require(given or [name for name in frame.columns if name not in others])
         if frame.find(label) in names:
             raise OpenSetError(f"the label {label!r} cannot also be a feature")
         if len(names) > MAX_FEATURES:
             raise OpenSetError(f"{len(names):,} columns is over the limit of {MAX_FEATURES:,}")
-        if group and not given:
+        if frame.group and not config.group:
             log.warning(
                 "The column %r is not a feature: it names %s, whose rows stay on one side of every "
-                "split. If it is a feature, rename it or list it in --features.",
-                group,
+                "split. --group names another column; if this one is a feature, pass --group %s.",
+                frame.group,
                 counted(len({sample.group for sample in samples} - {""}), "group"),
+                NO_GROUP,
             )
         rows = np.array([sample.source.number for sample in samples])
         classes, labels = np.unique([sample.label for sample in samples], return_inverse=True)
         labels[classes[labels] == CATCH_ALL] = -1
+        groups = named_groups([sample.group for sample in samples])
         choices = {"named": bool(given), "standardise": config.standardise}
-        tables = cls(choose_columns(frame, names, rows, labels, **choices))
+        tables = cls(choose_columns(frame, names, rows, labels, groups, **choices))
+        tables.found_group = frame.group
         frame.positional = False  # the model's columns took their names from this very frame
         log.info("Features: %s.", listing(tables.feature_names))
         return tables
 
     @staticmethod
     def read_for_training(data: Any, config: Config) -> list[Sample]:
-        return _read_labelled(Data.of(data), str(config.label), config.features or [], ())
+        data, label = Data.of(data), str(config.label)
+        frame = _labelled_frame(data, label, config.features or [])
+        frame.group = group_for_training(frame, config)
+        return as_classes(labelled_rows(frame, label), data, (), Tables.noun, folders=False)
 
     def check_for_training(
         self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
@@ -88,12 +97,17 @@ class Tables(Modality):
         data, label = Data.of(data), str(config.label)
         if isinstance(data.source, PATH_TYPES) and Path(data.source).is_dir():
             folders = subfolders(locate(data.source))
-            samples = [s for one in folders for s in self._read(str(one), clean(one.name))]
+            samples = [s for one in folders for s in self._read(str(one), clean(one.name), config)]
             if not samples:
                 raise OpenSetError(f"{data.source} has no class folders that hold tables")
             samples = as_classes(samples, data, classes, self.noun, folders=True)
         else:
-            samples = _read_labelled(data, label, self.feature_names, classes)
+            frame = _labelled_frame(data, label, self.feature_names)
+            labels = frame.texts(frame.require([label])[0])
+            frame.group = group_for_model(frame, config, self.feature_names, labels)
+            samples = as_classes(
+                labelled_rows(frame, label), data, classes, self.noun, folders=False
+            )
             samples = with_values(samples, self.columns, label)
         # A row's hash includes its label, and negatives were hashed under the catch-all's.
         negatives = {row.label for row in samples if is_negative(row.label, config.catch_all)}
@@ -102,13 +116,19 @@ class Tables(Modality):
     def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
         return self._read(Data.of(inputs).source)
 
-    def _read(self, inputs: Any, label: str = "") -> Iterator[Sample]:
+    def _read(self, inputs: Any, label: str = "", config: Config | None = None) -> Iterator[Sample]:
         """A row is named by its number and, among several files, by its file too."""
         tables = tables_among(inputs)
         for table in tables:
             frame = read_frame(table, self.feature_names)
-            for row in read_rows(frame, self.columns, [label] * len(frame) if label else ()):
-                yield Sample(f"{table}:{row.number}" if tables[1:] else row.number, row, label)
+            labels = [label] * len(frame) if label else []
+            if config:
+                frame.group = group_for_model(frame, config, self.feature_names, labels)
+            rows = read_rows(frame, self.columns, labels)
+            for row, group in zip(rows, group_names(frame), strict=True):
+                yield Sample(
+                    f"{table}:{row.number}" if tables[1:] else row.number, row, label, group
+                )
 
     def open(self, sample: Sample) -> AbstractContextManager[Opened]:
         row = sample.source
@@ -153,12 +173,17 @@ class Tables(Modality):
         return 2 * self.preview(sample).count("") >= len(self.columns)
 
     def copy(self, samples: Sequence[Sample], folders: Sequence[Path]) -> None:
-        rows = defaultdict(list)
+        """With the column of groups, where the inputs have it, which `learn` then needs."""
+        rows, names = defaultdict(list), dict.fromkeys(self.feature_names)
         for sample, folder in zip(samples, folders, strict=True):
-            rows[folder].append(dict(zip(self.feature_names, self.preview(sample), strict=True)))
+            cells = dict(zip(self.feature_names, self.preview(sample), strict=True))
+            frame, number = sample.source.frame, sample.source.number
+            if self.group and (column := frame.find(self.group)):
+                cells[self.group], names[self.group] = as_text(frame.columns[column][number]), None
+            rows[folder].append(cells)
         for folder, members in rows.items():
             with atomic_write(folder / f"{folder.name}.csv", text=True) as out:
-                write_csv(members, self.feature_names, out)
+                write_csv((dict.fromkeys(names, "") | cells for cells in members), [*names], out)
 
     @property
     def feature_names(self) -> list[str]:
@@ -185,9 +210,7 @@ class Tables(Modality):
         return scale, centre
 
 
-def _read_labelled(
-    data: Data, label: str, features: Sequence[str], classes: Sequence[str]
-) -> list[Sample]:
+def _labelled_frame(data: Data, label: str, features: Sequence[str]) -> Frame:
     """One table, which may be the only one in an archive."""
     tables = tables_among(data.source) if isinstance(data.source, PATH_TYPES) else [data.source]
     if len(tables) != 1:
@@ -195,5 +218,4 @@ def _read_labelled(
             f"{data.source} holds {counted(len(tables), 'table')}; give one as DATA"
             + (f": {listing(tables)}" if tables else ". For images, leave out --label")
         )
-    samples = labelled_rows(read_frame(tables[0], [label, *features], label), label, features)
-    return as_classes(samples, data, classes, Tables.noun, folders=False)
+    return without_summaries(read_frame(tables[0], [label, *features], label), label)

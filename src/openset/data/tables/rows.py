@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,12 +16,12 @@ from openset.data.sheets import TABLE_SUFFIXES
 from openset.data.tables.columns import Column
 from openset.data.tables.copies import are_distinctive, company_digests
 from openset.data.tables.frames import Frame
+from openset.data.tables.groups import group_names
 from openset.data.tables.numbers import is_missing_text
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
 from openset.runtime.messages import counted, listing, log
 
-GROUP_COLUMN = "group"
 _TOTAL = re.compile(r"(.* |sub)?total(s|e|es)?(\W.*)?|(sum|summe|gesamt|average|avg):?")
 _FOOT = re.compile(r"(all|overall|mean|median|count):?")
 _FOOTER_ROWS = 4
@@ -56,12 +56,9 @@ def without_summaries(frame: Frame, label: str) -> Frame:
     return frame.without(rows)
 
 
-def labelled_rows(frame: Frame, label: str, features: Collection[str]) -> list[Sample]:
+def labelled_rows(frame: Frame, label: str) -> list[Sample]:
     """Samples that have a row number, a label and a group, and no values yet."""
-    frame = without_summaries(frame, label)
-    labels, group = frame.texts(frame.require([label])[0]), group_column(frame, label, features)
-    groups = frame.texts(group) if group else [""] * len(frame)
-    groups = ["" if is_missing_text(name) else name for name in groups]
+    labels, groups = frame.texts(frame.require([label])[0]), group_names(frame)
     if doubtful := {name for name in set(labels) if name and is_missing_text(name)}:
         names = listing(sorted(doubtful))
         log.warning("Taking %s as a class; a missing label is an empty cell.", names)
@@ -71,11 +68,6 @@ def labelled_rows(frame: Frame, label: str, features: Collection[str]) -> list[S
         raise OpenSetError(f"{frame.origin} has no labelled row")
     rows = [row for row, name in enumerate(labels) if name]
     return [Sample(frame.number(row), Row(frame, row), labels[row], groups[row]) for row in rows]
-
-
-def group_column(frame: Frame, label: str, features: Collection[str]) -> str | None:
-    column = frame.find(GROUP_COLUMN)
-    return None if column in map(frame.find, [label, *features]) else column
 
 
 def read_rows(frame: Frame, columns: Sequence[Column], labels: Sequence[str] = ()) -> list[Row]:
