@@ -261,6 +261,7 @@ class TableEncoder(Encoder):
     """There is no network: the columns have made each row a vector already."""
 
     modality_kind = Tables
+    modality: Tables
     has_network = False
 
     @classmethod
@@ -270,6 +271,12 @@ class TableEncoder(Encoder):
     @classmethod
     def restore(cls, config: Config, stored: Any, own: nn.Module | None) -> Self:
         return cls(Tables(stored.columns))
+
+    def chosen_settings(self) -> dict[str, Any]:
+        return {"group": self.modality.found_group} if self.modality.found_group else {}
+
+    def follow(self, config: Config) -> None:
+        self.modality.group, self.modality.found_group = config.group, None
 
     def forward(self, values: Tensor) -> Tensor:
         return values.clone()  # an export needs an output that is not its input
