@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from openset.data.archives import Member, locate, on_disk
+from openset.data.archives import Member, archive_of, on_disk
 from openset.data.folders import entries, files_below
 from openset.data.images.inputs import iterate_inputs
 from openset.data.named_sets import is_named_set
@@ -105,7 +105,7 @@ def _named(inputs: Iterable[Any]) -> Iterator[Path]:
         elif isinstance(given, list | tuple):
             yield from _named(one for one in given if isinstance(one, PATH_TYPES))
         elif isinstance(given, PATH_TYPES) and not is_named_set(given):
-            yield on_disk(locate(given))
+            yield archive_of(Path(given)) or Path(given)
 
 
 def _files_of(inputs: Iterable[Any], *, in_folders: bool) -> Iterator[Path]:

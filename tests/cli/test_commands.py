@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from typing import get_type_hints
+from unittest.mock import create_autospec
 
 import pytest
 import torch
@@ -156,6 +157,21 @@ def test_help_and_config_errors_import_no_torch(arguments, status):
     outcome = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()}
     assert (outcome.returncode, "typer" in imported, "torch" in imported) == (status, True, False)
+
+
+def test_export_keeps_the_examples_only_when_asked(run, model_file, monkeypatch):
+    monkeypatch.setattr(openset, "export", export := create_autospec(openset.export))
+    monkeypatch.setattr("openset.cli.display.show_export", print)
+    for flags in ((), ("--with-examples",)):
+        assert run("export", model_file, "-o", "m.onnx", *flags).status == 0
+    assert [call.kwargs["with_examples"] for call in export.call_args_list] == [False, True]
+
+
+def test_a_table_s_column_of_groups(run, tmp_path):
+    rows = (f"{'ab'[row % 2]},{row % 2 + row * row % 17 / 20},w{row // 4}" for row in range(80))
+    (tmp_path / "a.csv").write_text("\n".join(["kind,size,ward", *rows]))
+    assert run("train", "a.csv", "--label", "kind", "--group", "ward", "-o", "m.ckpt").status == 0
+    assert openset.load("m.ckpt").modality.feature_names == ["size"]
 
 
 def test_no_flag_is_left_to_be_named_after_its_metavar():

@@ -25,6 +25,7 @@ def audit(
     image_size: o.ImageSize = None,
     label: o.Label = None,
     features: o.Features = None,
+    group: o.Group = None,
     catch_all: o.CatchAll = None,
     seed: o.Seed = None,
     device: o.Device = None,
@@ -32,6 +33,7 @@ def audit(
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -53,6 +55,7 @@ def explain(
     device: o.Device = None,
     path_column: o.PathColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:

@@ -49,6 +49,7 @@ def train(
     known: Annotated[str | None, o.flag("Train on these classes only.", "A,B,...")] = None,
     label: o.Label = None,
     features: o.Features = None,
+    group: o.Group = None,
     hold_out: Annotated[int | None, o.flag("Leave out this many classes, by seed.")] = None,
     exclude: o.Exclude = None,
     catch_all: o.CatchAll = None,
@@ -65,6 +66,7 @@ def train(
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -96,6 +98,7 @@ def calibrate(
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
@@ -124,6 +127,7 @@ def learn(
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -143,6 +147,9 @@ def export(
     context: typer.Context,
     model: o.Model,
     output: Annotated[Path, o.output_flag("The .onnx file to write.")],
+    with_examples: Annotated[
+        bool, typer.Option("--with-examples", help="Add the record of examples, for evaluate.")
+    ] = False,
     int8: Annotated[
         bool, typer.Option("--int8", help="Quantise the backbone; needs --data.")
     ] = False,
@@ -151,9 +158,11 @@ def export(
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Write the whole model as one ONNX file, which predicts without torch."""
     flags = o.given(data=o.data_from(context, data), data_root=data_root)
+    flags["with_examples"] = with_examples
     display.show_export(openset.export(model, output, int8=int8, force=force, **flags))

@@ -19,15 +19,19 @@ def _existing_model(path: Path | None) -> Path | None:
     return path
 
 
-def _existing_data(data: str | None) -> str | None:
+def _existing_data(context: typer.Context, data: str | None) -> str | None:
     if data is not None:
-        check_data(data)
+        check_data(data, context.params.get("encoding"))
     return data
 
 
-def _existing_inputs(inputs: list[str]) -> list[str]:
-    check_inputs(inputs)
+def _existing_inputs(context: typer.Context, inputs: list[str]) -> list[str]:
+    check_inputs(inputs, context.params.get("encoding"))
     return inputs
+
+
+def _known_encoding(encoding: str | None) -> str | None:
+    return sources.Data(None, encoding=encoding).encoding
 
 
 def _valid_setting(parameter: typer.CallbackParam, value: Any) -> Any:
@@ -57,7 +61,7 @@ Source = Annotated[Path | None, _FROM]
 _AGAINST = typer.Option(metavar="MODEL", help="Compare with this one.", callback=_existing_model)
 Against = Annotated[Path | None, _AGAINST]
 _DATA = typer.Argument(
-    help="A folder or zip of class folders, one with train/ and test/, a list of images, "
+    help="A folder or archive of class folders, one with train/ and test/, a list of images, "
     "torchvision:MNIST, builtin:digits, or a table of features.",
     callback=_existing_data,
 )
@@ -68,7 +72,7 @@ _DATA_FLAG = typer.Option(
     "--data", metavar="DATA", help="The training data, or new images of the known classes."
 )
 DataFlag = Annotated[str | None, _DATA_FLAG]
-_INPUTS = "Images, folders, zips, lists of images, or feature tables."
+_INPUTS = "Images, folders, archives, lists of images, or feature tables."
 Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_inputs)]
 NewModel = Annotated[Path, output_flag("The new model file.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file of settings.")]
@@ -86,12 +90,21 @@ CatchAll = Annotated[str | None, flag("The class that holds negatives.", "NAME")
 ImageSize = Annotated[int | None, flag("The side of the network's input, in pixels.")]
 Label = Annotated[str | None, flag("DATA is a table, with the class in this column.", "COLUMN")]
 Features = Annotated[str | None, flag("The table's columns to use. Default: all others.", "A,B")]
+_GROUP = "The table's column that names each row's subject, such as a patient. Default: found."
+Group = Annotated[str | None, flag(_GROUP, "COLUMN|none")]
 DataRoot = Annotated[Path | None, flag("Where torchvision data sets are kept. Default: data.")]
 _LAYOUTS = "Where DATA can be read in two ways: what gives the labels."
 Layout = Annotated[str | None, flag(_LAYOUTS, "classes|folders|list")]
 PathColumn = Annotated[str | None, flag("In a list of images, the column of files.", "NAME")]
 LabelColumn = Annotated[str | None, flag("In a list of images, the column of classes.", "NAME")]
 Images = Annotated[str | None, flag("The folder that holds a list's images.", "FOLDER")]
+_ENCODING = typer.Option(
+    metavar="NAME",
+    help="Of a list, a table or the names in an archive, if not Unicode. Example: cp932.",
+    callback=_known_encoding,
+    is_eager=True,  # an archive is opened as soon as its argument is checked
+)
+Encoding = Annotated[str | None, _ENCODING]
 Exclude = Annotated[
     Path | None, flag("Leave out what it lists, as audit's issues.csv does.", "FILE")
 ]

@@ -26,6 +26,7 @@ def predict(
     device: o.Device = None,
     path_column: o.PathColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
@@ -53,6 +54,7 @@ def evaluate(
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
@@ -85,6 +87,7 @@ def compare(
     ] = None,
     label: o.Label = None,
     features: o.Features = None,
+    group: o.Group = None,
     backbone: o.Backbone = None,
     image_size: o.ImageSize = None,
     reject_rate: o.RejectRate = None,
@@ -94,6 +97,7 @@ def compare(
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -130,6 +134,7 @@ def discover(
     device: o.Device = None,
     path_column: o.PathColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from openset.data.names import as_whole, folded, in_order
+from openset.data.names import as_whole, folded, in_order, words_of
 from openset.data.sample import Sample
 from openset.data.sources import Data
 from openset.errors import OpenSetError
@@ -18,6 +18,11 @@ _COPY_MARK = re.compile(
     r"( ?\((\d\d?|(\w+ )?copy( \d+)?)\)|( - | )(copy|kopie|copie|copia)( \d+)?)$", re.IGNORECASE
 )
 _WRITTEN_LIST = re.compile(r"""(\{["']choices["']: ?)?[\[(]["'].*["'], ?["'].*["'][\])]\}?""")
+_ENDINGS = "s|d|l?ed|e|es|ions?|ged|y|ify|ified|i[sz]ed"
+_NO_LABEL = re.compile(
+    r"(?:un|non?|not(?:yet)?|without|to(?:be)?)(label|lable|annotat|tag|class|categor|sort|assign)"
+    rf"(?:{_ENDINGS})?(?:data|set|images?|imgs?|photos|pictures|samples|files)?\d*"
+)
 _AS_THEY_STAND = "--layout classes takes every name as it stands"
 
 
@@ -27,6 +32,32 @@ def without_copy_marks(name: str) -> str:
     return name
 
 
+def means_no_label(name: str) -> bool:
+    """`unlabeled`, CVAT's `no_label`, FiftyOne's `_unlabeled`, `Not Labelled` and the like."""
+    return _NO_LABEL.fullmatch(_letters(name)) is not None
+
+
+def unlabelled_among(names: Collection[str], data: Data, known: Collection[str]) -> set[str]:
+    """The names that are no class. `no_label` is one where `label` is too, as among bottles."""
+    if data.layout == "classes":
+        return set()
+    found = {n: m[1] for n in names if n not in known and (m := _NO_LABEL.fullmatch(_letters(n)))}
+    others = [_letters(name) for name in (*names, *known)] if found else []
+    return {
+        name
+        for name, root in found.items()
+        if not any(re.fullmatch(f"(with|has)?{root}({_ENDINGS})?", other) for other in others)
+    }
+
+
+def unlabelled_warning(marks: Collection[str]) -> str:
+    return f"Taking {listing(map(repr, in_order(marks)))} to mean no label; {_AS_THEY_STAND}."
+
+
+def _letters(name: str) -> str:
+    return "".join(words_of(without_copy_marks(name)))
+
+
 def as_classes(
     samples: Sequence[Sample], data: Data, known: Collection[str], noun: str, *, folders: bool
 ) -> list[Sample]:
@@ -34,6 +65,12 @@ def as_classes(
     names = {sample.label for sample in samples}
     if long := [name for name in names if len(name) > MAX_LABEL]:
         raise OpenSetError(f"a label has at most {MAX_LABEL:,} characters: {listing(long, 1)}")
+    if marks := unlabelled_among(names, data, known):
+        kept, names = [sample for sample in samples if sample.label not in marks], names - marks
+        left_out = counted(len(samples) - len(kept), noun)
+        log.warning("%s Left out %s.", unlabelled_warning(marks), left_out)
+        if not (samples := kept):
+            raise OpenSetError(f"no {noun} has a class")
     if data.layout != "classes":
         doubtful, every = in_order(names.difference(known)), {*names, *known}
         if not folders:

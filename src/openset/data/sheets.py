@@ -1,9 +1,8 @@
-"""The one reader of rows and columns: CSV and TSV as spreadsheets save them, workbooks and JSON."""
+"""The one reader of rows and columns: CSV as spreadsheets save it, workbooks, JSON and Parquet."""
 
 import csv
 import io
 import json
-import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,18 +10,20 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from openset.data.archives import File, checked_entries
+from openset.data.archives import File
+from openset.data.archives.zips import checked_entries
+from openset.data.encodings import decode_text
+from openset.data.lfs import refuse_pointer
 from openset.data.names import as_text, folded
+from openset.data.parquet import PARQUET, read_columns
 from openset.errors import MissingColumnError, OpenSetError
 from openset.runtime.messages import listing, shortened
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _ZIPPED_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".ods")
 JSON_SUFFIXES = (".json", ".jsonl")
-SHEET_SUFFIXES = (*_TEXT_SUFFIXES, *_ZIPPED_WORKBOOKS, ".xls")
+SHEET_SUFFIXES = (*_TEXT_SUFFIXES, *_ZIPPED_WORKBOOKS, ".xls", PARQUET)
 TABLE_SUFFIXES = (*SHEET_SUFFIXES, ".npz")
-# The first that fits is taken. Guessing among more would misread even some UTF-8.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 20
 CODE_FENCE = "```"  # around a table that was copied from a chat or a README
@@ -78,11 +79,13 @@ def find_column(columns: Sequence[str], name: str, origin: str) -> int | None:
     return places[0] if places else None
 
 
-def open_sheet(path: File, required: Sequence[str], likely: Collection[str] = ()) -> Sheet:
+def open_sheet(
+    path: File, required: Sequence[str], likely: Collection[str] = (), encoding: str | None = None
+) -> Sheet:
     """Find the header: the first row that has the required columns, and most of the likely ones."""
     starts = [
         replace(sheet, columns=_without_blank_end(cells), header_line=line)
-        for sheet, first_rows in _readings(path)
+        for sheet, first_rows in _readings(path, encoding)
         for line, cells in islice(first_rows, _MAX_TITLE_ROWS + 1)
     ]
     if not starts:
@@ -108,28 +111,22 @@ def _without_blank_end(cells: list[str]) -> list[str]:
     return cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
 
 
-def _readings(path: File) -> list[tuple[Sheet, Rows]]:
+def _readings(path: File, encoding: str | None) -> list[tuple[Sheet, Rows]]:
     """Each way to read the file, with rows in which to look for the header."""
     if path.suffix.lower() in _TEXT_SUFFIXES:
-        read = partial(_csv_rows, path, text_of(path))
+        read = partial(_csv_rows, path, text_of(path, encoding))
         return [(Sheet(path, partial(read, d), d), read(d, strict=False)) for d in _DELIMITERS]
-    if path.suffix.lower() in JSON_SUFFIXES:
-        rows = partial(_numbered, _json_table(path))
+    if path.suffix.lower() in (*JSON_SUFFIXES, PARQUET):
+        is_json = path.suffix.lower() != PARQUET
+        rows = partial(_numbered, _json_table(path, encoding) if is_json else _parquet_table(path))
         return [(Sheet(path, rows), islice(rows(), 1))]
     tabs = _workbook(path).items()
     return [(Sheet(path, partial(_numbered, t), tab=name), _numbered(t)) for name, t in tabs]
 
 
-def text_of(path: File) -> str:
-    from charset_normalizer import from_bytes
-
-    fits = from_bytes(
-        path.read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    )
-    text = str(min(fits, key=lambda fit: fit.encoding == "cp1252", default="\0"))
-    if "\0" in text:
-        raise OpenSetError(f"{path} is not UTF-8, UTF-16 or Windows-1252; save it as CSV UTF-8")
-    return text
+def text_of(path: File, encoding: str | None = None) -> str:
+    refuse_pointer(path, content := path.read_bytes())
+    return decode_text(content, encoding, str(path))
 
 
 def _csv_rows(path: File, text: str, delimiter: str, *, strict: bool = True) -> Rows:
@@ -156,25 +153,46 @@ def _workbook(path: File) -> dict[str, list[list[Any]]]:
 
     if path.suffix.lower() in _ZIPPED_WORKBOOKS:
         checked_entries(path)
+    refuse_pointer(path, content := path.read_bytes())
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         return {n: book.get_sheet_by_name(n).to_python(skip_empty_area=False) for n in shown}
     except CalamineError as error:
         raise OpenSetError(f"{path} is not a workbook that can be read: {error}") from error
 
 
-def _json_table(path: File) -> list[list[Any]]:
+def _parquet_table(path: File) -> list[Sequence[Any]]:
+    columns = read_columns(path)
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def _json_table(path: File, encoding: str | None) -> list[list[Any]]:
     """A header, then a row for each record."""
-    text = text_of(path)
+    text = text_of(path, encoding)
     try:
         lines = filter(str.strip, text.split("\n"))
         records = [*map(json.loads, lines)] if path.suffix.lower() == ".jsonl" else json.loads(text)
+        if isinstance(records, dict):
+            records = _from_fiftyone(records["labels"], records.get("classes"))
         records = [_flattened(**record) for record in records]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise OpenSetError(f"{path} is not a JSON list of records") from error
     names = list(dict.fromkeys(name for record in records for name in record))
     return [names, *([record.get(name) for name in names] for record in records)]
+
+
+def _from_fiftyone(labels: dict[str, Any], classes: list[str] | None) -> list[dict[str, Any]]:
+    """Its labels.json has for each image's id a class, that class's number, or a list of either."""
+    names = dict(enumerate(classes or ()))
+
+    def name_of(target: Any) -> Any:
+        if isinstance(target, list):
+            return [name_of(one) for one in target]
+        target = target["label"] if isinstance(target, dict) else target
+        return names[target] if names and isinstance(target, int) else target
+
+    return [{"id": image, "label": name_of(target)} for image, target in labels.items()]
 
 
 def _flattened(**record: Any) -> dict[str, Any]:

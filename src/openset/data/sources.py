@@ -5,7 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
 from openset.data import named_sets
-from openset.data.archives import locate
+from openset.data.archives import File, locate
+from openset.data.encodings import check_encoding
+from openset.data.lfs import POINTER, refuse_pointer
 from openset.data.sheets import JSON_SUFFIXES, TABLE_SUFFIXES
 from openset.errors import OpenSetError
 from openset.runtime.files import StrPath
@@ -19,7 +21,9 @@ class Data:
 
     `layout` is "classes" (the folders directly inside are the classes, and every name stands as it
     is), "folders" (labels come from the folders in each part) or "list" (from a list in the
-    folder). The others name a list's columns, and the folder that holds its images.
+    folder). `path_column` and `label_column` name a list's columns, and `images` the folder that
+    holds its images. `encoding`, such as "cp932", is that of a list, a table or the names in an
+    archive, where they are not in Unicode.
     """
 
     source: Any
@@ -28,32 +32,45 @@ class Data:
     path_column: str | None = None
     label_column: str | None = None
     images: StrPath | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         if self.layout not in (None, *get_args(Layout)):
             raise OpenSetError(f"layout is {', '.join(get_args(Layout))}, not {self.layout!r}")
+        if self.encoding is not None:
+            check_encoding(self.encoding)
 
     @staticmethod
     def of(given: Any) -> "Data":
         return given if isinstance(given, Data) else Data(given)
 
 
-def check_data(data: StrPath) -> None:
-    check_inputs([data])
-    file = locate(data)
-    if file.is_file() and file.suffix.lower() not in (*TABLE_SUFFIXES, *JSON_SUFFIXES):
+def check_data(data: StrPath, encoding: str | None = None) -> None:
+    check_inputs([data], encoding)
+    if not (file := locate(data, encoding)).is_file():
+        return
+    check_not_pointer(file)
+    if file.suffix.lower() not in (*TABLE_SUFFIXES, *JSON_SUFFIXES):
         raise OpenSetError(
-            f"{data} is not a folder, a zip archive, a list of images or a table; "
+            f"{data} is not a folder, a zip or tar archive, a list of images or a table; "
             "unpack any other archive first"
         )
 
 
-def check_inputs(inputs: Iterable[StrPath]) -> None:
+def check_inputs(inputs: Iterable[StrPath], encoding: str | None = None) -> None:
     for given in inputs:
         if named_sets.is_named_set(given):
             named_sets.check_name(str(given))
-        elif not locate(given).exists():
+        elif not (file := locate(given, encoding)).exists():
             raise OpenSetError(f"there is no file or folder {given}")
+        elif file.suffix.lower() == ".npz":  # the readers of all other tables see for themselves
+            check_not_pointer(file)
+
+
+def check_not_pointer(file: File) -> None:
+    if file.is_file():
+        with file.open("rb") as content:
+            refuse_pointer(file, content.read(len(POINTER)))
 
 
 def is_frame(given: Any) -> bool:

@@ -3,55 +3,16 @@
 import json
 import logging
 import pickle
-import zipfile
 
 import openpyxl
 import pytest
+from published_data import OTHERS, PETS, flat, in_classes, labels_of, rows, write, zipped
 
 from openset import Data, OpenSetError
-from openset.data import archives
+from openset.config.merging import make_config
+from openset.data.archives import members
 from openset.data.images.sources import has_test_part, read_samples
-
-PETS = {"a.jpg": "cat", "b.jpg": "cat", "c.jpg": "dog"}
-OTHERS = {"x.jpg": "cat", "y.jpg": "dog"}
-
-
-def write(root, files):
-    """`files` maps each path to its text."""
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text, encoding="utf-8")
-    return root
-
-
-def zipped(path, files):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return path
-
-
-def in_classes(folder, labels=PETS):
-    return {f"{folder}/{label}/{name}".lstrip("/"): "" for name, label in labels.items()}
-
-
-def flat(folder, labels=PETS):
-    return {f"{folder}/{name}".lstrip("/"): "" for name in labels}
-
-
-def rows(header, row, labels=PETS):
-    cells = [
-        {"name": name, "stem": name[0], "label": label, "i": i}
-        | {kind: int(kind == label) for kind in ("cat", "dog")}
-        for i, (name, label) in enumerate(labels.items())
-    ]
-    return "\n".join([header, *(row.format(**one) for one in cells)]).strip()
-
-
-def labels_of(data, part="train", known=()):
-    samples = read_samples(data, part, None, known)
-    assert all(sample.source.is_file() for sample in samples)
-    return {sample.source.name: sample.label for sample in samples}
+from openset.data.tables.modality import Tables
 
 
 @pytest.fixture(params=["folder", "zip"])
@@ -159,6 +120,15 @@ PUBLISHED = {
         "metadata.csv": rows("file_name,label", "train/{name},{label}")
         + rows(".", "test/{name},{label}", OTHERS)[1:]
     },
+    "fiftyone": flat("train/data")
+    | flat("test/data", OTHERS)
+    | {
+        "train/labels.json": json.dumps(
+            {"classes": ["dog", "cat"], "labels": {"a": 1, "b": 1, "c": 0}}
+        )
+    }
+    | {"test/data/z.jpg": ""}
+    | {"test/labels.json": json.dumps({"labels": {"x": "cat", "y": {"label": "dog"}, "z": None}})},
     "tiny imagenet": {f"train/{label}/images/{name}": "" for name, label in PETS.items()}
     | flat("val/images", OTHERS)
     | flat("test/images", ["z.jpg"])
@@ -209,6 +179,64 @@ def label_studio(name, label, choices=None):
 def test_lists_by_themselves_and_in_their_folder(publish, name, text):
     data = publish(flat("images") | {name: text})
     assert labels_of(data / name) == labels_of(data) == PETS
+
+
+def test_names_as_label_studio_changes_them(tmp_path):
+    uploaded = {"R&D #1.jpg": "RD_1.jpg", "a+b@c~d.jpg": "abcd.jpg", "cafe\u0301!.jpg": "cafe.jpg"}
+    tasks = [label_studio(name, str(i)) for i, name in enumerate(uploaded.values())]
+    write(tmp_path, flat("images", uploaded) | {"a.json": json.dumps(tasks)})
+    assert labels_of(tmp_path) == {name: str(i) for i, name in enumerate(uploaded)}
+    write(tmp_path, {"images/abcd.jpg": ""})
+    with pytest.raises(OpenSetError, match="could be any of"):
+        labels_of(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["no_label", "_unlabeled", "No Label", "NOT-LABELLED", "unlabeled_images (2)", "toBeSorted"],
+)
+def test_a_mark_of_no_label_is_no_class(tmp_path, caplog, name):
+    labels = PETS | {"z.jpg": name}
+    write(tmp_path / "folders", in_classes("", labels))
+    write(tmp_path / "wrapped", in_classes("labelled") | flat(name, ["z.jpg"]))
+    write(
+        tmp_path / "list",
+        flat("", labels) | {"a.csv": rows("path,label", "{name},{label}", labels)},
+    )
+    for form in ("folders", "wrapped", "list"):
+        caplog.clear()
+        assert (labels_of(tmp_path / form), name in caplog.text) == (PETS, True)
+    assert labels_of(Data(tmp_path / "folders", layout="classes")) == labels
+    assert labels_of(tmp_path / "folders", known=[name]) == labels
+
+
+@pytest.mark.parametrize(
+    "names", [("label", "no_label"), ("unlabeled", "with_label"), ("ok", "missing_label")]
+)
+def test_a_bottle_without_a_label_is_a_class(tmp_path, names):
+    labels = dict(zip(("a.jpg", "b.jpg"), names, strict=True))
+    assert labels_of(write(tmp_path, in_classes("", labels))) == labels
+
+
+def test_a_table_s_unlabelled_rows_are_left_out():
+    table = {"x": range(30), "y": ["a", "b", "Unlabelled"] * 10}
+    samples = Tables.read_for_training(table, make_config({"label": "y"}))
+    assert [sample.label for sample in samples] == ["a", "b"] * 10
+
+
+@pytest.mark.parametrize(
+    "name", ["a.zip", "a.tar.gz", "a.csv", "a.json", "a.xlsx", "a.parquet", "a.npz"]
+)
+def test_a_git_lfs_pointer_is_named(tmp_path, name):
+    write(tmp_path, {name: "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"})
+    for data in (tmp_path / name, tmp_path):
+        with pytest.raises(OpenSetError, match=f"{name} is a Git LFS pointer; run `git lfs pull`"):
+            labels_of(data)
+
+
+def test_a_folder_of_dicom_files_is_named(tmp_path):
+    with pytest.raises(OpenSetError, match="holds DICOM files; convert"):
+        labels_of(write(tmp_path, flat("", ["1.dcm", "2.DCM"])))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "xlsx"])
@@ -365,7 +393,7 @@ def test_an_archive_past_its_limits(tmp_path, monkeypatch):
     path = zipped(tmp_path / "data.zip", {"cat/a.bmp": bytes(101 * 10**6)})
     with pytest.raises(OpenSetError, match=r"unpacks to 101 MB.*200 times"):
         labels_of(path)
-    monkeypatch.setattr(archives, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(members, "MAX_UNPACKED", 1000)
     with pytest.raises(OpenSetError, match="the limits are"):
         labels_of(zipped(path, {"cat/a.bmp": bytes(1001)}))
     path.write_bytes(path.read_bytes()[:-30])

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from openset.data import named_sets
-from openset.data.archives import File, locate
+from openset.data.archives import File, Member, locate
 from openset.data.folders import files_below
 from openset.data.images.layouts.finding import Finder
 from openset.data.images.layouts.lists import Listing, read_list
 from openset.data.images.layouts.portions import LIST_SUFFIXES, Portion, finder_for, split_list
 from openset.data.images.reading import as_source, is_in_memory
 from openset.data.names import as_text, clean
+from openset.data.parquet import PARQUET
 from openset.data.sample import Sample
 from openset.data.sources import Data, is_frame
 from openset.errors import OpenSetError
@@ -25,7 +26,7 @@ from openset.runtime.messages import log
 _FORMS = """\
 An image is a path, bytes, an open file, a PIL image, an array or a tensor.
 Labelled images are:
-  a folder, a zip archive or a list of images, by its path
+  a folder, an archive or a list of images, by its path
   (images, labels), or pairs of an image and its label
   a data frame or a dict of lists, with a column of images and one of labels
   a dict from each class to its images, or a dict or Series from each path to its label
@@ -168,18 +169,31 @@ def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[S
         yield Sample(row, as_source(given))
     elif not isinstance(given, PATH_TYPES):
         raise _not_a_form(given)
-    elif _is_folder(path := locate(given)):
-        yield from (Sample(str(file), file) for file in files_below(path))
+    elif _is_folder(path := locate(given, data.encoding)):
+        for file in files_below(path):
+            is_shard = file.suffix.lower() == PARQUET
+            yield from _pictures_in_shard(file, data) if is_shard else [Sample(str(file), file)]
     elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
         try:
             table = Listing.from_file(path, finder_for(path.parent, data), data)
             yield from read_list(table, data, labelled=False)
         except OpenSetError:
-            if path.suffix.lower() in (".csv", ".tsv"):
+            if path.suffix.lower() in (".csv", ".tsv", PARQUET):
                 raise
             yield Sample(str(given), path)  # as `folder/*` gives a README: one unreadable input
     else:
         yield Sample(str(given), path)
+
+
+def _pictures_in_shard(file: File, data: Data) -> list[Sample]:
+    """Not the files that it only names: those are in the folder too."""
+    try:
+        table = Listing.from_file(file, Finder(file.parent, search=False), data)
+        if any(isinstance(cells[0], Member) for _, cells in table.columns if cells):
+            return read_list(table, data, labelled=False)
+    except OpenSetError as error:
+        log.warning("%s.", error)
+    return [Sample(str(file), file)]
 
 
 def _with_sources(samples: list[Sample]) -> list[Sample]:

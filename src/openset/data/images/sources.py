@@ -5,26 +5,31 @@ from pathlib import Path
 from typing import Any
 
 from openset.data import named_sets
-from openset.data.archives import File, locate
+from openset.data.archives import ARCHIVE_SUFFIXES, File, locate
 from openset.data.folders import files_below
 from openset.data.images.inputs import as_listing, labelled_objects
 from openset.data.images.layouts.lists import Listing, features_among, has_only_images, read_list
+from openset.data.images.layouts.masks import masks_among
 from openset.data.images.layouts.portions import (
     LIST_SUFFIXES,
     Portion,
     finder_for,
     split_list,
 )
+from openset.data.images.layouts.shards import part_of, read_shards
 from openset.data.images.layouts.tree import FolderReader
 from openset.data.labels import as_classes
 from openset.data.modality import Part
 from openset.data.names import natural_order
+from openset.data.parquet import PARQUET
 from openset.data.sample import Sample
-from openset.data.sheets import open_sheet
-from openset.data.sources import Data, check_data
+from openset.data.sheets import JSON_SUFFIXES, TABLE_SUFFIXES, open_sheet, text_of
+from openset.data.sources import Data, check_data, check_not_pointer
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
 from openset.runtime.messages import counted, listing, log
+
+_DATA_SUFFIXES = (*ARCHIVE_SUFFIXES, *TABLE_SUFFIXES, *JSON_SUFFIXES)
 
 
 def read_samples(
@@ -40,6 +45,8 @@ def read_samples(
         return as_classes(samples, data, known, "image", folders=False)
     portions = _portions(data, known)
     chosen = _choose(portions, part)
+    if not chosen.listed:
+        _leave_out_masks(chosen)
     lines = [_describe(portion, portion is chosen) for portion in portions]
     log.info("Found:\n  %s" if lines[1:] else "Found %s", "\n  ".join(lines))
     for warning in chosen.warnings:
@@ -70,9 +77,14 @@ def lists_only_images(data: Data, label: str) -> bool:
     try:
         if not isinstance(data.source, PATH_TYPES):
             table = as_listing(data)
-        elif (path := locate(data.source)).is_file() and path.suffix.lower() in LIST_SUFFIXES:
+        elif (
+            path := locate(data.source, data.encoding)
+        ).is_file() and path.suffix.lower() in LIST_SUFFIXES:
             # Before anything is searched for: a table's folder may be the whole disk.
-            if len(features_among(open_sheet(path, [label]).columns, label)) != 1:
+            if (
+                len(features_among(open_sheet(path, [label], (), data.encoding).columns, label))
+                != 1
+            ):
                 return False
             table = Listing.from_file(path, finder_for(path.parent, data), data)
         else:
@@ -83,15 +95,22 @@ def lists_only_images(data: Data, label: str) -> bool:
 
 
 def _portions(data: Data, known: Collection[str]) -> list[Portion]:
+    portions = _as_labelled(data, known)
+    for portion in portions:
+        portion.clear_unlabelled(data, known)
+    if not any(portion.classes for portion in portions):
+        found = "; ".join(map(_describe, portions))
+        raise OpenSetError(f"no image has a class: {found}")
+    return portions
+
+
+def _as_labelled(data: Data, known: Collection[str]) -> list[Portion]:
     if not isinstance(data.source, PATH_TYPES):
         return labelled_objects(data)
-    check_data(data.source)
-    path = locate(data.source)
+    check_data(data.source, data.encoding)
+    path = locate(data.source, data.encoding)
     if path.is_dir():
-        portions = FolderReader(data, known).read(path)
-        if not any(portion.classes for portion in portions):
-            raise _nothing_labelled(path, portions)
-        return portions
+        return _in_folder(path, data, known)
     if path.suffix.lower() not in LIST_SUFFIXES:
         raise OpenSetError(f"{path} is a table of features; train on it with --label COLUMN")
     table = Listing.from_file(path, finder_for(path.parent, data), data)
@@ -99,6 +118,25 @@ def _portions(data: Data, known: Collection[str]) -> list[Portion]:
     if not any(sample.label for sample in samples):
         raise OpenSetError(f"{table.where(0)}: the label is empty")
     return split_list(table, samples, [None] * len(samples))
+
+
+def _in_folder(folder: File, data: Data, known: Collection[str]) -> list[Portion]:
+    portions = FolderReader(data, known).read(folder)
+    classes = set().union(*(portion.classes for portion in portions))
+    if len(classes) < 2:  # one may be the pictures of a README
+        shards = [file for file in files_below(folder) if file.suffix.lower() == PARQUET]
+        if shards and (not classes or any(part_of(shard, folder) for shard in shards)):
+            return read_shards(shards, folder, data)
+    if not classes:
+        raise _nothing_labelled(folder, portions, data)
+    return portions
+
+
+def _leave_out_masks(portion: Portion) -> None:
+    if masks := masks_among([sample for sample in portion.samples if sample.label]):
+        names = listing((sample.name for sample in portion.samples if sample.source in masks), 5)
+        portion.warnings.append(f"Left out {counted(len(masks), 'mask')} of other images: {names}.")
+        portion.samples = [sample for sample in portion.samples if sample.source not in masks]
 
 
 def _choose(portions: list[Portion], part: Part) -> Portion:
@@ -133,8 +171,18 @@ def _no_single_training_part(portions: list[Portion]) -> OpenSetError:
     return OpenSetError(f"the data has no single labelled training part:\n  {found}\n{advice}")
 
 
-def _nothing_labelled(folder: File, portions: list[Portion]) -> OpenSetError:
-    lists = [file for file in files_below(folder) if file.suffix.lower() in LIST_SUFFIXES]
+def _nothing_labelled(folder: File, portions: list[Portion], data: Data) -> OpenSetError:
+    files = list(files_below(folder))
+    lists = [file for file in files if file.suffix.lower() in LIST_SUFFIXES]
+    for file in (f for f in files if f.name.lower().endswith(_DATA_SUFFIXES)):
+        check_not_pointer(file)
+    for file in (one for one in lists if one.suffix.lower() in (".txt", *JSON_SUFFIXES)):
+        if "readme" not in file.name.lower():
+            text_of(file, data.encoding)  # with an unknown encoding, it was passed by as a note
+    if any(file.suffix.lower() in (".dcm", ".dicom") for file in files):
+        return OpenSetError(
+            f"{folder} holds DICOM files; convert them to PNG or TIFF, in a folder for each class"
+        )
     why = f" To see why a list does not serve, give it as DATA: {listing(lists, 4)}." * bool(lists)
     if not any(portion.samples for portion in portions):
         return OpenSetError(

@@ -1,6 +1,7 @@
 """Finds the file that a list's cell names: a path, a bare name, an id, or an upload's address."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from openset.data.archives import File, locate
+from openset.data.archives import ARCHIVE_SUFFIXES, File, locate
 from openset.data.folders import files_below
 from openset.data.images.layouts.parts import Kind, part_named
 from openset.data.names import as_whole, folded
@@ -19,8 +20,9 @@ from openset.runtime.messages import listing
 # A picture may have any name, so it is the others that are listed.
 _NO_PICTURES = {*TABLE_SUFFIXES, *JSON_SUFFIXES, ".xml", ".md", ".yaml", ".yml", ".html", ".pdf"}
 _NO_PICTURES |= {".py", ".ipynb", ".log", ".ckpt", ".onnx", ".pt", ".pth", ".safetensors", ".mat"}
-_NO_PICTURES |= {".zip", ".gz", ".tar", ".7z", ".parquet", ".arrow", ".npy", ".h5", ".cache"}
+_NO_PICTURES |= {*ARCHIVE_SUFFIXES, ".gz", ".bz2", ".xz", ".7z", ".arrow", ".npy", ".h5", ".cache"}
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before a file's own name
+_INTO_ARCHIVE = re.compile("|".join(map(re.escape, ARCHIVE_SUFFIXES)), re.IGNORECASE)
 _MAX_PATH = 4096
 
 
@@ -31,12 +33,14 @@ def could_be_picture(file: File) -> bool:
 class Finder:
     """Looks in one folder. Unless it may `search`, a cell must be a path from there."""
 
-    def __init__(self, folder: File, *, search: bool = True) -> None:
-        self.folder, self._search = folder, search
+    def __init__(self, folder: File, encoding: str | None = None, *, search: bool = True) -> None:
+        self.folder, self._encoding, self._search = folder, encoding, search
 
     def as_path(self, cell: str) -> File:
         file = self.folder / cell.replace("\\", "/")
-        return locate(file) if isinstance(file, Path) and ".zip" in cell.lower() else file
+        if isinstance(file, Path) and _INTO_ARCHIVE.search(cell):
+            return locate(file, self._encoding)
+        return file
 
     def is_path(self, cell: str) -> bool:
         with suppress(OSError, ValueError):  # any text may be tried
@@ -55,7 +59,9 @@ class Finder:
         names += [PurePosixPath(one).stem for one in names if "." in one]  # since converted
         keys = [f"{_key(folder)}/{_key(one)}" for one in names for folder in folders[-1:]]
         files = next(filter(None, map(self._by_name.get, [*keys, *map(_key, names)])), [])
-        files = [file for file in files if name in (file.name, file.stem)] or files
+        exact = [file for file in files if name in (file.name, file.stem)]
+        is_upload = not exact and names[1] != name
+        files = exact or (is_upload and self._by_upload_name.get(names[1])) or files
 
         def start(file: File) -> tuple[int, File]:
             shared, parent = 0, file.parent
@@ -88,7 +94,8 @@ class Finder:
             if len(best) > 1:
                 raise OpenSetError(
                     f"{cell!r} could be any of {listing(best, 4)}; "
-                    "name the folder that holds the images with --images FOLDER"
+                    "name the folder that holds the images with --images FOLDER, or write the "
+                    "file's own path in the list"
                 )
             chosen.append(best[0] if best else self.as_path(cell))
         return chosen
@@ -107,6 +114,16 @@ class Finder:
             for key in {_key(file.name), _key(file.stem)}:
                 index[key].append(file)
                 index[f"{_key(file.parent.name)}/{key}"].append(file)
+        return index
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[File]]:
+        """Label Studio keeps only letters, digits, `-`, `_` and `.`: not even a loose accent."""
+        index = defaultdict(list)
+        for file in filter(could_be_picture, files_below(self.folder)):
+            spellings = (unicodedata.normalize(form, file.name) for form in ("NFC", "NFD"))
+            for key in {re.sub(r"[^-\w.]", "", one.strip().replace(" ", "_")) for one in spellings}:
+                index[key].append(file)
         return index
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-from openset.data.archives import File
+from openset.data.archives import File, Member
 from openset.data.images.layouts.finding import Finder
 from openset.data.images.layouts.parts import Kind, part_named
 from openset.data.images.reading import is_in_memory
 from openset.data.names import as_text, clean, folded, words_of
+from openset.data.parquet import PARQUET, read_columns
 from openset.data.sample import Sample
 from openset.data.sheets import find_column, open_sheet
 from openset.data.sources import Data
@@ -38,8 +39,11 @@ class Listing:
 
     @classmethod
     def from_file(cls, path: File, finder: Finder, data: Data) -> "Listing":
+        part = named[0] if (named := part_named(path.stem)) else None
+        if path.suffix.lower() == PARQUET:
+            return cls(str(path), [*read_columns(path).items()], finder, None, part)
         chosen = {folded(name) for name in (data.path_column, data.label_column) if name}
-        sheet = open_sheet(path, [], _PATH_NAMES | _LABEL_WORDS | chosen)
+        sheet = open_sheet(path, [], _PATH_NAMES | _LABEL_WORDS | chosen, data.encoding)
         is_named = not (_PATH_NAMES | _LABEL_WORDS | chosen).isdisjoint(map(folded, sheet.columns))
         if len(sheet.columns) == 1 and finder.is_path(sheet.columns[0].rpartition(" ")[0]):
             sheet = sheet.split_at_last_space()
@@ -48,7 +52,6 @@ class Listing:
             sheet = sheet.without_header()
         rows = list(sheet.rows())
         columns = [(name, [row[i] for _, row in rows]) for i, name in enumerate(sheet.columns)]
-        part = named[0] if (named := part_named(path.stem)) else None
         return cls(str(path), [*columns], finder, [line for line, _ in rows], part)
 
     def __len__(self) -> int:
@@ -79,7 +82,7 @@ def read_list(table: Listing, data: Data, *, labelled: bool, guess: bool = True)
         raise OpenSetError(f"{table.origin} holds no images")
     place, as_paths = _path_column(table, data)
     cells: list[Any] = [
-        cell if is_in_memory(cell) else as_text(cell) for cell in table.columns[place][1]
+        cell if _is_picture(cell) else as_text(cell) for cell in table.columns[place][1]
     ]
     if empty := [row for row, cell in enumerate(cells) if isinstance(cell, str) and not cell]:
         raise OpenSetError(f"{table.where(empty[0])}: the path is empty")
@@ -106,7 +109,7 @@ def has_only_images(table: Listing, data: Data, label: str) -> bool:
     if len(others) != 1 or not len(table):
         return False
     first = table.columns[others[0]][1][0]
-    is_name = is_in_memory(first) or not as_text(first).replace(".", "").isdecimal()
+    is_name = _is_picture(first) or not as_text(first).replace(".", "").isdecimal()
     return is_name and _path_column(table, data)[0] == others[0]
 
 
@@ -134,7 +137,7 @@ def _path_column(table: Listing, data: Data) -> tuple[int, bool]:
     probes = {i: table.columns[i][1][::step] for i in (places if given is None else [given])}
 
     def as_it_stands(cell: Any) -> set[Any]:
-        if is_in_memory(cell):
+        if _is_picture(cell):
             return {id(cell)}
         is_path = isinstance(cell, str | PathLike) and finder.is_path(str(cell))
         return {finder.as_path(str(cell))} if is_path else set()
@@ -216,6 +219,11 @@ def _one_hot(table: Listing, places: Sequence[int], *, strictly: bool) -> list[s
     signs = len(binary) == len(columns), all(len(names) == 1 for names in marked)
     are_classes = all(signs) if strictly else any(signs)
     return [*map(as_text, marked)] if len(binary) > 1 and are_classes else []
+
+
+def _is_picture(cell: Any) -> bool:
+    """As opposed to its name."""
+    return isinstance(cell, Member) or is_in_memory(cell)
 
 
 def names_labels(name: str) -> bool:

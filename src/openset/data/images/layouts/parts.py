@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from openset.data.labels import means_no_label
 from openset.data.names import words_of
 
 Kind = Literal["training", "test", "validation", "unlabelled"]
@@ -22,6 +23,8 @@ _FILLER = (
 
 def part_named(name: str) -> tuple[Kind, tuple[str, ...]] | None:
     """The part that a name mentions, and its other words that say anything."""
+    if means_no_label(name):
+        return "unlabelled", ()
     words = [word for word in words_of(name) if not re.fullmatch(_FILLER, word)]
     for kind, spellings in _SPELLINGS.items():
         for place, word in enumerate(words):

@@ -1,15 +1,17 @@
 """The parts of a data set, and the lists in a folder that label them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from openset.data.archives import File, locate
 from openset.data.folders import entries
 from openset.data.images.layouts.finding import Finder
 from openset.data.images.layouts.lists import Listing, listed_parts, names_labels, read_list
 from openset.data.images.layouts.parts import Kind, is_generic
+from openset.data.labels import unlabelled_among, unlabelled_warning
 from openset.data.names import words_of
+from openset.data.parquet import PARQUET
 from openset.data.sample import Sample
 from openset.data.sheets import JSON_SUFFIXES, SHEET_SUFFIXES
 from openset.data.sources import Data
@@ -37,6 +39,12 @@ class Portion:
     def classes(self) -> set[str]:
         return {sample.label for sample in self.samples} - {""}
 
+    def clear_unlabelled(self, data: Data, known: Collection[str]) -> None:
+        """Takes its label from each image whose label only says that it has none."""
+        if marks := unlabelled_among(self.classes, data, known):
+            self.warnings.append(unlabelled_warning(marks))
+            self.samples = [replace(s, label="") if s.label in marks else s for s in self.samples]
+
 
 def split_list(
     table: Listing, samples: list[Sample], kinds: Sequence[Kind | None]
@@ -50,10 +58,10 @@ def split_list(
 
 def finder_for(folder: File, data: Data, *, search: bool = True) -> Finder:
     if data.images is None:
-        return Finder(folder, search=search)
-    if not (images := locate(data.images)).is_dir():
+        return Finder(folder, data.encoding, search=search)
+    if not (images := locate(data.images, data.encoding)).is_dir():
         raise OpenSetError(f"there is no folder {data.images}")
-    return Finder(images)
+    return Finder(images, data.encoding)
 
 
 def lists_in(folder: File, data: Data, part: Kind | None, *, needed: bool) -> list[Portion]:
@@ -63,7 +71,7 @@ def lists_in(folder: File, data: Data, part: Kind | None, *, needed: bool) -> li
     finder, portions = finder_for(folder, data), []
     for file in files:
         is_template = "submission" in file.name.lower() or words_of(file.stem) == ["sample"]
-        if sizes[file.suffix] > _MAX_LISTS or is_template:
+        if sizes[file.suffix] > _MAX_LISTS or is_template or file.suffix.lower() == PARQUET:
             continue
         table = None
         try:

@@ -8,9 +8,11 @@ from itertools import chain, islice
 from openset.data.archives import File
 from openset.data.folders import entries, files_below, subfolders
 from openset.data.images.layouts.finding import could_be_picture
+from openset.data.images.layouts.masks import is_mask_folder
 from openset.data.images.layouts.parts import Kind, is_generic, part_named, parts_among
 from openset.data.images.layouts.portions import Portion, lists_in, reconciled
-from openset.data.names import clean, folded
+from openset.data.labels import means_no_label
+from openset.data.names import clean
 from openset.data.sample import Sample
 from openset.data.sources import Data
 from openset.errors import OpenSetError
@@ -19,7 +21,6 @@ from openset.runtime.messages import counted, listing
 _FEW_FOLDERS = 2  # more than these beside `train` make it a class
 _MAX_WRAPPERS = 12  # more folders side by side are classes, whatever they hold
 _FEW_PICTURES = 3  # such as a cover and a teaser
-_NO_CLASS = ("unlabeled", "unlabelled")
 
 
 class FolderReader:
@@ -27,7 +28,7 @@ class FolderReader:
 
     def __init__(self, data: Data, known: Collection[str]) -> None:
         self._data, self._known = data, known
-        self._inside = cache(_picture_folders)
+        self._inside, self._masks = cache(self._picture_folders), cache(self._mask_folders)
 
     def read(self, folder: File, part: Kind | None = None) -> list[Portion]:
         """`part` is the one that the folder is, or lies in."""
@@ -37,6 +38,8 @@ class FolderReader:
         if layout == "list" and (listed := lists_in(folder, self._data, part, needed=True)):
             return listed
         portions = self._by_folders(folder, part)
+        for portion in portions if self._masks(folder) else []:
+            portion.warnings.append(f"Left out folders of masks: {listing(self._masks(folder))}.")
         if layout == "folders":
             return portions
         main = [one for one in portions if one.kind in (part, "training") and one.classes]
@@ -60,6 +63,9 @@ class FolderReader:
     def _wrapped(self, folder: File) -> File | None:
         """The one folder inside that could hold the whole data set."""
         inside = self._inside(folder)
+        labelled = [one for one in inside if not means_no_label(one.name)]
+        if len(labelled) == 1 and self._inside(labelled[0]):  # `labeled/cat` beside `unlabeled`
+            inside = labelled
         if len(inside) == 1:
             files = list(_pictures(inside[0]))
             own = sum(file.parent == inside[0] for file in files)
@@ -156,28 +162,31 @@ class FolderReader:
         folders = subfolders(root)
         siblings = {folder.resolve() for folder in folders}
         (portion,), empty = _noting([Portion(str(root), [], part)], root, []), []
-        for folder in folders:
+        for folder in (one for one in folders if one not in self._masks(root)):
             files, label = list(files_below(folder, siblings)), clean(folder.name)
             if not any(map(could_be_picture, files)):
                 empty.append(label)
                 continue
-            if folded(label) in _NO_CLASS and self._data.layout != "classes":
-                label = label if label in self._known else ""
             portion.samples += [Sample(str(file), file, label) for file in files]
+        portion.clear_unlabelled(self._data, self._known)
         if empty:
             portion.warnings.append(f"Left out empty class folders: {listing(empty)}.")
         return portion
 
+    def _picture_folders(self, folder: File) -> list[File]:
+        folders, masks = subfolders(folder), self._masks(folder)
+        # A link from one class into another must not relabel that class's images.
+        siblings = {one.resolve() for one in folders}
+        return [one for one in folders if one not in masks and any(_pictures(one, siblings))]
+
+    def _mask_folders(self, folder: File) -> list[File]:
+        folders = subfolders(folder) if self._data.layout != "classes" else []
+        new = (one for one in folders if clean(one.name) not in self._known)
+        return [one for one in new if is_mask_folder(one, folders)]
+
 
 def _pictures(folder: File, avoid: Collection[File] = ()) -> Iterator[File]:
     return filter(could_be_picture, files_below(folder, avoid))
-
-
-def _picture_folders(folder: File) -> list[File]:
-    folders = subfolders(folder)
-    # A link from one class into another must not relabel that class's images.
-    siblings = {one.resolve() for one in folders}
-    return [one for one in folders if any(_pictures(one, siblings))]
 
 
 def _could_be_stores(names: Collection[str]) -> bool:

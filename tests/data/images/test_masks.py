@@ -1,0 +1,89 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from published_data import write, zipped
+from support import picture
+
+from openset.data.images.sources import read_samples
+
+CLASSES, NUMBERS = ("red", "green"), range(3)
+
+
+def encoded(image, name):
+    image.save(file := io.BytesIO(), "JPEG" if name.endswith(".jpg") else "PNG")
+    return file.getvalue()
+
+
+def named(pattern, classes=CLASSES):
+    return {pattern.format(c=c, n=n): c for c in classes for n in NUMBERS}
+
+
+def photos(names):
+    rng = np.random.default_rng(0)
+    return {name: encoded(picture("red", rng), name) for name in names}
+
+
+def masks(names, level=255, blur=0):
+    disc = np.hypot(*np.mgrid[-32:32, -32:32]) < 20
+    mask = Image.fromarray(disc * np.uint8(level)).filter(ImageFilter.GaussianBlur(blur))
+    return {name: encoded(mask, name) for name in names}
+
+
+def found(data):
+    samples = read_samples(data, "train", None)
+    return {str(s.source).removeprefix(f"{data}/"): s.label for s in samples}
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("{c}/{n}.png", "{c}/{n}_mask.png"),
+        ("{c}/a ({n}).png", "{c}/a ({n})_mask_1.png"),
+        ("{c}/{n}.jpg", "{c}/{n}-GT.jpg"),
+        ("{c}/ISIC_{n}.jpg", "{c}/ISIC_{n}_Segmentation.png"),
+        ("{c}/frame{n}.png", "{c}/mask_9{n}.png"),
+        ("{c}/{n}.jpg", "{c}/{n}.png"),
+        ("{c}/images/{n}.png", "{c}/masks/{n}.png"),
+        ("{c}/{n}.png", "{c}/maps/{n}-map.png"),
+        ("{c}/{n}.png", "mask/{c}/{n}.png"),
+        ("{c}/{c}{n}.png", "masks/{c}{n}.png"),
+        ("images/{c}/{n}.jpg", "annotations/{c}/{n}.png"),
+        ("train/{c}/{n}.png", "ground_truth/{c}/{n}_mask.png"),
+    ],
+)
+def test_masks_are_named_and_left_out(tmp_path, caplog, photo, mask):
+    files = photos(named(photo)) | masks(named(mask))
+    for data in (write(tmp_path / "data", files), zipped(tmp_path / "data.zip", files)):
+        caplog.clear()
+        assert found(data) == named(photo)
+        assert "of masks" in caplog.text or "Left out 6 masks" in caplog.text
+
+
+@pytest.mark.parametrize("look", [{"level": 100}, {"blur": 2}])
+def test_masks_of_class_numbers_or_with_soft_edges(tmp_path, look):
+    files = photos(named("{c}/{n}.png")) | masks(named("{c}/{n}_label.png"), **look)
+    assert found(write(tmp_path, files)) == named("{c}/{n}.png")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        named("{c}/{n}.png", ["mask", "no_mask"]),
+        named("{c}/{c}_{n}.png", ["with_mask", "without_mask"]),
+        named("{c}/{n}.png", ["mask", "helmet"]),
+        named("{c}/{n}.png", ["mask"]),
+        named("{c}/{n}.png", ["ann", "bo"]) | named("{c}/{n}_mask.png", ["ann", "bo"]),
+        named("{c}/{n}.png") | named("{c}/{n}.jpg"),
+    ],
+)
+def test_photos_of_masks_stay(tmp_path, names):
+    assert found(write(tmp_path, photos(names))) == names
+
+
+@pytest.mark.parametrize(
+    "names", [named("{c}/{n}_mask.png"), named("{c}/{n}.png", ["mask", "map", "moon"])]
+)
+def test_drawings_stay(tmp_path, names):
+    assert found(write(tmp_path, masks(names))) == names
