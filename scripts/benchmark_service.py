@@ -21,6 +21,7 @@ from hashlib import sha256
 from pathlib import Path
 from threading import local
 from typing import Any
+from urllib.request import urlretrieve
 
 import numpy as np
 from benchmark_data import images, known_classes, other_classes, run_parts
@@ -123,7 +124,8 @@ def loop(root: Path) -> None:
             page.get_by_role("button", name="Go live").click()
             page.wait_for_selector("text=Version 2 is live")
             shot(page, "learn")
-        new = openset.load(service.store / service.state_when_idle()["versions"][-1]["file"])
+        urlretrieve(f"http://127.0.0.1:{service.port}/model", file := service.store / "new.ckpt")
+        new = openset.load(file)
     rest = sorted(set(unknown) - set(names))
     for title, classes in (("named", sorted(set(names))), ("old", known), ("still unknown", rest)):
         tested = images(data / "test", classes)

@@ -1,5 +1,6 @@
 """The service on a free port, in this process or in one of its own, and a client for it."""
 
+import hashlib
 import io
 import re
 import subprocess
@@ -44,6 +45,21 @@ class Client(httpx.Client):
     def decide(self, cluster, decision, label=None, tab="a"):
         return self.step("decide", tab, selection=whole(cluster), decision=decision, label=label)
 
+    def waiting(self):
+        pages = [
+            {"cluster": cluster["number"], "start": start}
+            for cluster in self.state()["clusters"]
+            for start in range(0, cluster["size"], 120)
+        ]
+        return [one for page in pages for one in self.get("/review/members", params=page).json()]
+
+    def decide_all(self, decision, label=None):
+        selection = {"items": {one["number"]: one["cluster"] for one in self.waiting()}}
+        self.step("decide", selection=selection, decision=decision, label=label).raise_for_status()
+
+    def delete(self, group, **more):
+        return self.step("delete", **{k: group[k] for k in ("decision", "label", "token")} | more)
+
     def learn_and_go_live(self):
         self.step("learn").raise_for_status()
         self.step("go-live", version=self.state()["learned"]).raise_for_status()
@@ -53,8 +69,16 @@ def whole(cluster):
     return {"cluster": cluster["number"], "token": cluster["token"]}
 
 
-def as_png(image):
-    image.save(png := io.BytesIO(), "PNG")
+def kept(store):
+    return {file.name for file in (store / "rejects").iterdir()}
+
+
+def digest(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def as_png(image, **options):
+    image.save(png := io.BytesIO(), "PNG", **options)
     return png.getvalue()
 
 
@@ -64,14 +88,14 @@ def pngs(colour, count, seed=11):
 
 
 @contextmanager
-def running(model, store, *, megabytes=100, keep_images=True, token=None, names=None):
+def running(model, store, *, megabytes=100, keep_images=True, token=None, names=None, url=None):
     with (
-        closing(Listener("127.0.0.1", 0, token)) as listener,
+        closing(Listener("127.0.0.1", 0, token, url)) as listener,
         closing(start(model, store, megabytes, keep_images, names, "cpu")) as service,
         Client(listener.url, headers=token and {"Authorization": f"Bearer {token}"}) as client,
     ):
         listener.open()
-        app = make_app(service, token=token, local=True)
+        app = make_app(service, listener.access)
         (thread := Thread(target=listener.run, args=[app])).start()
         try:
             assert client.get("/health").status_code == 200

@@ -74,8 +74,22 @@ def test_the_loop(visit, tmp_path):
         page.get_by_role("link", name="Monitor").click()
         expect(page.locator("#chart .promise")).to_have_count(1)
         page.get_by_role("link", name="Learn").click()
+        page.get_by_text("What the live version has learned").click()
+        group = page.locator(".decided", has_text=NAME)
+        group.get_by_role("button", name="Show").click()
+        size = client.state()["decided"][0]["size"]
+        expect(group.locator(".tile img")).to_have_count(size)
+        page.evaluate("window.confirm = () => true; 0")
+        group.get_by_role("button", name="Delete", exact=True).first.click()
+        expect(group.locator(".tile img")).to_have_count(size - 1)
+        expect(page.locator(".version").last).to_contain_text(f"of the live version: {NAME}")
         page.get_by_role("button", name="Go back to this").click()
         expect(page.locator("#live")).to_have_text("Version 1 is live")
+        expect(page.locator("#unstarted")).to_have_count(0)
+        refused = visit(client)
+        refused.route("**/main.js", lambda route: route.fulfill(status=403))
+        refused.reload()
+        expect(refused.get_by_text("--public-url")).to_be_visible()
     expect(page.locator("#offline")).to_be_visible()
 
 

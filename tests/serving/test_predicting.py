@@ -114,7 +114,7 @@ def test_it_opens_no_path_that_a_client_names(client, photos):
         assert client.get(route).status_code == 404
 
 
-@pytest.mark.parametrize("route", ["/", "/page/main.js", "/health", "/review/state"])
+@pytest.mark.parametrize("route", ["/", "/page/main.js", "/model", "/status", "/review/state"])
 def test_who_may_ask(client, route):
     url, own = client.base_url.join(route), str(client.base_url).rstrip("/")
     assert httpx.get(url, trust_env=False).status_code == 401

@@ -1,4 +1,3 @@
-import hashlib
 import os
 import shutil
 import sqlite3
@@ -8,20 +7,13 @@ from pathlib import Path
 
 import httpx
 import pytest
-from running_service import command, pngs, running, whole
+from running_service import command, digest, kept, pngs, running, whole
 from support import KNOWN, ROOT, write_classes
 
 import openset
 from openset import OpenSetError
 from openset.serving import limits
 from openset.serving.teaching import class_name
-
-
-@pytest.fixture(scope="module")
-def served(photos, frozen, tmp_path_factory):
-    path = tmp_path_factory.mktemp("served") / "model.ckpt"
-    openset.train(photos, frozen, output=path, image_size=48, reject_rate=0.1)
-    return path
 
 
 @pytest.fixture
@@ -35,14 +27,6 @@ def client(served, tmp_path):
 
 def sizes(client):
     return [cluster["size"] for cluster in client.state()["clusters"]]
-
-
-def kept(store):
-    return {file.name for file in (store / "rejects").iterdir()}
-
-
-def digest(content):
-    return hashlib.sha256(content).hexdigest()
 
 
 def test_each_step_can_be_undone(client):
@@ -123,7 +107,7 @@ def test_a_learned_name_can_be_corrected(client):
     assert client.state()["model"]["classes"] == [*KNOWN, "right"]
 
 
-def test_what_the_catch_all_takes_pushes_nothing_out(client, monkeypatch):
+def test_what_the_catch_all_takes_is_not_kept(client, monkeypatch, tmp_path):
     client.decide(client.clusters[1], "reject").raise_for_status()
     client.learn_and_go_live()
     before, caught = client.state(), pngs("black", 60, seed=6)
@@ -131,7 +115,9 @@ def test_what_the_catch_all_takes_pushes_nothing_out(client, monkeypatch):
         c for c in caught if client.service.live.model.predict([c])[0].rejected_by == "catch-all"
     ]
     monkeypatch.setattr(limits, "MAX_UNREVIEWED", before["waiting"] + 5)
+    files = kept(tmp_path / "store")
     client.predict(caught)
+    assert kept(tmp_path / "store") == files
     assert len(caught) > 30
     assert (client.state()["waiting"], client.state()["store"]["dropped"]) == (before["waiting"], 0)
 
@@ -158,6 +144,9 @@ def test_malformed_steps_and_deleted_files_cause_no_server_error(client, tmp_pat
     assert client.get(f"/review/pictures/{lost}").status_code == 404
     client.decide(client.clusters[0], "name", "lemon").raise_for_status()
     client.learn_and_go_live()
+    (lemon,) = (group for group in client.state()["decided"] if group["label"])
+    assert (lemon["learned"], lemon["skipped"]) == (lemon["size"] - 1, 1)
+    assert "cannot be read" in lemon["reasons"]
 
 
 def test_a_full_store_keeps_what_was_reviewed(served, tmp_path, caplog):
@@ -167,9 +156,11 @@ def test_a_full_store_keeps_what_was_reviewed(served, tmp_path, caplog):
         client.decide(client.state()["clusters"][0], "name", "lemon").raise_for_status()
         new = [one for one, a in zip(new, client.predict(new), strict=True) if not a["label"]]
         state = client.state()
-        assert kept(store) == set(map(digest, old + new[-state["waiting"] :]))
+        is_kept = [digest(one) in kept(store) for one in new]
+        assert kept(store) >= set(map(digest, old))
+        assert (is_kept[0], is_kept[15], is_kept[-1]) == (True, False, True)
         assert state["store"]["dropped"] == len(new) - state["waiting"] > 10
-        assert state["store"]["megabytes"] <= 0.045
+        assert state["store"]["reject_megabytes"] <= 0.045
         assert "The store is full" in caplog.text
 
         client.decide(state["clusters"][0], "discard").raise_for_status()
@@ -179,7 +170,7 @@ def test_a_full_store_keeps_what_was_reviewed(served, tmp_path, caplog):
             before,
             True,
         )
-        client.step("delete-discarded").raise_for_status()
+        client.delete(client.state()["decided"][-1]).raise_for_status()
         assert kept(store) == set(map(digest, old))
 
 
@@ -224,12 +215,12 @@ def test_after_a_kill_all_that_was_answered_is_there(served, tmp_path):
         client.learn_and_go_live()
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(keep_posting, [client] * 4, range(4)))
-    (store / "rejects" / ("0" * 64)).write_bytes(b"half")
+    (store / "rejects" / ".incoming").write_bytes(b"half")
     with running(served, store) as client:
         state = client.state()
         assert (state["model"]["version"], state["decided"][0]["label"]) == (2, "lemon")
         assert all(client.get(f"/review/pictures/{one}").status_code == 200 for one in answered)
-        assert "0" * 64 not in kept(store)
+        assert ".incoming" not in kept(store)
 
 
 def test_another_model_takes_over_the_queue(served, model_file, tmp_path):
@@ -253,14 +244,15 @@ def test_a_foreign_folder_or_a_newer_store_is_refused(served, tmp_path):
 
 
 def test_rejects_of_a_known_class_do_not_loosen_the_threshold(served, tmp_path):
-    model = openset.load(served)
-    pool = write_classes(tmp_path / "pool", dict.fromkeys(KNOWN, 400), seed=8)
+    """At a high rate, chance moves the share that is rejected by much less than a fifth."""
+    model = openset.calibrate(served, reject_rate=0.3)
+    pool = write_classes(tmp_path / "pool", dict.fromkeys(KNOWN, 150), seed=8)
     rejects = [p.input for p in model.predict(pool) if p.status == "unknown"]
     learned = openset.learn(model, (rejects, [Path(path).parent.name for path in rejects])).model
     fresh = write_classes(tmp_path / "fresh", dict.fromkeys(KNOWN, 200), seed=9)
     before, after = (openset.evaluate(m, fresh).metrics["known_rejected"] for m in (model, learned))
     assert len(rejects) > 30
-    assert after > before / 2
+    assert after == pytest.approx(before, rel=0.2)
 
 
 def test_a_store_of_format_1_opens_whole(tmp_path):
@@ -270,10 +262,12 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     with running(given, tmp_path) as client:
         state = client.state()
         assert (state["model"]["version"], state["model"]["classes"]) == (2, ["0", "1", "first"])
-        assert [(g["label"], g["learned"]) for g in state["decided"]] == [
+        assert [(g["label"], g["learned"]) for g in state["decided"] if g["label"]] == [
             ("first", 16),
             ("second", 0),
         ]
+        assert len(kept(tmp_path)) == state["waiting"] + sum(g["size"] for g in state["decided"])
+        assert not [path for path in tmp_path.rglob("*") if path.stat().st_mode & 0o077]
         assert (state["waiting"], state["undo"]) == (8, "Named 12 rows “second”")
         assert client.get(f"/review/pictures/{state['clusters'][0]['sheet'][0]['digest']}").json()
         client.learn_and_go_live()

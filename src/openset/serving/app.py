@@ -1,4 +1,4 @@
-"""The HTTP interface: `/predict`, `/health`, `/status`, `/metrics` and the page."""
+"""The HTTP interface: `/predict`, `/health`, `/status`, `/metrics`, `/model` and the page."""
 
 import mimetypes
 import sqlite3
@@ -10,7 +10,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.concurrency import run_in_threadpool
@@ -18,12 +18,16 @@ from starlette.types import ASGIApp
 
 from openset.errors import OpenSetError
 from openset.prediction import Prediction
+from openset.serving.access import Access
+from openset.serving.chore import apart
 from openset.serving.guard import Guard
 from openset.serving.review_routes import review_routes
 from openset.serving.service import Service
 from openset.serving.uploads import as_json, judge_request
 
 _PAGE = Path(__file__).with_name("page")
+_ROUTES = "", "predict", "health", "status", "metrics", "model", "openapi.json", "review", "page"
+_PIECE = 2**20
 _BINARY = {"type": "string", "format": "binary"}
 _FILES = {"type": "object", "properties": {"files": {"type": "array", "items": _BINARY}}}
 _BODIES = {
@@ -34,6 +38,7 @@ _BODIES = {
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The body is not of a kind that the model takes"},
     413: {"description": "Too many bytes, files, rows or pixels"},
+    415: {"description": "The body has a Content-Encoding"},
     429: {"description": "Too many inputs are waiting"},
 }
 
@@ -46,11 +51,13 @@ class Answer(Prediction):
 
 
 def make_app(
-    service: Service, *, token: str | None, local: bool, finish: Callable[[], str] | None = None
+    service: Service, access: Access, *, finish: Callable[[], str] | None = None
 ) -> ASGIApp:
     """`finish` ends a `review`, and says how."""
     # FastAPI's own pages of documentation would load scripts from elsewhere.
     app = FastAPI(title="openset", version=version("openset"), docs_url=None, redoc_url=None)
+    if access.public:
+        app.servers = [{"url": access.public.origin + access.public.prefix}]
 
     @app.exception_handler(OpenSetError)
     async def refuse(request: Request, error: OpenSetError) -> Response:
@@ -81,10 +88,11 @@ def make_app(
             [{**vars(prediction), "model": live.version.id} for prediction, _ in results]
         )
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> dict[str, str]:
-        """Answers once the service can predict."""
-        return {"status": "ok", "model": service.live.version.id}
+        """Answers once the service can predict. It needs no token, and so tells nothing more."""
+        return {"status": "ok"}
 
     @app.get("/status")
     def status() -> Response:
@@ -95,6 +103,20 @@ def make_app(
     def metrics() -> Response:
         """For Prometheus."""
         return Response(service.metrics.text(service.status()), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/model", response_class=Response)
+    def model_file(version: int | None = None) -> Response:
+        """A version as an ordinary model file; by default the live one."""
+        wanted = service.live.version if version is None else service.versions.get(version)
+        content = memoryview(apart(service.versions.whole_file, wanted))
+        name = f"version-{wanted.number}.{'onnx' if wanted.is_export else 'ckpt'}"
+        headers = {
+            "content-disposition": f'attachment; filename="{name}"',
+            "content-length": str(len(content)),
+            "cache-control": "no-store",
+        }
+        pieces = (content[start : start + _PIECE] for start in range(0, len(content), _PIECE))
+        return StreamingResponse(map(bytes, pieces), 200, headers, "application/octet-stream")
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
@@ -107,4 +129,4 @@ def make_app(
     def count(code: int) -> None:
         service.metrics.responses.labels(code).inc()
 
-    return Guard(app, token=token, local=local, count=count)
+    return Guard(app, access, _ROUTES, count)

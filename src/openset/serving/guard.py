@@ -1,18 +1,16 @@
 """What every request passes first: who may ask, from where, and how much they may send."""
 
 import asyncio
-import base64
-import ipaddress
 import json
-import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from openset.serving import limits
+from openset.serving.access import Access, Refusal
 
 _HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
@@ -26,22 +24,17 @@ _HINTS = {
     429: ("retry-after", "1"),
 }
 _DRAIN_SECONDS = 5
-Refusal = tuple[int, str]
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower() == "localhost"
 
 
 class Guard:
     """It reads the whole body, so that no handler meets one that is too large or too slow."""
 
     def __init__(
-        self, app: ASGIApp, *, token: str | None, local: bool, count: Callable[[int], None]
+        self, app: ASGIApp, access: Access, routes: Collection[str], count: Callable[[int], None]
     ) -> None:
-        self._app, self._token, self._is_local, self._count = app, token, local, count
+        """`routes` has the first step of each of the app's paths."""
+        self._app, self._access, self._routes, self._count = app, access, routes, count
+        self._prefix = access.public.prefix if access.public else ""
         self._held = 0  # bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,10 +52,18 @@ class Guard:
                 self._count(status)
             await send(message)
 
+        scope, headers = self._without_prefix(scope), Headers(scope=scope)
+        if not (refusal := self._access.check_address(headers)):
+            if scope["path"] == "/health" and scope["method"] in ("GET", "HEAD"):
+                return await self._app(scope, receive, send_guarded)  # a probe has no token
+            if scope["path"] == self._prefix and self._prefix[1:] not in self._routes:
+                # The page's addresses are relative.
+                return await RedirectResponse(f"{self._prefix}/")(scope, receive, send_guarded)
+        refusal = refusal or self._access.check_token(headers) or _check_body(headers)
         parts: list[bytes] = []
-        refusal, held = self._check(Headers(scope=scope)), 0
+        held = 0
         try:
-            refusal = refusal or await self._read(receive, Headers(scope=scope), parts)
+            refusal = refusal or await self._read(receive, headers, parts)
             if not refusal:
                 body, held = b"".join(parts), sum(map(len, parts))
                 parts.clear()
@@ -72,23 +73,19 @@ class Guard:
             parts.clear()
         return await _refuse(refusal, receive, send_guarded)
 
-    def _check(self, headers: Headers) -> Refusal | None:
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
-        # A web page can point its own name at this machine, but cannot make the browser hide that.
-        if self._is_local and not is_loopback(_host_name(host)):
-            return 403, "this service answers only to localhost"
-        if origin is not None and origin.lower().partition("://")[2] != host:
-            return 403, "this service answers no other web page"
-        if self._token and not secrets.compare_digest(_credential(headers), self._token.encode()):
-            return 401, "give the token: as `Authorization: Bearer TOKEN`, or as the password"
-        return _size_refusal(int(headers.get("content-length", 0)), headers)
+    def _without_prefix(self, scope: Scope) -> Scope:
+        """A proxy may pass its own path on, or take it off."""
+        path = scope["path"].removeprefix(self._prefix)
+        is_route = path.startswith("/") and path.split("/")[1] in self._routes
+        return {**scope, "path": path} if self._prefix and is_route else scope
 
     async def _read(self, receive: Receive, headers: Headers, parts: list[bytes]) -> Refusal | None:
         size, has_more = 0, True
         try:
             async with asyncio.timeout(limits.BODY_SECONDS):
                 while has_more:
-                    message = await receive()
+                    async with asyncio.timeout(limits.IDLE_SECONDS):
+                        message = await receive()
                     if message["type"] == "http.disconnect":
                         return 400, "the body is incomplete"
                     parts.append(part := message.get("body", b""))
@@ -99,27 +96,25 @@ class Guard:
                     if part and self._held > limits.MAX_BODIES:
                         return 429, "too much is being sent at once; try again in a moment"
         except TimeoutError:
-            return 408, f"the body took over {limits.BODY_SECONDS} seconds"
+            return 408, f"the body stalled, or took over {limits.BODY_SECONDS} seconds"
         return None
 
 
+def _check_body(headers: Headers) -> Refusal | None:
+    if (encoding := headers.get("content-encoding", "").lower()) not in ("", "identity"):
+        return 415, f"a body in {encoding} is not read; send it without Content-Encoding, as it is"
+    return _size_refusal(int(headers.get("content-length", 0)), headers)
+
+
 def _size_refusal(size: int, headers: Headers) -> Refusal | None:
-    limit = limits.MAX_JSON if "json" in headers.get("content-type", "") else limits.MAX_BODY
-    return (413, f"the body is over the limit of {limit / 1e6:g} MB") if size > limit else None
-
-
-def _host_name(host: str) -> str:
-    with suppress(ValueError):
-        return urlsplit(f"//{host}").hostname or ""
-    return ""
-
-
-def _credential(headers: Headers) -> bytes:
-    scheme, _, value = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            return base64.b64decode(value).partition(b":")[2]
-    return value.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+    is_json = "json" in headers.get("content-type", "").partition(";")[0]
+    limit = limits.MAX_JSON if is_json else limits.MAX_BODY
+    advice = (
+        " for JSON; send fewer rows, or an image as its bytes and not base64" if is_json else ""
+    )
+    if size > limit:
+        return 413, f"the body is over the limit of {limit / 1e6:g} MB{advice}"
+    return None
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -9,24 +9,26 @@ from threading import current_thread, main_thread
 from typing import Any
 
 from openset.errors import OpenSetError
+from openset.serving.access import Access, PublicUrl, is_loopback
 
 _PACKAGES = "fastapi", "uvicorn", "prometheus_client", "python_multipart"
-_SHUTDOWN_SECONDS = 20
 
 
 class Listener:
-    def __init__(self, host: str, port: int, token: str | None) -> None:
+    def __init__(
+        self, host: str, port: int, token: str | None, public_url: str | None = None
+    ) -> None:
         if not all(map(find_spec, _PACKAGES)):
             raise OpenSetError('the service needs its extra; run pip install ".[serve]"')
-        from openset.serving.guard import is_loopback
-
-        self.token = token or os.environ.get("OPENSET_TOKEN") or None
-        self.is_local = is_loopback(host)
-        if not (self.is_local or self.token):
-            raise OpenSetError(
-                f"other machines could reach {host or 'that address'}, so it needs a token; "
-                "set OPENSET_TOKEN to a long random text"
-            )
+        token = token or os.environ.get("OPENSET_TOKEN") or None
+        public = None if public_url is None else PublicUrl.of(public_url)
+        for name in (host, public.host) if public else (host,):
+            if not (token or is_loopback(name)):
+                raise OpenSetError(
+                    f"other machines could reach {name or 'that address'}, so it needs a token; "
+                    "set OPENSET_TOKEN to a long random text"
+                )
+        self.access = Access(token, is_loopback(host), public)
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
@@ -43,18 +45,9 @@ class Listener:
 
     def run(self, app: Any) -> None:
         """Until `stop`, Ctrl-C or SIGTERM. Requests that have begun are answered."""
-        import uvicorn
+        from openset.serving.connections import Server
 
-        config = uvicorn.Config(
-            app,
-            log_level="warning",
-            access_log=False,
-            ws="none",
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        )
-        self._server = uvicorn.Server(config)
+        self._server = Server(app)
         with ExitStack() as stack:
             if current_thread() is main_thread():
                 # uvicorn raises the signal again once it has stopped, before the store is closed.

@@ -19,6 +19,7 @@ _GAUGES = {
     "drifted": "1 while the recent inputs have drifted",
     "promised_reject_rate": "The share of known inputs that the live model is set to reject",
     "store_bytes": "The size of the rejects in the store",
+    "version_bytes": "The size of the versions in the store",
     "dropped_rejects": "Rejects that the store had no room for",
 }
 
@@ -44,7 +45,8 @@ class Metrics:
             "waiting": status["waiting"],
             "drifted": status["drift"]["drifted"],
             "promised_reject_rate": model["reject_rate"] or float("nan"),
-            "store_bytes": store["megabytes"] * 1e6,
+            "store_bytes": store["reject_megabytes"] * 1e6,
+            "version_bytes": store["version_megabytes"] * 1e6,
             "dropped_rejects": store["dropped"],
         }
         for name, value in values.items():

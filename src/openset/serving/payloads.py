@@ -3,18 +3,17 @@
 Nothing here takes a path, so no client can make the service open one.
 """
 
-import io
+import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from openset.data.images.modality import Images
-from openset.data.images.reading import open_image, upright_rgb
 from openset.data.modality import Modality
 from openset.data.names import folded
 from openset.data.sample import Sample
@@ -24,8 +23,10 @@ from openset.data.tables.rows import read_rows
 from openset.runtime.messages import listing
 from openset.serving import limits
 from openset.serving.limits import RefusalError, TooLargeError
+from openset.serving.pictures import kept_copy, preview
 
 _THUMBNAIL, _LARGE = 200, 1400  # pixels
+Contents = Mapping[int, bytes | None]  # by the number of each stored item
 
 
 class Upload(NamedTuple):
@@ -44,8 +45,12 @@ class Payloads(ABC):
     @abstractmethod
     def content_of(self, sample: Sample) -> bytes: ...
 
+    def to_keep(self, content: bytes) -> bytes:
+        return content
+
     @abstractmethod
-    def from_store(self, contents: Sequence[bytes], labels: Sequence[str]) -> list[Sample]: ...
+    def from_store(self, contents: Contents, labels: Mapping[int, str]) -> list[Sample]:
+        """Each is named by its number. One whose file is gone is left out."""
 
     @abstractmethod
     def preview(self, content: bytes, *, large: bool) -> bytes: ...
@@ -61,7 +66,10 @@ class ImagePayloads(Payloads):
 
     def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]:
         if is_json:
-            raise RefusalError("this model takes an image as the body, or several as multipart")
+            raise RefusalError(
+                "this model takes an image's own bytes as the body, or several as multipart; "
+                "it reads neither JSON nor base64"
+            )
         return [Sample(*upload) for upload in uploads]
 
     def content_of(self, sample: Sample) -> bytes:
@@ -69,17 +77,14 @@ class ImagePayloads(Payloads):
             sample.source if isinstance(sample.source, bytes) else self._modality.as_file(sample)[1]
         )
 
-    def from_store(self, contents: Sequence[bytes], labels: Sequence[str]) -> list[Sample]:
-        return [Sample(row, *pair) for row, pair in enumerate(zip(contents, labels, strict=True))]
+    def to_keep(self, content: bytes) -> bytes:
+        return kept_copy(content, self._modality.preprocessing)
+
+    def from_store(self, contents: Contents, labels: Mapping[int, str]) -> list[Sample]:
+        return [Sample(n, content, labels.get(n, "")) for n, content in contents.items() if content]
 
     def preview(self, content: bytes, *, large: bool) -> bytes:
-        """Made anew: a browser reads few formats, and must never get a client's own bytes."""
-        side = _LARGE if large else _THUMBNAIL
-        with open_image(content) as image:
-            picture = upright_rgb(image.decode(side), self._modality.preprocessing)
-        picture.thumbnail((side, side), Image.Resampling.BICUBIC)
-        picture.save(jpeg := io.BytesIO(), "JPEG", quality=88, comment=b"")
-        return jpeg.getvalue()
+        return preview(content, self._modality.preprocessing, _LARGE if large else _THUMBNAIL)
 
 
 class RowPayloads(Payloads):
@@ -108,9 +113,16 @@ class RowPayloads(Payloads):
         cells = zip(self._modality.feature_names, self._modality.preview(sample), strict=True)
         return json.dumps(dict(cells)).encode()
 
-    def from_store(self, contents: Sequence[bytes], labels: Sequence[str]) -> list[Sample]:
-        samples = self._samples([json.loads(content) for content in contents], labels)
-        return [replace(sample, label=label) for sample, label in zip(samples, labels, strict=True)]
+    def from_store(self, contents: Contents, labels: Mapping[int, str]) -> list[Sample]:
+        rows = {}
+        for number, content in contents.items():
+            with suppress(ValueError):  # a damaged file must not block the others
+                rows[number] = json.loads(content or b"")
+        names = [labels.get(number, "") for number in rows]
+        samples = self._samples([*rows.values()], names) if rows else []
+        return [
+            replace(s, name=n, label=labels.get(n, "")) for s, n in zip(samples, rows, strict=True)
+        ]
 
     def preview(self, content: bytes, *, large: bool) -> bytes:
         return content
@@ -126,6 +138,10 @@ class RowPayloads(Payloads):
         frame = read_frame({name: np.array([row[name] for row in rows], object) for name in names})
         frame.origin = "the request"
         return [Sample(row.number, row) for row in read_rows(frame, self._modality.columns, labels)]
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def payloads_for(modality: Modality) -> Payloads:

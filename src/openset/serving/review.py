@@ -1,10 +1,10 @@
 """`review`: the service's page on a folder of inputs, ending with a model file."""
 
-import shutil
 import sys
 import webbrowser
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +13,14 @@ from openset.errors import OpenSetError
 from openset.outputs import check_apart, check_output_file
 from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import counted, log, progress
-from openset.serving.limits import STORE_MEGABYTES, ConflictError
+from openset.serving.limits import ConflictError
 from openset.serving.listening import Listener
 from openset.serving.serve import beside, start
 
 if TYPE_CHECKING:
     from openset.serving.service import Service
+
+_AT_ONCE = 8  # inputs that are written to the store together
 
 
 def review(
@@ -29,8 +31,9 @@ def review(
     host: str = "127.0.0.1",
     port: int = 8000,
     store: StrPath | None = None,
-    store_mb: float = STORE_MEGABYTES,
+    store_mb: float | None = None,
     token: str | None = None,
+    public_url: str | None = None,
     names: StrPath | Sequence[str] | None = None,
     device: str = "auto",
     data_root: StrPath = "data",
@@ -48,10 +51,11 @@ def review(
     )
     check_output_file(target, force=force, inputs=[model, inputs])
     check_apart(folder, [inputs])
-    with closing(Listener(host, port, token)) as listener:
+    with closing(Listener(host, port, token, public_url)) as listener:
         from openset.serving.app import make_app
 
-        with closing(start(model, folder, store_mb, True, names, device)) as service:
+        service = start(model, folder, store_mb, True, names, device, for_review=True)
+        with closing(service):
             _take_in(service, inputs, Path(data_root))
             saved: list[Path | None] = []
 
@@ -66,7 +70,7 @@ def review(
                     else "Nothing was taught, so no model was written."
                 )
 
-            app = make_app(service, token=listener.token, local=listener.is_local, finish=finish)
+            app = make_app(service, listener.access, finish=finish)
             listener.open()
             log.info("Review them on %s and end with Finish, or with Ctrl-C here.", listener.url)
             if sys.stderr.isatty():
@@ -77,19 +81,36 @@ def review(
 
 
 def _take_in(service: "Service", inputs: Any, data_root: Path) -> None:
+    from openset.serving.store.database import WAITING
+
     live, rejected = service.live, 0
     errors: dict[str | int, str] = {}
+    digests: list[str] = []
     samples = list(live.model.modality.read_inputs(inputs, data_root))
+    judged = live.model.judge_and_embed(samples, None)
     with progress("Predicting", len(samples)) as advance:
-        for sample, result in zip(samples, live.model.judge_and_embed(samples, None), strict=True):
-            service.record(live, [sample], [result])
-            errors |= {sample.name: result[0].error} if result[0].error else {}
-            rejected += result[0].status == "unknown"
-            advance(1)
+        for first in range(0, len(samples), _AT_ONCE):
+            results = list(islice(judged, _AT_ONCE))
+            digests += service.record(live, samples[first : first + _AT_ONCE], results)
+            errors |= {p.input: p.error for p, _ in results if p.error}
+            rejected += sum(p.status == "unknown" for p, _ in results)
+            advance(len(results))
     if len(errors) == len(samples):
         raise OpenSetError("the inputs hold nothing that can be read")
     warn_of_unreadable(errors)
     log.info("The model rejects %d of %s.", rejected, counted(len(samples) - len(errors), "input"))
+    service.rejects.report_losses()
+    distinct, kept = set(digests), service.rejects.digests()
+    waiting = service.rejects.digests(WAITING)
+    differences = {
+        "taken by the catch-all": rejected - len(digests),
+        "repeated": len(digests) - len(distinct),
+        "reviewed earlier": len(distinct & kept - waiting),
+        "not kept for lack of room": len(distinct - kept),
+        "more from an earlier run": len(waiting - distinct),
+    }
+    if words := ", ".join(f"{count:,} {why}" for why, count in differences.items() if count):
+        log.info("That leaves %s to review: %s.", f"{len(waiting):,}", words)
 
 
 def _save(service: "Service", target: Path) -> Path | None:
@@ -98,10 +119,13 @@ def _save(service: "Service", target: Path) -> Path | None:
     version = service.live.version
     if not service.versions.is_up_to_date(version):
         version = service.teach_live()
-    if version.number == service.database.setting("given"):
+    if skipped := service.versions.skipped(version):
+        reasons = "; ".join(f"{count:,} because {reason}" for reason, count in skipped.items())
+        log.warning("Some decisions were not learned: %s.", reasons)
+    if version == service.versions.chosen("given"):
         log.info("Nothing was taught, so no model was written.")
         return None
-    with service.versions.path(version).open("rb") as file, atomic_write(target) as out:
-        shutil.copyfileobj(file, out)
+    with atomic_write(target) as out:
+        out.write(service.versions.whole_file(version))
     log.info("Saved %s.", target)
     return target

@@ -1,26 +1,26 @@
 """What the review page asks for and sends. These routes are private to the page."""
 
 from collections.abc import Callable
-from threading import BoundedSemaphore, Lock
+from threading import Lock
 from typing import Annotated, Any, Literal
 
 import torch
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from openset.data.prefetch import usable_cores
 from openset.data.sample import Sample
 from openset.explaining.explain import card_of
 from openset.explaining.explanation import Explainer
 from openset.model.classifier import OpenSetClassifier
 from openset.serving.batching import Result
 from openset.serving.chore import apart
-from openset.serving.limits import RefusalError
+from openset.serving.limits import ConflictError, RefusalError
 from openset.serving.live import Live
 from openset.serving.service import Service
 from openset.serving.store import listing
-from openset.serving.store.decisions import Decision, Number, Selection
+from openset.serving.store.database import NO_ROOM
+from openset.serving.store.decisions import CHANGED, Decision, Number, Selection
 from openset.serving.teaching import class_name
 from openset.serving.uploads import as_json, judge_request
 
@@ -36,6 +36,15 @@ class Step(BaseModel):
     target: Number | None = None
 
 
+class Deletion(BaseModel):
+    """A whole group with its token, or one item of it."""
+
+    decision: listing.Group
+    label: Annotated[str, Field(max_length=1000)] | None = None
+    token: str = ""
+    item: Number | None = None
+
+
 class Sorting(BaseModel):
     step: Literal[-1, 0, 1] = 0
 
@@ -45,8 +54,16 @@ class Switch(BaseModel):
 
 
 def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRouter:
-    router, database = APIRouter(), service.database
-    decoding, explaining = BoundedSemaphore(usable_cores()), Lock()
+    def require_disk(request: Request) -> None:
+        if (
+            database.in_memory
+            and request.method == "POST"
+            and request.scope["path"] != "/review/try"
+        ):
+            raise HTTPException(507, f"That cannot be saved: {NO_ROOM}.")
+
+    router, database = APIRouter(dependencies=[Depends(require_disk)]), service.database
+    explaining = Lock()
 
     @router.get("/state")
     def state(tab: str = "", clusters: Count = 20) -> dict[str, Any]:
@@ -66,7 +83,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
             "decided": listing.decided(database, live),
             "versions": [version._asdict() for version in service.versions.all()],
             "learned": learned.number
-            if learned and service.versions.is_up_to_date(learned)
+            if learned and learned.number != live.number and service.versions.is_up_to_date(learned)
             else None,
             "withdrawn": service.versions.withdrawn(live),
             "undo": action and action["words"],
@@ -77,13 +94,18 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
     def members(cluster: Number, start: Count = 0) -> list[dict[str, Any]]:
         return listing.members(database, cluster, start, _MEMBERS)
 
+    @router.get("/group")
+    def group(
+        decision: listing.Group, label: str | None = None, start: Count = 0
+    ) -> list[dict[str, Any]]:
+        return listing.group_members(database, decision, label)[start : start + _MEMBERS]
+
     @router.get("/pictures/{digest}")
     def picture(digest: str, large: bool = False) -> Response:
         content, payloads = service.rejects.content(digest), service.live.payloads
         if content is None:
             raise HTTPException(404, "there is no such reject")
-        with decoding:
-            preview = payloads.preview(content, large=large)
+        preview = payloads.preview(content, large=large)
         return Response(
             preview, 200, {"cache-control": "private, max-age=3600"}, payloads.preview_type
         )
@@ -114,9 +136,20 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
     def undo(step: Step) -> None:
         service.decisions.undo(step.tab)
 
-    @router.post("/delete-discarded")
-    def delete_discarded() -> None:
-        service.rejects.delete_discarded()
+    @router.post("/delete")
+    def delete(wanted: Deletion) -> None:
+        with database.lock:
+            which = database, wanted.decision, wanted.label
+            numbers = [member["number"] for member in listing.group_members(*which)]
+            if wanted.item in numbers:
+                numbers = [wanted.item]
+            elif wanted.item is not None or wanted.token != listing.group_token(*which):
+                raise ConflictError(CHANGED)
+            service.rejects.delete(numbers)
+
+    @router.post("/delete-version")
+    def delete_version(switch: Switch) -> None:
+        service.delete_version(switch.version)
 
     @router.post("/sort")
     def sort(sorting: Sorting) -> None:

@@ -1,7 +1,6 @@
 """Keeps the queue in step with the live version, and sorts it into clusters."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -99,7 +98,7 @@ class Sorter:
         return Suggester(live.model, self._names)
 
     def _embed_again(self, live: Live) -> None:
-        """The rejects of a model with another backbone."""
+        """The rejects of a model with another backbone, and those that were recovered."""
         rows = self._database.rows(
             "SELECT number, digest FROM items JOIN embeddings ON item = number "
             "WHERE decision IS NULL AND family != ?",
@@ -110,9 +109,7 @@ class Sorter:
                 r["number"]: self._rejects.content(r["digest"])
                 for r in rows[start : start + _AT_ONCE]
             }
-            kept = {number: content for number, content in contents.items() if content}
-            samples = live.payloads.from_store([*kept.values()], [""] * len(kept)) if kept else []
-            named = (replace(s, name=number) for s, number in zip(samples, kept, strict=True))
+            named = live.payloads.from_store(contents, {})
             for prediction, embedding in live.model.judge_and_embed(named, None):
                 if embedding is not None:
                     self._rejects.rejudge([prediction], live.version)

@@ -1,15 +1,20 @@
 """Makes a new version from the reviewers' decisions, and sums a version up for the page."""
 
-from collections.abc import Mapping, Sequence
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
 from openset.data.names import CATCH_ALL, clean, folded
+from openset.data.sample import Checked, Sample
+from openset.data.splits import Role
+from openset.errors import OpenSetError
 from openset.model.class_figures import ClassFigures
 from openset.model.classifier import OpenSetClassifier
-from openset.model.opening import load_classifier
+from openset.model.new_data import new_samples
 from openset.model.outlook import outlook_of
 from openset.model.recorded import RecordedModel
 from openset.openworld.learning import Learned, learn_samples
@@ -18,7 +23,7 @@ from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for
 from openset.serving.store.database import WAITING
 from openset.serving.store.rejects import Rejects
-from openset.serving.store.versions import Version, Versions
+from openset.serving.store.versions import SEEN, UNUSABLE, Version, Versions
 
 _NOTABLE_LOSS = 0.1
 
@@ -39,18 +44,33 @@ def teach(rejects: Rejects, versions: Versions, parent: Version, device: str) ->
 
     A model cannot forget. So where a lesson was taken back, this starts from before that lesson.
     """
-    while versions.withdrawn(parent):
-        parent = versions.get(parent.summary["from_version"])
-    if not (rows := versions.unlearned(parent)):
+    lineage = versions.lineage(versions.get(parent.number))
+    parent = next(v for v in lineage if not (v.is_export or versions.withdrawn(v)))
+    return teach_items(rejects, versions, parent, versions.unlearned(parent), device)
+
+
+def teach_items(
+    rejects: Rejects, versions: Versions, parent: Version, rows: Sequence[sqlite3.Row], device: str
+) -> Version:
+    """The parent itself, if it can use none of them. It notes which it cannot use, and why."""
+    if not rows:
         return parent
-    old = load_classifier(versions.path(parent), device=device)
-    kept = [(content, row["label"]) for row in rows if (content := rejects.content(row["digest"]))]
-    if not kept:
-        raise RefusalError("the files of these rejects have been deleted from the store")
-    contents, labels = [content for content, _ in kept], [label or CATCH_ALL for _, label in kept]
-    learned = learn_samples(old, payloads_for(old.modality).from_store(contents, labels))
+    old = versions.load(parent, device)
+    assert isinstance(old, OpenSetClassifier)
+    samples = payloads_for(old.modality).from_store(
+        {row["number"]: rejects.content(row["digest"]) for row in rows},
+        {row["number"]: row["label"] or CATCH_ALL for row in rows},
+    )
+    usable = _among(old, samples, lambda: new_samples(old, samples, Role.CROSS))
+    others = [sample for sample in samples if sample.name not in usable]
+    seen = _among(old, others, lambda: old.modality.check(others))
+    skipped = (row["number"] for row in rows if row["number"] not in usable)
+    versions.skip(parent, {number: SEEN if number in seen else UNUSABLE for number in skipped})
+    if not usable:
+        return parent
+    learned = learn_samples(old, [sample for sample in samples if sample.name in usable])
     new = learned.model
-    if (same := versions.find(new.id, ".ckpt")) and versions.is_up_to_date(same):
+    if (same := versions.find(new)) and versions.is_up_to_date(same):
         return same
 
     numbers, embeddings = rejects.embeddings(WAITING, parent.family)
@@ -60,13 +80,26 @@ def teach(rejects: Rejects, versions: Versions, parent: Version, device: str) ->
         else 0
     )
     summary = summary_of(new) | {
-        "from_version": parent.number,
-        "examples": len(rows),
+        "examples": len(usable),
         "comparison": _comparison(learned),
         "waiting": {"before": len(numbers), "named": named},
     }
-    lessons = [(row["number"], row["label"]) for row in rows]
-    return versions.add(new.id, ".ckpt", new.save, summary, parent=parent, lessons=lessons)
+    lessons = [(row["number"], row["label"]) for row in rows if row["number"] in usable]
+    return versions.add(new, summary, parent=parent, lessons=lessons)
+
+
+def _among(
+    model: OpenSetClassifier, samples: Sequence[Sample], check: Callable[[], list[Checked]]
+) -> set[str | int]:
+    """The names of the samples that pass the check, with their exact copies."""
+    digests: set[int] = set()
+    with suppress(OpenSetError):  # it refuses when none passes
+        digests = {digest for one in check() for digest in one.digests}
+    names = set()
+    for sample in samples:
+        with suppress(OpenSetError), model.modality.open(sample) as opened:
+            names |= {sample.name} if opened.digest() in digests else set()
+    return names
 
 
 def summary_of(model: RecordedModel) -> dict[str, Any]:
@@ -75,7 +108,8 @@ def summary_of(model: RecordedModel) -> dict[str, Any]:
         outlook = outlook_of(model)
         # The advice names commands, which a reviewer does not have.
         lines = outlook["lines"] if outlook["advice"] == "none" else outlook["lines"][:-1]
-    return {**model.version, "n_classes": len(model.classes), "verdict": lines}
+    classes = {"classes": model.classes, "n_classes": len(model.classes)}
+    return {**model.version, **classes, "verdict": lines}
 
 
 def _comparison(learned: Learned) -> list[dict[str, Any]]:

@@ -4,16 +4,15 @@ import { request, showProblem, state } from "./api.js";
 import { choices } from "./choices.js";
 import { button, counted, element, number, percent, redraw } from "./dom.js";
 import { pick, showHeld, takeOrPutDown } from "./holding.js";
-import { openLarge, thumbnail } from "./pictures.js";
+import { nameOf, opener } from "./pictures.js";
 
 const TITLES = { "-1": " like no cluster", 0: " not sorted yet" };
 
 function tile(item) {
-  const name = /^\d+$/.test(item.name) ? `${state.noun} ${item.number}` : item.name;
   const onchange = (event) => pick(item, event.target.checked);
   return element("div", { class: "tile" },
-    button(thumbnail(item.digest, name), () => openLarge({ ...item, name }), { title: name }),
-    element("input", { type: "checkbox", value: item.number, "aria-label": `Pick ${name}`, onchange }));
+    opener(item),
+    element("input", { type: "checkbox", value: item.number, "aria-label": `Pick ${nameOf(item)}`, onchange }));
 }
 
 /** The card stays while its members change, so that a half-typed name does too. */

@@ -2,23 +2,9 @@
 
 import { onState, send } from "./api.js";
 import { button, byId, counted, element, number, percent, redraw, say } from "./dom.js";
-import { isTable, thumbnail } from "./pictures.js";
+import { groupRow } from "./group.js";
 
 byId("start-learning").onclick = () => send("learn");
-
-function decidedRow(group, state) {
-  const { decision, label, size, learned } = group;
-  const isNew = decision === "name" && !state.model.classes.includes(label);
-  const title = label ?? (decision === "reject" ? "Keep rejecting" : "Discarded");
-  const facts = [counted(size, state.noun), isNew && "a new class", learned && (learned < size ? `${number(learned)} learned` : "learned")];
-  const erase = () => confirm(`Delete ${counted(size, state.noun)} for good?`) && send("delete-discarded");
-  return element("div", { class: "row decided" },
-    element("span", { class: "small-tiles" }, isTable() ? [] : group.digests.map((digest) => thumbnail(digest))),
-    element("span", { class: "grow" }, element("b", {}, title), element("br"),
-      element("span", { class: "note" }, facts.filter(Boolean).join(", "))),
-    button("Send back", () => send("restore", { decision, label }), { title: "Back to the queue" }),
-    decision === "discard" && button("Delete for good", erase));
-}
 
 function comparison(rows) {
   function cell({ before, after }, key, format) {
@@ -42,15 +28,22 @@ function versionCard(version, state) {
     [target.disabled, target.textContent] = [false, words];
   }
   const words = isNewer ? "Go live" : "Go back to this";
-  const origin = summary.from_version
-    ? `learned from version ${summary.from_version} and ${counted(summary.examples, state.noun)}` : "given at the start";
+  const origin = summary.recovered ? "recovered from its file"
+    : summary.from_version && summary.examples ? `learned from version ${summary.from_version} and ${counted(summary.examples, state.noun)}`
+    : "given at the start";
+  const lacking = state.model.classes.filter((name) => summary.classes?.includes(name) === false);
+  const erase = () => confirm(`Delete version ${version.number} for good?`) && send("delete-version", { version: version.number });
   const when = new Date(1000 * version.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const { before, named } = summary.waiting ?? {};
   return element("article", { class: "version" },
     element("div", { class: "row spread" },
       element("h3", {}, `Version ${version.number} `, isLive && element("span", { class: "badge" }, "live")),
-      !isLive && button(words, goLive, { class: isNewer && "primary" })),
+      element("span", { class: "row" },
+        element("a", { href: `model?version=${version.number}`, download: true }, "Download"),
+        !isLive && button("Delete", erase),
+        !isLive && button(words, goLive, { class: isNewer && "primary" }))),
     element("p", { class: "note" }, `${counted(summary.n_classes, "class")}; ${origin}; ${when}; ID ${version.id}`),
+    lacking.length > 0 && element("p", {}, `It lacks these classes of the live version: ${lacking.join(", ")}.`),
     element("details", { open: version.number === state.versions.at(-1).number },
       element("summary", {}, "What to expect"),
       summary.verdict.map((line) => element("p", {}, line)),
@@ -59,8 +52,8 @@ function versionCard(version, state) {
 }
 
 onState((state) => {
-  const teachable = state.decided.filter((group) => group.decision !== "discard");
-  const unlearned = teachable.reduce((sum, group) => sum + group.size - group.learned, 0);
+  const teachable = state.decided.filter((group) => ["name", "reject"].includes(group.decision));
+  const unlearned = teachable.reduce((sum, group) => sum + group.size - group.learned - group.skipped, 0);
   const isBehind = unlearned > 0 || state.withdrawn > 0;
   const { busy, error } = state.learning;
   const isReady = state.learned !== null;
@@ -75,10 +68,11 @@ onState((state) => {
     : isBehind ? "Makes a version without what you have sent back."
     : "There is nothing new to learn. Name some clusters under Review first.");
   const rows = (areLearned) =>
-    state.decided.filter((group) => (group.learned === group.size) === areLearned).map((group) => decidedRow(group, state));
+    state.decided.filter((group) => (group.learned === group.size) === areLearned).map((group) => groupRow(group));
   redraw(byId("decided"), [state.decided, state.model.id], () => [
     ...rows(false),
-    rows(true).length > 0 && element("details", {}, element("summary", {}, "What the live version has learned"), rows(true)),
+    state.decided.some((group) => group.learned === group.size) && element("details", { open: byId("decided").querySelector("details")?.open },
+      element("summary", {}, "What the live version has learned"), rows(true)),
   ]);
   redraw(byId("versions"), [state.versions, state.model.version, state.learned], () => state.versions.toReversed().map((one) => versionCard(one, state)));
 });

@@ -18,6 +18,7 @@ function showSection() {
   refresh();
 }
 
+byId("unstarted").remove();
 byId("undo").onclick = () => send("undo");
 byId("problem").lastChild.onclick = () => showProblem(null);
 byId("finish").onclick = async ({ target }) => {

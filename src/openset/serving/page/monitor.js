@@ -45,9 +45,12 @@ onState(async ({ drift, store }) => {
   byId("drifted").hidden = !drift.drifted || location.hash === "#monitor";
   byId("drift").className = drift.drifted ? "alert" : "";
   say(byId("drift"), drift.message.replaceAll("`", ""));
-  say(byId("store"), store.keeps_images && `The rejects take ${number(Math.ceil(store.megabytes))} of at most ${number(store.limit_megabytes)} MB.`);
+  const size = (megabytes) => `${number(Math.ceil(megabytes))} MB`;
+  const limit = store.limit_megabytes === null ? "" : ` of at most ${number(store.limit_megabytes)} MB`;
+  say(byId("store"), `The rejects take ${size(store.reject_megabytes)}${limit}, and the versions ${size(store.version_megabytes)}.`);
   const last = store.last_dropped ? ` The last was ${store.last_dropped}.` : "";
-  say(byId("full"), store.is_dropping && `The store had no room for ${counted(store.dropped, "reject")}.${last}`);
+  say(byId("full"), !store.is_writable ? "The disk was full when the service started, so nothing is saved. Make room, and start the service again."
+    : store.is_dropping && `The store had no room for ${counted(store.dropped, "reject")}.${last}`);
   if (location.hash !== "#monitor") return;
   const history = await request(`history?seconds=${byId("period").value}`).catch(() => null);
   const width = byId("chart").clientWidth;

@@ -67,6 +67,6 @@ onState((state) => {
   const isDue = sortedAt === null || (!state.n_clusters && sortedAt !== state.unsorted);
   if (isDue && !state.sorting.busy) {
     sortedAt = state.unsorted;
-    if (state.unsorted) send("sort");
+    if (state.unsorted && state.store.is_writable) send("sort");
   }
 });

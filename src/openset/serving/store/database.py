@@ -1,25 +1,26 @@
-"""The store's folder and its SQLite file.
+"""The store's SQLite file.
 
-A file is complete before a row names it, and is deleted only after the row. So a kill can leave a
-file too many, which the next start removes, and never a row without its file.
+A file is complete before it has its name, and no file is deleted because the database does not
+name it: the database may be new, or an older backup. `recovery.py` takes such files back in.
 """
 
+import os
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from threading import RLock
 from typing import Any
 
-from openset.data.folders import entries
 from openset.errors import OpenSetError
-from openset.runtime.files import writing
+from openset.serving.store.folder import DATABASE, claim, is_disk_full, make_store_private
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNSORTED, STRAYS = 0, -1  # in place of a cluster's number
 WAITING = "decision IS NULL AND NOT settled"
-_DATABASE, _LOCK = "store.db", "store.lock"
-_SCHEMA = """
+NO_ROOM = "the disk was full when the service started; make room, and start the service again"
+_FORMAT_1 = """
 CREATE TABLE settings (key TEXT PRIMARY KEY, value);
 -- Versions of one family have the same backbone, and so the same embeddings.
 CREATE TABLE versions (
@@ -52,28 +53,51 @@ CREATE TABLE counts (
     PRIMARY KEY (moment, promised)
 );
 """
+_FORMAT_2 = """
+-- Such a lesson stands, but cannot be taught again: the user has deleted its picture.
+ALTER TABLE lessons ADD COLUMN is_deleted INTEGER NOT NULL DEFAULT 0;
+-- The decisions that a version cannot be taught. A new decision gets a new try.
+CREATE TABLE skips (
+    item INTEGER REFERENCES items ON DELETE CASCADE, version INTEGER, reason TEXT NOT NULL,
+    PRIMARY KEY (item, version)
+);
+CREATE TRIGGER try_again AFTER UPDATE OF decision ON items
+BEGIN DELETE FROM skips WHERE item = new.number; END;
+"""
+_MIGRATIONS = _FORMAT_1, _FORMAT_2  # each from the format before it, the first from nothing
 
 
 class Database:
-    """One connection, which threads take turns on."""
+    """One connection, which threads take turns on.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.lock = folder, RLock()
-        is_store = (folder / _LOCK).exists() or (folder / _DATABASE).exists()
-        if folder.exists() and not is_store and (not folder.is_dir() or any(entries(folder))):
-            raise OpenSetError(f"{folder} is neither a store nor empty; name another --store")
-        with writing(folder / _LOCK):
-            self._claim = _claim(folder)
-        try:
-            self._connection = _connect(folder / _DATABASE)
-        except BaseException:
-            self._claim.close()
-            raise
+    With `in_memory` it is a copy, for a start on a full disk, and the folder is only read.
+    """
+
+    def __init__(self, folder: Path, *, in_memory: bool = False) -> None:
+        self.folder, self.lock, self.in_memory = folder, RLock(), in_memory
+        path = folder / DATABASE
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(closing(claim(folder)))
+            except OSError as error:
+                if not (in_memory and is_disk_full(error)):
+                    raise
+            self.is_new = not (path.exists() and path.stat().st_size)
+            if self.is_new and not in_memory:
+                _make_file(path)
+            make_store_private(folder)
+            self._connection = _copy(None if self.is_new else path) if in_memory else _open(path)
+            stack.enter_context(closing(self._connection))
+            _prepare(self._connection, folder)
+            self._close = stack.pop_all().close
 
     def close(self) -> None:
         with self.lock:
-            self._connection.close()
-            self._claim.close()
+            self._close()
+
+    def freeze(self) -> None:
+        """From here on a change fails, rather than seem to be saved."""
+        self.rows("PRAGMA query_only = ON")
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -101,35 +125,71 @@ def among(numbers: Sequence[int]) -> str:
     return f"({','.join(str(int(number)) for number in numbers)})"
 
 
-def _claim(folder: Path) -> sqlite3.Connection:
-    """SQLite's own lock, which ends with the process on every system."""
-    try:
-        claim = sqlite3.connect(folder / _LOCK, timeout=1, check_same_thread=False)
-        claim.execute("PRAGMA journal_mode = OFF")
-        claim.execute("BEGIN EXCLUSIVE")
-    except sqlite3.Error as error:
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise OpenSetError(f"another service is using {folder}") from error
-        raise OpenSetError(f"cannot open the store {folder}: {error}") from error
-    return claim
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    try:
-        with closing(sqlite3.connect(path)) as first:
-            (version,) = first.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                formats = f"format {version}, and this openset reads up to {FORMAT_VERSION}"
-                raise OpenSetError(f"the store {path.parent} has {formats}; upgrade openset")
-            if not version:
-                first.executescript(
-                    f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-                )
-        connection = sqlite3.connect(path, check_same_thread=False)
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+def explained(error: Exception, folder: Path) -> OpenSetError:
+    """Why the store does not open, and how to go on."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    damage = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+    if isinstance(error, OSError) or code not in damage:
+        return OpenSetError(
+            f"cannot write to the store {folder}: {getattr(error, 'strerror', None) or error}; "
+            "name a folder that you can write to with --store DIR"
         )
+    return OpenSetError(
+        f"{folder / DATABASE} is damaged ({error}). Nothing was deleted. Move that file out of the "
+        f"store, with {DATABASE}-wal if there is one, put a backup in its place if you have one, "
+        "and start again. The service then recovers every version and reject from their own files"
+    )
+
+
+def _make_file(path: Path) -> None:
+    """SQLite would delete the log of a database that was moved aside, with its last changes."""
+    if (changes := path.with_name(f"{path.name}-wal")).exists():
+        changes.rename(path.with_name(f"{changes.name}.{time.strftime('%Y%m%d-%H%M%S')}"))
+    path.touch()
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    if not os.access(path, os.W_OK):  # SQLite would open it, and fail at the first reject
+        raise PermissionError(f"{path.name} is read-only")
+    try:
+        return _connect(path, "NORMAL")
     except sqlite3.Error as error:
-        raise OpenSetError(f"cannot open the store {path.parent}: {error}") from error
-    connection.row_factory = sqlite3.Row
+        if not is_disk_full(error):
+            raise
+    return _connect(path, "EXCLUSIVE")  # this needs no file of shared memory
+
+
+def _connect(path: Path, locking: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, check_same_thread=False)
+    try:
+        connection.executescript(
+            f"PRAGMA locking_mode = {locking}; PRAGMA journal_mode = WAL; PRAGMA user_version;"
+        )
+    except BaseException:
+        connection.close()
+        raise
     return connection
+
+
+def _copy(path: Path | None) -> sqlite3.Connection:
+    copy = sqlite3.connect(":memory:", check_same_thread=False)
+    if path:
+        with closing(sqlite3.connect(path)) as source:
+            source.execute("PRAGMA locking_mode = EXCLUSIVE")
+            source.backup(copy)
+    return copy
+
+
+def _prepare(connection: sqlite3.Connection, folder: Path) -> None:
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION:
+        formats = f"format {version}, and this openset reads up to {FORMAT_VERSION}"
+        raise OpenSetError(f"the store {folder} has {formats}; upgrade openset")
+    if (found := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+        raise sqlite3.DatabaseError(found.splitlines()[-1])
+    connection.executescript(
+        "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+    )
+    if steps := "".join(_MIGRATIONS[version:]):
+        connection.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+    connection.row_factory = sqlite3.Row

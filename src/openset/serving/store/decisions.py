@@ -20,7 +20,7 @@ Number = Annotated[int, Field(ge=-1, lt=2**63)]
 TOKEN = "count(*) || '-' || sum(number)"  # of a cluster's members
 _STATE = "decision", "label", "cluster", "pinned"
 _MAX_ACTIONS = 200
-_CHANGED = "These have changed since the page showed them, perhaps in another tab. Look again."
+CHANGED = "These have changed since the page showed them, perhaps in another tab. Look again."
 States = dict[int, dict[str, Any]]  # by item
 
 
@@ -57,7 +57,7 @@ class Decisions:
             elif target > 0 and (members := self._states(f"cluster = ? AND {WAITING}", target)):
                 before |= members
             else:
-                raise ConflictError(_CHANGED)
+                raise ConflictError(CHANGED)
             said = f"Moved {moved}" if selection.items else "Merged two clusters"
             self._act(transaction, tab, said, before, cluster=target, pinned=1)
 
@@ -65,7 +65,7 @@ class Decisions:
         with self._database.transaction() as transaction:
             before = self._states("decision = ? AND label IS ?", decision, label)
             if not before:
-                raise ConflictError(_CHANGED)
+                raise ConflictError(CHANGED)
             said = f"Sent back {counted(len(before), self._noun)}"
             self._act(transaction, tab, said, before, decision=None, label=None)
 
@@ -99,11 +99,11 @@ class Decisions:
                 f"SELECT {TOKEN} FROM items WHERE {members}", selection.cluster
             )
             if token != selection.token:
-                raise ConflictError(_CHANGED)
+                raise ConflictError(CHANGED)
             return self._states(members, selection.cluster)
         found = self._states(f"number IN {among(list(selection.items))} AND {WAITING}")
         if not found or {n: state["cluster"] for n, state in found.items()} != selection.items:
-            raise ConflictError(_CHANGED)
+            raise ConflictError(CHANGED)
         return found
 
     def _states(self, condition: str, *values: Any) -> States:

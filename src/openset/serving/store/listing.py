@@ -1,12 +1,15 @@
 """The queue as the page shows it."""
 
-from typing import Any
+from typing import Any, Literal
 
 from openset.serving.store.database import STRAYS, UNSORTED, WAITING, Database
 from openset.serving.store.decisions import TOKEN
-from openset.serving.store.versions import Version, learned_by
+from openset.serving.store.versions import Version, learned_by, skipped_by
 
 _ITEM = "number, digest, name, cluster"
+# What does not wait is in one of these groups. The live version has an answer for the last.
+Group = Literal["name", "reject", "discard", "answered"]
+_GROUP = "coalesce(decision, CASE WHEN settled THEN 'answered' END)"
 _SHEET = 12
 _DECIDED_SHEET = 4
 
@@ -36,17 +39,29 @@ def members(database: Database, cluster: int, start: int, count: int) -> list[di
 
 
 def decided(database: Database, live: Version) -> list[dict[str, Any]]:
-    """By decision and name, with how many the live version has learned."""
-    with database.lock:
-        groups = database.rows(
-            f"SELECT decision, label, count(*) AS size, sum({learned_by(live)}) AS learned, "
-            "group_concat(digest) AS digests FROM items WHERE decision IS NOT NULL "
-            "GROUP BY decision, label ORDER BY decision != 'name', label"
-        )
+    """All that does not wait, by group and name, with what the live version has made of it."""
+    groups = database.rows(
+        f"SELECT {_GROUP} AS decision, label, count(*) AS size, {TOKEN} AS token, "
+        f"sum({learned_by(live)}) AS learned, count({skipped_by(live)}) AS skipped, "
+        f"group_concat(DISTINCT {skipped_by(live)}) AS reasons, group_concat(digest) AS digests "
+        f"FROM items WHERE NOT ({WAITING}) GROUP BY 1, label "
+        f"ORDER BY {_GROUP} = 'answered', {_GROUP} != 'name', label"
+    )
     return [
         {**row, "digests": row["digests"].split(",", _DECIDED_SHEET)[:_DECIDED_SHEET]}
         for row in groups
     ]
+
+
+def group_members(database: Database, group: Group, label: str | None) -> list[dict[str, Any]]:
+    query = f"SELECT {_ITEM} FROM items WHERE {_GROUP} = ? AND label IS ? ORDER BY number"
+    return [dict(row) for row in database.rows(query, group, label)]
+
+
+def group_token(database: Database, group: Group, label: str | None) -> str | None:
+    query = f"SELECT {TOKEN} FROM items WHERE {_GROUP} = ? AND label IS ?"
+    token: str | None = database.value(query, group, label)
+    return token
 
 
 def _details(database: Database, cluster: int) -> dict[str, Any]:

@@ -4,16 +4,26 @@ import json
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
+from openset.errors import OpenSetError
+from openset.exporting.recorded import RecordedExport
+from openset.model.recorded import RecordedModel
+from openset.runtime.files import atomic_write
 from openset.serving.limits import RefusalError
+from openset.serving.store import model_files
 from openset.serving.store.database import Database
+from openset.serving.store.folder import CHOICE, MODELS, make_private
 
-_FOLDER = "models"
-_TAUGHT = "decision IN ('name', 'reject')"
+TAUGHT = "decision IN ('name', 'reject')"
+# Why a decision was not learned. The page parts several at commas.
+SEEN = "the model was made from them already"
+UNUSABLE = "their files cannot be read or one picture has two names"
+Lessons = Sequence[tuple[int, str | None]]  # each item's number and label
 
 
 class Version(NamedTuple):
@@ -24,20 +34,35 @@ class Version(NamedTuple):
     created: float
     summary: dict[str, Any]  # for the page
 
+    @property
+    def is_export(self) -> bool:
+        return self.file.endswith(".onnx")
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether it holds more than a model that was given at a start."""
+        return "from_version" in self.summary
+
 
 def learned_by(version: Version) -> str:
     """A condition on the items: the version was taught the decision that stands now."""
     lesson = f"version = {version.number} AND item = number AND lessons.label IS items.label"
-    return f"coalesce({_TAUGHT} AND EXISTS (SELECT 1 FROM lessons WHERE lessons.{lesson}), 0)"
+    return f"coalesce({TAUGHT} AND EXISTS (SELECT 1 FROM lessons WHERE lessons.{lesson}), 0)"
+
+
+def skipped_by(version: Version) -> str:
+    """A column for the items: why the version cannot be taught the decision, or NULL."""
+    return f"(SELECT reason FROM skips WHERE item = number AND skips.version = {version.number})"
 
 
 class Versions:
     def __init__(self, database: Database) -> None:
-        self._database = database
-        kept = {self.path(version).parent for version in self.all()}
-        for folder in (database.folder / _FOLDER).glob("[0-9a-f]" * 12 + "-" + "[0-9a-f]" * 8):
-            if folder not in kept:
-                shutil.rmtree(folder)
+        self._database, self._bytes, self.can_grow = database, 0, not database.in_memory
+        # The choice has a file of its own, so that it outlasts the database.
+        self._choice: dict[str, str] = {}
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            self._choice = dict(json.loads((database.folder / CHOICE).read_bytes()))
+        self._measure()
 
     def all(self) -> list[Version]:
         rows = self._database.rows("SELECT * FROM versions ORDER BY number")
@@ -48,25 +73,69 @@ class Versions:
             return found[0]
         raise RefusalError(f"there is no version {number}")
 
-    def find(self, model_id: str, suffix: str) -> Version | None:
+    def find(self, model: RecordedModel) -> Version | None:
         """A checkpoint and its export have the same ID, and are two versions."""
-        return next((v for v in self.all() if v.id == model_id and v.file.endswith(suffix)), None)
+        key = model.id, isinstance(model, RecordedExport)
+        return next((v for v in self.all() if (v.id, v.is_export) == key), None)
 
     def path(self, version: Version) -> Path:
         return self._database.folder / version.file
 
-    def live(self) -> Version:
-        return self.get(self._database.setting("live"))
+    def load(self, version: Version, device: str) -> RecordedModel:
+        return model_files.load(self.path(version), device)
+
+    def whole_file(self, version: Version) -> bytes:
+        return model_files.whole_file(self.path(version))
+
+    def lineage(self, version: Version) -> list[Version]:
+        """The version, the one that it was made from, and so on."""
+        by_number, found = {one.number: one for one in self.all()}, [version]
+        while found[-1].has_learned:
+            found.append(by_number[found[-1].summary["from_version"]])
+        return found
+
+    def summary(self) -> dict[str, Any]:
+        count = self._database.value("SELECT count(*) FROM versions")
+        return {"versions": count, "version_megabytes": self._bytes / 1e6}
+
+    def chosen(self, role: Literal["live", "given"]) -> Version | None:
+        """The live version, or the one that the last start was given."""
+        if self._choice:
+            return next((v for v in self.all() if v.file == self._choice.get(role)), None)
+        number = self._database.setting(role)  # where format 1 has it
+        return next((v for v in self.all() if v.number == number), None)
+
+    def is_live(self, path: Path) -> bool:
+        """Also for a file that the database does not list."""
+        return path == self._database.folder / self._choice.get("live", "")
+
+    def choose(self, **roles: Version) -> None:
+        choice = self._choice | {role: version.file for role, version in roles.items()}
+        if choice != self._choice and not self._database.in_memory:
+            with atomic_write(path := self._database.folder / CHOICE, text=True) as out:
+                json.dump(choice, out)
+            make_private(path)
+            with suppress(sqlite3.Error), self._database.transaction() as transaction:
+                transaction.execute("DELETE FROM settings WHERE key IN ('live', 'given')")
+        self._choice = choice
 
     def unlearned(self, version: Version) -> list[sqlite3.Row]:
-        """The decisions that the version was not taught."""
-        query = f"SELECT number, digest, label FROM items WHERE {_TAUGHT}"
-        return self._database.rows(f"{query} AND NOT {learned_by(version)} ORDER BY number")
+        """The decisions that the version was not taught, and may be."""
+        return self._items(
+            f"{TAUGHT} AND NOT {learned_by(version)} AND {skipped_by(version)} ISNULL"
+        )
+
+    def repeatable_lessons(self, version: Version) -> list[sqlite3.Row] | None:
+        """All that the version was taught, or None if some of it cannot be taught again."""
+        rows = self._items(learned_by(version))
+        query = "SELECT count(*) FROM lessons WHERE version = ?"
+        is_lost = any(v.has_learned and v.summary.get("recovered") for v in self.lineage(version))
+        return None if is_lost or len(rows) < self._database.value(query, version.number) else rows
 
     def withdrawn(self, version: Version) -> int:
         """How many of its lessons have been taken back or changed since."""
         taught = self._database.value(
-            "SELECT count(*) FROM lessons WHERE version = ?", version.number
+            "SELECT count(*) FROM lessons WHERE version = ? AND NOT is_deleted", version.number
         )
         standing = self._database.value(f"SELECT count(*) FROM items WHERE {learned_by(version)}")
         return int(taught - standing)
@@ -74,37 +143,119 @@ class Versions:
     def is_up_to_date(self, version: Version) -> bool:
         return not (self.unlearned(version) or self.withdrawn(version))
 
-    def make_live(self, version: Version) -> None:
-        with self._database.transaction():
-            self._database.set("live", version.number)
+    def skipped(self, version: Version) -> dict[str, int]:
+        query = "SELECT reason, count(*) FROM skips WHERE version = ? GROUP BY reason"
+        return {row[0]: row[1] for row in self._database.rows(query, version.number)}
+
+    def skip(self, version: Version, reasons: Mapping[int, str]) -> None:
+        with self._database.transaction() as transaction:
+            transaction.executemany(
+                f"REPLACE INTO skips SELECT number, ?, ? FROM items WHERE number = ? AND {TAUGHT}",
+                [(version.number, reason, number) for number, reason in reasons.items()],
+            )
+
+    def correct_lessons(self, version: Version, classes: Sequence[str]) -> None:
+        """Format 1 also listed what Learn had left out, even whole classes."""
+        with self._database.transaction() as transaction:
+            transaction.execute(
+                "DELETE FROM lessons WHERE version = ? "
+                "AND label NOT IN (SELECT value FROM json_each(?))",
+                (version.number, json.dumps(list(classes))),
+            )
 
     def add(
         self,
-        model_id: str,
-        suffix: str,
-        write: Callable[[Path], None],
+        model: RecordedModel,
         summary: Mapping[str, Any],
         *,
         parent: Version | None = None,
-        lessons: Sequence[tuple[int, str | None]] = (),
+        lessons: Lessons = (),
     ) -> Version:
-        """`write` makes the file. One without a `parent` was given at the start, and goes live."""
-        file = f"{_FOLDER}/{model_id}-{uuid4().hex[:8]}/model{suffix}"
-        write(self._database.folder / file)
+        """With `lessons`, it has the backbone of its `parent`."""
+        folder = self._database.folder / MODELS / f"{model.id}-{uuid4().hex[:8]}"
+        bases = [self.path(version) for version in self.all()]
+        if self._database.in_memory:
+            path = folder / model_files.whole_name(model)
+        else:
+            path = model_files.write(model, folder, bases)
+        return self.register(path, model.id, summary, parent, lessons, is_kin=bool(lessons))
+
+    def register(
+        self,
+        path: Path,
+        model_id: str,
+        summary: Mapping[str, Any],
+        parent: Version | None,
+        lessons: Lessons = (),
+        *,
+        is_kin: bool,
+        created: float | None = None,
+    ) -> Version:
+        """It inherits the lessons of the `parent`, and with `is_kin` also the family."""
+        summary = {**summary, **({"from_version": parent.number} if parent else {})}
+        file = path.relative_to(self._database.folder).as_posix()
         with self._database.transaction() as transaction:
-            values = model_id, file, time.time(), json.dumps(summary)
+            values = model_id, file, created or time.time(), json.dumps(summary)
             number = transaction.execute(
                 "INSERT INTO versions VALUES (NULL, ?, ?, 0, ?, ?)", values
             ).lastrowid
-            family = parent.family if parent else number
+            family = parent.family if parent and is_kin else number
             transaction.execute("UPDATE versions SET family = ? WHERE number = ?", (family, number))
-            if parent:
-                inherited = (
-                    "INSERT INTO lessons SELECT ?, item, label FROM lessons WHERE version = ?"
-                )
-                transaction.execute(inherited, (number, parent.number))
-                rows = [(number, *lesson) for lesson in lessons]
-                transaction.executemany("INSERT INTO lessons VALUES (?, ?, ?)", rows)
-            else:
-                self._database.set("live", number)
+            for inherited in (
+                "INSERT INTO lessons SELECT ?, item, label, is_deleted FROM lessons",
+                "INSERT INTO skips SELECT item, ?, reason FROM skips",
+            ):
+                origin = parent and parent.number
+                transaction.execute(f"{inherited} WHERE version = ?", (number, origin))
+            rows = [(number, *lesson) for lesson in lessons]
+            transaction.executemany(
+                "INSERT INTO lessons VALUES (?1, ?2, ?3, ?2 NOT IN (SELECT number FROM items))",
+                rows,
+            )
+        self._measure()
         return self.all()[-1]
+
+    def delete(self, version: Version) -> None:
+        if version in (self.chosen("live"), self.chosen("given")):
+            raise RefusalError("The live version stays, and so does the service's own MODEL.")
+        for other in self.all():
+            is_origin = not version.has_learned and version in self.lineage(other)[1:]
+            with suppress(OpenSetError):  # a damaged file needs nothing
+                is_origin |= model_files.base_of(self.path(other)) == self.path(version)
+            if is_origin:
+                raise RefusalError(f"Version {other.number} needs this one. Delete that first.")
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.path(version).parent)
+        self.forget(version)
+
+    def forget(self, version: Version) -> None:
+        """What was made from it now comes from its parent."""
+        version = self.get(version.number)
+        origin = {"from_version": version.summary["from_version"]} if version.has_learned else {}
+        children = [v for v in self.all() if v.summary.get("from_version") == version.number]
+        with self._database.transaction() as transaction:
+            for child in children:
+                summary = child.summary
+                del summary["from_version"]
+                if version.summary.get("recovered"):
+                    summary["recovered"] = True
+                elif "examples" in summary:
+                    summary["examples"] += version.summary.get("examples", 0)
+                transaction.execute(
+                    "UPDATE versions SET summary = ? WHERE number = ?",
+                    (json.dumps(summary | origin), child.number),
+                )
+            # With nothing to start again from, a lesson cannot be taken back.
+            for one in [version] if origin else [version, *children]:
+                transaction.execute("DELETE FROM lessons WHERE version = ?", [one.number])
+            transaction.execute("DELETE FROM skips WHERE version = ?", [version.number])
+            transaction.execute("DELETE FROM versions WHERE number = ?", [version.number])
+        self._measure()
+
+    def _items(self, condition: str) -> list[sqlite3.Row]:
+        query = f"SELECT number, digest, label FROM items WHERE {condition} ORDER BY number"
+        return self._database.rows(query)
+
+    def _measure(self) -> None:
+        files = (self._database.folder / MODELS).glob("*/[!.]*")
+        self._bytes = sum(file.stat().st_size for file in files)

@@ -1,0 +1,109 @@
+"""uvicorn, with a time limit for connections that do nothing, and a most for all."""
+
+import asyncio
+import socket
+import sys
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from openset.serving import limits
+
+_SHUTDOWN_SECONDS = 20
+_BACKLOG = 2048
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: Any) -> None:
+        config = uvicorn.Config(
+            app,
+            # Not httptools, which drops the body of a request that offers an upgrade to HTTP/2.
+            http=_Connection,
+            # Its warnings are about what clients send, and any client could fill the log so.
+            log_level="error",
+            access_log=False,
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            # asyncio accepts this many at a time, some turns before any can be closed.
+            backlog=max(1, _most_connections() // 16),
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for one in sockets or ():
+            one.listen(_BACKLOG)  # those that wait in the system's queue take no file
+
+
+class _Connection(H11Protocol):
+    """uvicorn itself times only the silence after an answer. `Guard` times a request's body."""
+
+    _timer: asyncio.TimerHandle | None = None
+    _unsent = 0  # bytes, when the timer last ran out
+    _last_heard = 0.0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._last_heard = self.loop.time()
+        self._restart_timer()
+        if len(self.connections) > _most_connections():
+            waiting = (
+                c for c in self.connections if isinstance(c, _Connection) and c._awaits_client
+            )
+            min(waiting, key=lambda connection: connection._last_heard)._drop()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._last_heard = self.loop.time()
+        super().data_received(data)
+
+    def resume_writing(self) -> None:
+        self._unsent, self._last_heard = 0, self.loop.time()
+        super().resume_writing()
+
+    def on_response_complete(self) -> None:
+        self._last_heard = self.loop.time()
+        self._restart_timer()
+        super().on_response_complete()
+
+    @property
+    def _has_request(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    @property
+    def _awaits_client(self) -> bool:
+        return not self._has_request or self.cycle.more_body or self.flow.write_paused
+
+    def _restart_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self.loop.call_later(limits.IDLE_SECONDS, self._check)
+
+    def _check(self) -> None:
+        before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        if self._unsent != before if self._unsent else self._has_request:
+            self._restart_timer()
+        else:
+            self._drop()
+
+    def _drop(self) -> None:
+        self.connections.discard(self)
+        self.transport.abort()
+
+
+def _most_connections() -> int:
+    """Half of the files that the process may open are left for the store and for models."""
+    if sys.platform == "win32":
+        return limits.MAX_CONNECTIONS
+    import resource
+
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    is_unlimited = files == resource.RLIM_INFINITY
+    return limits.MAX_CONNECTIONS if is_unlimited else min(limits.MAX_CONNECTIONS, files // 2)

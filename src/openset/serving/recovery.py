@@ -1,0 +1,122 @@
+"""At a start, brings the database in step with the store's files. It deletes no whole file.
+
+They differ after a kill, and when the database was lost or an older backup was put back.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from openset.errors import OpenSetError
+from openset.model.recorded import RecordedModel
+from openset.runtime.messages import counted, log
+from openset.serving.store import model_files
+from openset.serving.store.database import Database
+from openset.serving.store.folder import DATABASE, REJECT_FILES, VERSION_FOLDERS
+from openset.serving.store.rejects import Rejects
+from openset.serving.store.versions import Version, Versions
+from openset.serving.teaching import summary_of
+
+
+def recover(database: Database, versions: Versions, rejects: Rejects, given: RecordedModel) -> None:
+    kind = database.setting("kind")
+    _check_kind(database, kind or _kind_of(given), given)
+    _remove_unfinished(database.folder)
+    _forget_missing(database, versions, given)
+    found = _take_back_versions(database, versions, given)
+    if kind is None:
+        with database.transaction():
+            database.set("kind", _kind_of(given))
+    known = rejects.digests()
+    files = [file for file in database.folder.glob(REJECT_FILES) if file.name not in known]
+    rejects.take_back(files)
+    if not (found or files):
+        return
+    recovered = f"{counted(len(found), 'version')} and {counted(len(files), 'reject')}"
+    if database.is_new:
+        log.warning(
+            "%s was missing or empty, so %s were recovered from their files. Only that database "
+            "held the decisions: name the rejects again that were not learned yet, or stop the "
+            "service and put a backup of the database in its place.",
+            database.folder / DATABASE,
+            recovered,
+        )
+    else:
+        log.warning(
+            "%s did not list %s, as when it is an older backup. They were recovered from their "
+            "files, without the decisions on them.",
+            database.folder / DATABASE,
+            recovered,
+        )
+
+
+def _kind_of(model: RecordedModel) -> str:
+    return repr([model.modality.noun, *model.modality.feature_names])
+
+
+def _check_kind(database: Database, kind: str, given: RecordedModel) -> None:
+    if kind != _kind_of(given):
+        raise OpenSetError(f"{database.folder} holds another kind of input; name another --store")
+
+
+def _remove_unfinished(store: Path) -> None:
+    """What a kill or a full disk left of a version that was being written."""
+    for folder in store.glob(VERSION_FOLDERS):
+        with suppress(OSError):
+            for partial in folder.glob(".*.partial"):
+                partial.unlink()
+            folder.rmdir()  # only if it is empty
+
+
+def _forget_missing(database: Database, versions: Versions, given: RecordedModel) -> None:
+    for version in versions.all():
+        if (path := versions.path(version)).exists():
+            continue
+        if version.id == given.id and path.name == model_files.whole_name(given):
+            if not database.in_memory:
+                model_files.write(given, path.parent, ())  # other versions may need its weights
+        else:
+            log.warning("Version %d is no longer in the store: %s is gone.", version.number, path)
+            versions.forget(version)
+
+
+def _take_back_versions(
+    database: Database, versions: Versions, given: RecordedModel
+) -> list[Version]:
+    known, found = {versions.path(version) for version in versions.all()}, []
+    files = {
+        f for name in model_files.NAMES for f in database.folder.glob(f"{VERSION_FOLDERS}/{name}")
+    }
+    waiting: dict[Path, dict[str, Any]] = {}
+    for path in sorted(files - known, key=lambda file: file.stat().st_mtime):
+        try:
+            model = model_files.load(path, "cpu")
+        except OpenSetError as error:
+            if versions.is_live(path):
+                raise unopenable_live(path, error) from error
+            log.warning("A file in the store is left as it is, since %s.", error)
+            continue
+        _check_kind(database, _kind_of(model), given)
+        waiting[path] = summary_of(model) | {"recovered": True}
+    while waiting:
+        # Parents come first, also where copying the store has changed the files' dates.
+        ids = [summary["id"] for summary in waiting.values()]
+        path = min(waiting, key=lambda p: waiting[p]["parent"] in ids)
+        summary = waiting.pop(path)
+        is_learned = summary["made_by"] == "learn"
+        earlier = (v for v in versions.all() if v.id == summary["parent"] and not v.is_export)
+        parent = next((v for v in earlier if is_learned or v.has_learned), None)
+        created = path.stat().st_mtime
+        found.append(
+            versions.register(
+                path, summary["id"], summary, parent, is_kin=is_learned, created=created
+            )
+        )
+    return found
+
+
+def unopenable_live(path: Path, error: OpenSetError) -> OpenSetError:
+    return OpenSetError(
+        f"the store's live version does not open: {error}. Put a backup in its place, or move "
+        f"{path.parent} out of the store to go on without that version"
+    )

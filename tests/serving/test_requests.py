@@ -1,0 +1,138 @@
+"""Requests as real clients and proxies send them, and clients that stop halfway."""
+
+import base64
+import gzip
+import socket
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+from running_service import pngs, running
+
+from openset import OpenSetError
+from openset.serving import limits
+from openset.serving.access import PublicUrl
+from openset.serving.listening import Listener
+
+(RED,) = pngs("red", 1)
+HEAD = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer t\r\n"
+
+
+@pytest.fixture(scope="module")
+def client(served, tmp_path_factory):
+    url = "https://Review.test:443/review/"  # a path that the service has itself
+    with running(served, tmp_path_factory.mktemp("store"), token="t", url=url) as client:
+        yield client
+
+
+def connect(client):
+    return socket.create_connection((client.base_url.host, client.base_url.port), 20)
+
+
+def is_closed(connection):
+    with suppress(ConnectionError):
+        return connection.recv(1) == b""
+    return True
+
+
+def test_a_multipart_body_gives_every_row_or_a_refusal(client):
+    def post(body):
+        headers = {"Content-Type": "multipart/form-data; boundary=B"}
+        return client.post("/predict", content=body, headers=headers)
+
+    def part(content, more=b""):
+        return b'--B\r\nContent-Disposition: form-data; name="f"%s\r\n\r\n%s\r\n' % (more, content)
+
+    named = part(RED, '; filename="rød.png"'.encode())
+    body = named + part(b"camera 3") + part(RED) + part(base64.b64encode(RED)) + b"--B--"
+    rows = post(body).json()
+    assert [(row["input"], row["nearest"]) for row in rows] == [
+        ("rød.png", "red"),
+        (1, "red"),
+        (2, None),
+    ]
+    assert "base64" in rows[2]["error"]
+    for length in (10, len(named), len(named) + 20, len(body) - 30, len(body) - 2):
+        answer = post(body[:length])
+        assert (answer.status_code, "cut short" in answer.text) == (400, True)
+    assert "file name" in post(part(b"camera 3") + b"--B--").text
+
+
+def test_an_encoded_body_is_refused_by_name(client):
+    text = base64.b64encode(RED)
+    for name, body in [
+        ("gzip", {"content": gzip.compress(RED), "headers": {"Content-Encoding": "gzip"}}),
+        ("gzip", {"content": gzip.compress(RED)}),
+        ("base64", {"content": text}),
+        ("base64", {"content": b"data:image/png;base64," + text}),
+        ("base64", {"data": {"image": text.decode()}}),
+        ("base64", {"json": {"image": text.decode()}}),
+        ("base64", {"json": {"image": "A" * 5_000_000}}),
+    ]:
+        answer = client.post("/predict", **body)
+        assert answer.is_client_error and name in answer.json()["detail"]
+
+
+def test_an_offer_of_http_2_is_passed_over_in_silence(client, capfd, caplog):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AA"}
+    assert client.post("/predict", content=RED, headers=offer).json()[0]["nearest"] == "red"
+    assert "upgrade" not in (capfd.readouterr().err + caplog.text).lower()
+
+
+def test_a_probe_needs_no_token_and_learns_nothing(client):
+    url = client.base_url.join("/health")
+    assert httpx.get(url, trust_env=False).json() == {"status": "ok"}
+    assert httpx.head(url, trust_env=False).status_code == 200
+    assert httpx.post(url, trust_env=False).status_code == 401
+
+
+def test_behind_a_proxy(client, monkeypatch):
+    for host in ("review.test", "review.test:443", "localhost"):
+        headers = {"Host": host, "Origin": "https://review.test"}
+        for path in ("/", "/page/main.js", "/review/state"):
+            assert client.get(path, headers=headers).status_code == 200
+            assert client.get(f"/review{path}", headers=headers).status_code == 200
+    for headers in ({"Host": "other.test"}, {"Origin": "https://review.test:8443"}):
+        answer = client.get("/", headers=headers)
+        assert (answer.status_code, "--public-url" in answer.text) == (403, True)
+    monkeypatch.delenv("OPENSET_TOKEN", raising=False)
+    with pytest.raises(OpenSetError, match=r"review\.test, so it needs a token"):
+        Listener("127.0.0.1", 0, None, "https://review.test")
+    for url in ("review.test", "ftp://review.test", "https://", "http://a:b", "http://a/?b"):
+        with pytest.raises(OpenSetError, match="--public-url takes"):
+            PublicUrl.of(url)
+
+
+def test_a_client_that_stops_halfway_is_let_go(client, monkeypatch):
+    monkeypatch.setattr(limits, "IDLE_SECONDS", 0.3)
+    with connect(client) as silent, connect(client) as slow, connect(client) as stalled:
+        stalled.sendall(HEAD + b"Content-Length: 99\r\n\r\nhalf")
+        slow.sendall(HEAD + b"Endless: ")
+        slow.settimeout(0.05)
+        for _ in range(200):
+            with suppress(TimeoutError):
+                if is_closed(slow):
+                    break
+            with suppress(ConnectionError):
+                slow.send(b"a")
+        else:
+            pytest.fail("a head that never ends keeps its connection")
+        assert is_closed(silent)
+        assert stalled.recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.parametrize("sent", [b"", HEAD + b"Content-Length: 99\r\n\r\nhalf"])
+def test_idle_connections_make_way_for_a_new_one(client, monkeypatch, sent):
+    monkeypatch.setattr(limits, "MAX_CONNECTIONS", 10)
+    with ExitStack() as stack:
+        idle = [stack.enter_context(connect(client)) for _ in range(10)]
+        for connection in idle:
+            connection.sendall(sent)
+        assert httpx.get(client.base_url.join("/health"), trust_env=False).status_code == 200
+        for connection in idle:
+            connection.settimeout(0.01)
+        closed = 0
+        for connection in idle:
+            with suppress(TimeoutError):
+                closed += is_closed(connection)
+        assert closed == 1
