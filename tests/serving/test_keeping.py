@@ -3,7 +3,9 @@
 import io
 import logging
 from contextlib import closing
+from dataclasses import replace
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
@@ -54,6 +56,22 @@ def test_a_kept_picture_is_what_the_model_saw_and_no_more():
         copy = kept_copy(content, STEPS)
         assert SECRET not in copy and len(copy) < 20_000
         assert (read_pixels(copy, STEPS) == read_pixels(content, STEPS)).all()
+
+
+@pytest.mark.parametrize("is_managed", [None, True])
+def test_a_kept_copy_has_the_colours_that_this_model_reads(is_managed):
+    primaries = 0.7347, 0.2653, 1, 0.1596, 0.8404, 1, 0.0366, 1e-4, 1
+    wide = imagecodecs.cms_profile(
+        "rgb", whitepoint=(0.3457, 0.3585, 1), primaries=primaries, gamma=1.8
+    )
+    content, steps = (
+        as_png(noise(32), icc_profile=wide) + SECRET,
+        replace(STEPS, colour_managed=is_managed),
+    )
+    difference = read_pixels(kept_copy(content, steps), steps) - read_pixels(content, steps).astype(
+        int
+    )
+    assert np.abs(difference).mean() < 1
 
 
 def test_a_large_picture_is_kept_small_and_a_thin_one_keeps_its_height():

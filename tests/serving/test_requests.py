@@ -136,3 +136,10 @@ def test_idle_connections_make_way_for_a_new_one(client, monkeypatch, sent):
             with suppress(TimeoutError):
                 closed += is_closed(connection)
         assert closed == 1
+
+
+def test_the_monitor_says_when_most_inputs_cannot_be_read(client):
+    client.predict([RED[:60]] * 60)
+    drift = client.state()["drift"]
+    assert (drift["drifted"], drift["cause"]) == (True, "unreadable")
+    assert drift["n_unreadable"] >= 60

@@ -9,7 +9,8 @@ from threading import BoundedSemaphore
 from PIL import Image, JpegImagePlugin
 
 from openset.data.images.preprocessing import Preprocessing
-from openset.data.images.reading import open_image, upright_rgb
+from openset.data.images.reading import open_image
+from openset.data.images.rendering import upright_rgb
 from openset.data.prefetch import usable_cores
 from openset.serving import limits
 
@@ -29,7 +30,7 @@ def kept_copy(content: bytes, preprocessing: Preprocessing) -> bytes:
         if len(content) <= limits.MAX_KEPT_BYTES and _is_plain(content):
             return content
     least = 3 * preprocessing.size // 2  # no side falls below what the model looks at
-    with _decoding, open_image(content) as image:
+    with _decoding, open_image(content, preprocessing.colour_managed) as image:
         side = max(least, math.isqrt(limits.MAX_KEPT_PIXELS) // 2)
         picture = upright_rgb(image.decode(side), preprocessing)
         scale = math.sqrt(limits.MAX_KEPT_PIXELS / (picture.width * picture.height))
@@ -42,7 +43,7 @@ def kept_copy(content: bytes, preprocessing: Preprocessing) -> bytes:
 
 def preview(content: bytes, preprocessing: Preprocessing, side: int) -> bytes:
     """Made anew: a browser reads few formats, and must never get a client's own bytes."""
-    with _decoding, open_image(content) as image:
+    with _decoding, open_image(content, preprocessing.colour_managed) as image:
         picture = upright_rgb(image.decode(side), preprocessing)
         picture.thumbnail((side, side), Image.Resampling.BICUBIC)
     return _encoded(picture, "JPEG", quality=88)

@@ -66,7 +66,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
     explaining = Lock()
 
     @router.get("/state")
-    def state(tab: str = "", clusters: Count = 20) -> dict[str, Any]:
+    def state(tab: str = "", clusters: Count = 20) -> Response:
         # Read first, so that a chore that is shown as done has its result in what follows.
         chores = {"sorting": service.sorting.state, "learning": service.learning.state}
         action, live, learned = (
@@ -74,7 +74,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
             service.live.version,
             service.learned,
         )
-        return {
+        shown = {
             **service.status(),
             **chores,
             **listing.clusters(database, clusters),
@@ -89,6 +89,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
             "undo": action and action["words"],
             "can_finish": finish is not None,
         }
+        return as_json(shown)
 
     @router.get("/members")
     def members(cluster: Number, start: Count = 0) -> list[dict[str, Any]]:

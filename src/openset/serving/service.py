@@ -88,7 +88,7 @@ class Service:
         digests = self._keep(live, unsettled) if unsettled and self.keeps_images else []
         if judged:
             self.counts.add(len(judged), len(rejected), live.promised)
-        live.observe(Observation(prediction, row) for _, prediction, row in judged)
+        live.observe(Observation(*result) for result in results)
         for prediction, _ in results:
             self.metrics.predictions.labels(prediction.status).inc()
         return digests
