@@ -158,8 +158,12 @@ def test_a_table_is_served_and_learns_and_its_export_only_serves(tmp_path):
         )
         assert client.post("/predict", json=[str(tmp_path / "rows.csv")]).status_code == 400
         assert client.post("/predict", json=rows[:1] * 1001).status_code == 413
-        client.decide(client.sorted_clusters()[0], "name", "new").raise_for_status()
+        client.decide_all("name", "new")
         assert "cannot learn" in client.step("learn").json()["detail"]
+        client.post("/predict", json=[rows[1] | {"X0": 99}])
+        client.step("sort").raise_for_status()
+        client.service.sorting.wait()
+        assert "--with-examples" in client.service.sorting.state["error"]
     with running(tmp_path / "m.ckpt", tmp_path / "store") as client:
         client.learn_and_go_live()
         assert [a["label"] for a in client.post("/predict", json=rows[31:]).json()].count(
