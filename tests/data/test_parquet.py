@@ -56,8 +56,9 @@ def test_shards_are_joined_into_parts(tmp_path, name):
 
 def test_one_file_as_data_and_as_inputs(tmp_path):
     path = write(tmp_path, {"a.parquet": shard({"a": 1, "b": 0})}) / "a.parquet"
-    assert (found(path), lists_only_images(Data(path), "label")) == ({"a": "cat", "b": "dog"}, True)
     for given in (path, tmp_path):
+        assert found(given) == {"a": "cat", "b": "dog"}
+        assert lists_only_images(Data(given), "label")
         samples = pickle.loads(pickle.dumps(list(iterate_inputs(given, Path()))))
         read = [(sample.name, sample.source.read_bytes()) for sample in samples]
         assert read == [(str(path / "0-a.jpg"), b"a"), (str(path / "1-b.jpg"), b"b")]

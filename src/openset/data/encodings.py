@@ -30,6 +30,9 @@ def decode_text(content: bytes, encoding: str | None, file: str) -> str:
             raise OpenSetError(f"{file} is not in {encoding}; name another --encoding")
         return text
 
+    if b"\0" in content:
+        raise OpenSetError(f"{file} holds zero bytes, so it is not UTF-8; save it as CSV UTF-8")
+
     from chardetng_py import detect
 
     lines = [line for line in content.splitlines() if not line.isascii()]

@@ -1,6 +1,6 @@
 """Turns each form of DATA into labelled samples of images, and says what it found."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -77,18 +77,16 @@ def lists_only_images(data: Data, label: str) -> bool:
     try:
         if not isinstance(data.source, PATH_TYPES):
             table = as_listing(data)
-        elif (
-            path := locate(data.source, data.encoding)
-        ).is_file() and path.suffix.lower() in LIST_SUFFIXES:
+        else:
+            if (path := locate(data.source, data.encoding)).is_dir():
+                path = next(_shards_in(path), path)
+            if not (path.is_file() and path.suffix.lower() in LIST_SUFFIXES):
+                return False
             # Before anything is searched for: a table's folder may be the whole disk.
-            if (
-                len(features_among(open_sheet(path, [label], (), data.encoding).columns, label))
-                != 1
-            ):
+            columns = open_sheet(path, [label], (), data.encoding).columns
+            if len(features_among(columns, label)) != 1:
                 return False
             table = Listing.from_file(path, finder_for(path.parent, data), data)
-        else:
-            return False
         return table is not None and has_only_images(table, data, label)
     except OpenSetError:
         return False
@@ -124,12 +122,16 @@ def _in_folder(folder: File, data: Data, known: Collection[str]) -> list[Portion
     portions = FolderReader(data, known).read(folder)
     classes = set().union(*(portion.classes for portion in portions))
     if len(classes) < 2:  # one may be the pictures of a README
-        shards = [file for file in files_below(folder) if file.suffix.lower() == PARQUET]
+        shards = list(_shards_in(folder))
         if shards and (not classes or any(part_of(shard, folder) for shard in shards)):
             return read_shards(shards, folder, data)
     if not classes:
         raise _nothing_labelled(folder, portions, data)
     return portions
+
+
+def _shards_in(folder: File) -> Iterator[File]:
+    return (file for file in files_below(folder) if file.suffix.lower() == PARQUET)
 
 
 def _leave_out_masks(portion: Portion) -> None:
