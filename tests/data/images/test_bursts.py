@@ -99,6 +99,34 @@ def test_a_class_that_is_one_video_can_still_be_held_out_in_parts(strays):
     assert np.count_nonzero(np.diff(groups)) == len(set(groups)) - 1
 
 
+def fixed_camera(views, rng):
+    """Thumbnails and embeddings in which noise outweighs what changes from frame to frame."""
+    ground = make_thumbnail(scene(rng)) / 2 + 64
+    looks = rng.normal(0, 0.3, (views.shape[1], *ground.shape))
+    frames = ground + np.tensordot(views, looks, 1) + rng.normal(0, 1, (len(views), *ground.shape))
+    return 3 + views + rng.normal(0, 1, views.shape), frames.round().astype(np.uint8)
+
+
+@pytest.mark.parametrize("frames", [40, 80, 700])
+def test_footage_in_which_little_moves_is_a_few_groups(frames):
+    rng = np.random.default_rng(0)
+    rows, thumbnails = fixed_camera(rng.normal(0, 0.17, (frames, 64)).cumsum(0), rng)
+    assert len(set(one_class(rows))) > frames / 4  # without the pixels
+    for embeddings in (rows, None):
+        groups = find_bursts(
+            np.zeros(frames, int), 0.5, embeddings=embeddings, thumbnails=thumbnails
+        )
+        assert 2 <= len(set(groups)) <= 8
+
+
+@pytest.mark.parametrize(("items", "shots"), [(16, 1), (80, 1), (40, 5), (4, 50)])
+def test_separate_items_before_a_fixed_camera_are_no_footage(items, shots):
+    rng = np.random.default_rng(0)
+    rows, thumbnails = fixed_camera(rng.normal(0, 2, (items, 64)).repeat(shots, 0), rng)
+    assert np.abs(np.diff(thumbnails.astype(int), axis=0)).mean() < 10
+    assert len(set(one_class(rows, thumbnails=thumbnails))) >= 0.9 * items
+
+
 def test_equal_rows_do_not_make_a_video_or_a_division_by_zero():
     with np.errstate(all="raise"):
         assert len(set(one_class(np.ones((40, 8))))) == 40

@@ -16,7 +16,6 @@ from openset.data.images.bursts.distances import (
     blocks,
     merge_tree,
     pair_distances,
-    step_distances,
     to_neighbour,
     without_variation,
 )
@@ -44,13 +43,20 @@ def find_bursts(
         assert thumbnails is not None
         return spectra(thumbnails[rows])
 
+    classes = [rows for rows in members_of(labels) if cut and len(rows) >= LEAST_ROWS]
+    steady = np.zeros(len(labels), bool)  # of the step from each row to the next of its class
+    if thumbnails is not None:
+        for rows in classes:
+            own = None if embeddings is None else embeddings[rows]
+            steady[rows[:-1]] = videos.steady_steps(thumbnails[rows], own)
+    filmed = np.zeros(len(labels), bool)
+
     def search(vectors_of: VectorsOf, settled: list[Array]) -> Array:
         has_both = embeddings is not None and thumbnails is not None
         found = _Search(vectors_of, spectra_of if has_both else None, cut / _USUAL_CUT, settled)
-        for rows in members_of(labels) if cut else []:
-            if len(rows) >= LEAST_ROWS:
-                found.add_class(rows)
-        return _numbered(found.finish(), len(labels))
+        for rows in classes:
+            filmed[rows] |= found.add_class(rows, steady[rows[:-1]])
+        return _with_parts(_numbered(found.finish(), len(labels)), labels, filmed)
 
     vectors_of: VectorsOf = spectra_of if embeddings is None else embeddings.__getitem__
     bursts = search(vectors_of, [])
@@ -95,18 +101,20 @@ class _Search:
     def __post_init__(self) -> None:
         self._settled = {row for burst in self.bursts for row in burst.tolist()}
 
-    def add_class(self, rows: Array) -> None:
+    def add_class(self, rows: Array, steady: Array) -> Array:
+        """Returns a mask of the rows that are frames of a video."""
         vectors = self.vectors_of(rows)
         parts, reach = list(blocks(vectors)), np.zeros(len(rows))
         for block in parts:
             if len(block) >= videos.LEAST_FRAMES:
                 reach[block] = to_neighbour(pair_distances(vectors[block]), videos.NEIGHBOURS)
         video_of = np.zeros(len(rows), dtype=int)
-        for number, run in enumerate(videos.find_videos(step_distances(vectors), reach), start=1):
+        for number, run in enumerate(videos.find_videos(vectors, reach, steady), start=1):
             self.bursts.append(rows[run])
             video_of[run] = number
         for block in parts:
             self._add_block(rows[block], pair_distances(vectors[block]), video_of[block])
+        return video_of > 0
 
     def finish(self) -> list[Array]:
         cuts = short.choose_cuts([neighbourhoods for _, neighbourhoods, _ in self.waiting])
@@ -130,6 +138,21 @@ class _Search:
             distances = distances[np.ix_(rest, rest)]
             neighbourhoods = short.Neighbourhoods.of(distances, len(rows))
             self.waiting.append((rows[rest], neighbourhoods, neighbourhoods.tree(distances)))
+
+
+def _with_parts(bursts: Array, labels: Array, filmed: Array) -> Array:
+    """Only now is a long video cut: a burst that spans two of its parts would join them again."""
+    if not filmed.any():
+        return bursts
+    parts, sizes = members_of(bursts), np.bincount(labels)
+    cut = [
+        part
+        for rows in parts
+        for part in (
+            videos.parts_of(rows, sizes[labels[rows[0]]]) if filmed[rows].any() else [rows]
+        )
+    ]
+    return _numbered(cut, len(labels))
 
 
 def _numbered(bursts: list[Array], count: int) -> Array:
