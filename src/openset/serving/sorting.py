@@ -110,7 +110,6 @@ class Sorter:
                 for r in rows[start : start + _AT_ONCE]
             }
             named = live.payloads.from_store(contents, {})
-            for prediction, embedding in live.model.judge_and_embed(named, None):
-                if embedding is not None:
-                    self._rejects.rejudge([prediction], live.version)
-                    self._rejects.replace_embedding(int(prediction.input), embedding, live.version)
+            judged = [(p, e) for p, e in live.model.judge_and_embed(named, None) if e is not None]
+            self._rejects.rejudge([prediction for prediction, _ in judged], live.version)
+            self._rejects.replace_embeddings({int(p.input): e for p, e in judged}, live.version)

@@ -4,7 +4,7 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -124,10 +124,12 @@ class Rejects:
                 [(version.number, p.nearest, is_settled(p), p.input) for p in predictions],
             )
 
-    def replace_embedding(self, number: int, embedding: Array, version: Version) -> None:
+    def replace_embeddings(self, by_number: Mapping[int, Array], version: Version) -> None:
         with self._database.transaction() as transaction:
-            query = "UPDATE embeddings SET family = ?, vector = ? WHERE item = ?"
-            transaction.execute(query, (version.family, embedding.tobytes(), number))
+            transaction.executemany(
+                "UPDATE embeddings SET family = ?, vector = ? WHERE item = ?",
+                [(version.family, row.tobytes(), number) for number, row in by_number.items()],
+            )
 
     def unsort_other_families(self, version: Version) -> None:
         with self._database.transaction() as transaction:
