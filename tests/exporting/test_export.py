@@ -210,11 +210,14 @@ def test_a_model_of_a_table(tmp_path, monkeypatch):
     table = {"length": rng.normal(10 + 6 * (kind == "b")), "site": rng.choice(["N", "S"], 80)}
     table["length"][0] = -999
     model = openset.train(table | {"kind": kind}, label="kind")
+    taught = {"length": rng.normal(10, 1, 30), "site": ["W"] * 30, "kind": ["a"] * 30}
+    model = openset.learn(model, taught).model
     openset.export(model, "model.onnx")
-    rows = {"length": [10, 16, 40, None, -999, 10], "site": ["N", "s", "N", "S", "S", "E"]}
+    rows = {"length": [10, 16, 40, None, -999, 10, 10, 10], "site": [*"NsNSSEW", None]}
     ours = model.predict(rows)
     assert verdicts(openset.load("model.onnx").predict(rows)) == verdicts(ours)
     assert [p.label for p in ours[:3]] == ["a", "b", None]
+    assert [p.label for p in ours[5:7]] == [None, "a"]
 
     program = {}
     exec(

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from openset.config.schema import Config
 from openset.data.names import as_text, as_whole, folded
 from openset.data.sample import Array
 from openset.data.splits import UNNAMED
-from openset.data.tables.columns import Column, meaning
+from openset.data.tables.columns import Column, beyond_all_rows, meaning
 from openset.data.tables.frames import Frame
+from openset.data.tables.gaps import with_usual_gaps
 from openset.data.tables.identifiers import numbers_identify, texts_identify
 from openset.data.tables.numbers import TRUTHS, is_missing, is_missing_text, looks_numeric
 from openset.data.tables.wild_cells import wild_values
@@ -31,15 +33,14 @@ def choose_columns(
     rows: Array,
     labels: Array,
     groups: Array,
-    *,
-    named: bool,
-    standardise: bool,
+    config: Config,
 ) -> list[Column]:
     """`labels` number the classes of the `rows`, with -1 for a negative, and `groups` theirs.
 
-    Identifiers are left out, unless the user `named` the columns.
+    Identifiers are left out, unless the user named the columns.
     """
-    columns, left_out, wild_cells = [], [], []
+    named, standardise = bool(config.features), config.standardise
+    columns, left_out, wild_cells, gaps, variances = [], [], [], [], []
     subjects = np.where(groups == UNNAMED, rows, groups).tolist()
     for name in names:
         texts = [] if frame.columns[name].dtype.kind == "f" else frame.texts(name)
@@ -53,12 +54,19 @@ def choose_columns(
             column = (
                 not named and numbers_identify(name, values[rows], labels)
             ) or _numeric_column(name, values[rows], labels, standardise=standardise)
-            for row in rows[column.are_wild(values[rows])] if isinstance(column, Column) else []:
-                wild_cells.append(f"{frame.where(row)}, column {name!r}: {as_text(values[row])}")
+            if isinstance(column, Column):
+                gaps.append(column.are_gaps(values[rows]))
+                variances.append(column.encode(values[rows]).var())
+                wild_cells += [
+                    f"{frame.where(row)}, column {name!r}: {as_text(values[row])}"
+                    for row in rows[column.are_wild(values[rows])]
+                ]
         else:
             pairs = zip(subjects, (texts[row] for row in rows), strict=True)
             cells = [(subject, text) for subject, text in pairs if not is_missing_text(text)]
             column = _text_column(name, cells, len(names), named=named)
+            if isinstance(column, Column):
+                gaps.append(np.array([is_missing_text(texts[row]) for row in rows]))
         if isinstance(column, Column):
             columns.append(column)
         elif named:
@@ -71,7 +79,8 @@ def choose_columns(
         raise OpenSetError(f"{frame.origin} has no column to use as a feature")
     heading = f"Taking {counted(len(wild_cells), 'cell')} far from all others as missing"
     warn_with_lines(heading, wild_cells)
-    return columns
+    unit = 1.0 if standardise else math.sqrt(sum(variances) / max(1, len(variances))) or 1.0
+    return with_usual_gaps(columns, np.array(gaps)[:, labels >= 0], unit, config.reject_rate)
 
 
 def _numbers(frame: Frame, name: str) -> Array:
@@ -110,6 +119,8 @@ def _text_column(
         return f"{len(categories)} different texts"
     # Where new texts are usual, one is as far as any other text. Elsewhere it is beyond all rows.
     is_usual = sum(count == 1 for count in spellings.values()) > _RARELY_NEW * len(texts)
-    distance = 1 if is_usual else 2 * math.sqrt(n_columns) + 2
+    distance = 1 if is_usual else beyond_all_rows(n_columns)
     unfamiliar = distance / math.sqrt(len(categories))
-    return Column(name, tuple(categories), unfamiliar=unfamiliar, by_meaning=True)
+    return Column(
+        name, tuple(categories), unfamiliar=unfamiliar, by_meaning=True, hashes_new_texts=True
+    )

@@ -1,6 +1,11 @@
 """How a table's row becomes a vector. Training decides it once, and the model file stores it."""
 
-from dataclasses import dataclass
+import math
+import zlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement, count
+from typing import Self
 
 import numpy as np
 
@@ -22,14 +27,44 @@ class Column:
     wild: tuple[float, ...] = ()  # numbers that count as missing, such as -999
     unfamiliar: float = 0.0  # a new text is this much less than none of each category
     by_meaning: bool = False  # whether `1`, `1.0` and, among truth values, `yes` are one text
+    # None in the following fields is what models of formats 1 to 3 have.
+    learned: tuple[str, ...] | None = None  # texts that came after training, in their order
+    hashes_new_texts: bool | None = None  # whether a row's hash tells two new texts apart
+    gap_cost: float | None = None  # the emptiness that a missing value adds, beyond the usual ones
+    usual_gaps: int | None = None  # how many values a row may lack; the same in every column
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) or 1
+
+    @property
+    def places(self) -> dict[str, Array]:
+        """The features of each known text, folded.
+
+        A learned text gets no feature of its own, so that stored embeddings stay valid. It is a
+        sum of two categories or, once those are taken, of three, and so 1 or more from any other.
+        """
+        sums = (s for n in count(1) for s in combinations_with_replacement(range(self.width), n))
+        pairs = zip(self.known_texts, sums, strict=False)
+        return {folded(text): np.bincount(axes, minlength=self.width) for text, axes in pairs}
+
+    @property
+    def encoded_gap(self) -> Array:
+        if not self.categories:
+            return np.array([(self.fill - self.centre) / self.scale])
+        # A missing text is a little of each category, unless the only one is a ticked box.
+        return np.full(self.width, 1 / self.width if self.width > 1 else 0.0)
+
+    def having_learned(self, texts: Iterable[str]) -> Self:
+        """`texts` are as `read` gives them."""
+        new = {self._meaning(text): text for text in sorted(set(texts))}
+        return replace(self, learned=(*(self.learned or ()), *new.values())) if new else self
 
     def read(self, frame: Frame, errors: dict[int, str]) -> Array:
         """Numbers, or folded texts; NaN or empty where missing. Faults go to `errors` by row."""
         (name,) = frame.require([self.name])
         if self.categories:
-            texts = frame.texts(name)
-            same = {text: self._category_of(text) for text in set(texts)}
-            return np.array([same[text] for text in texts], dtype=object)
+            return self.as_known(frame.texts(name))
         values = frame.columns[name]
         if values.dtype.kind == "f":
             infinite = np.flatnonzero(np.isinf(values)).tolist()
@@ -44,35 +79,64 @@ class Column:
                 errors[row] = f"column {name!r}: {error}"
         return numbers
 
+    def as_known(self, texts: Collection[str]) -> Array:
+        """Each folded, and spelled as the known text of the same meaning is; empty if missing."""
+        known = {self._meaning(text): text for text in reversed(self.known_texts)}
+        same = {
+            text: "" if is_missing_text(text) else folded(known.get(self._meaning(text), text))
+            for text in set(texts)
+        }
+        return np.array([same[text] for text in texts], dtype=object)
+
     def encode(self, values: Array) -> Array:
         if not self.categories:
-            filled = np.where(np.isnan(values) | self.are_wild(values), self.fill, values)
+            filled = np.where(self.are_gaps(values), self.fill, values)
             return (filled[:, None] - self.centre) / self.scale
-        # A missing text is a little of each category.
-        shared = 1 / len(self.categories) if self.categories[1:] else 0  # a ticked box, or a blank
-        one_hot = self._one_hot(values) - self.unfamiliar * self.are_new(values)[:, None]
-        return np.where((values == "")[:, None], shared, one_hot)
+        places, unknown = (
+            {**self.places, "": self.encoded_gap},
+            np.full(self.width, 0 - self.unfamiliar),
+        )
+        number = {text: row for row, text in enumerate(places)}
+        return np.array([*places.values(), unknown])[[number.get(text, -1) for text in values]]
+
+    def encode_for_hash(self, values: Array) -> Array:
+        """As before any text was learned, so that the model's examples keep their hashes."""
+        trained = replace(self, learned=None)
+        encoded = trained.encode(values)
+        if self.hashes_new_texts:
+            new = trained.are_new(values)
+            codes = [
+                zlib.crc32(text.encode(errors="replace")) for text in map(as_whole, values[new])
+            ]
+            encoded[new, 0] = np.negative(codes)
+        return encoded
+
+    def are_gaps(self, values: Array) -> Array:
+        return np.asarray(
+            values == "" if self.categories else np.isnan(values) | self.are_wild(values)
+        )
 
     def are_wild(self, values: Array) -> Array:
         # At single precision, so that the same table gives the same rows as an array or a file.
         return np.isin(values.astype(np.float32), np.array(self.wild, np.float32))
 
     def are_new(self, values: Array) -> Array:
-        return np.asarray((values != "") & ~self._one_hot(values).any(axis=1))
+        known = {"", *map(folded, self.known_texts)}
+        return np.array([text not in known for text in values], bool)
 
-    def _one_hot(self, values: Array) -> Array:
-        return np.asarray(
-            values[:, None] == np.array([*map(folded, self.categories)], dtype=object)
-        )
+    @property
+    def known_texts(self) -> tuple[str, ...]:
+        return *self.categories, *(self.learned or ())
 
-    def _category_of(self, text: str) -> str:
-        if is_missing_text(text):
-            return ""
+    def _meaning(self, text: str) -> str | float:
         if not self.by_meaning:
             return folded(text)
-        truths = all(folded(category) in TRUTHS for category in self.categories)
-        same = (c for c in self.categories if meaning(c, truths) == meaning(text, truths))
-        return folded(next(same, text))
+        return meaning(text, all(folded(category) in TRUTHS for category in self.categories))
+
+
+def beyond_all_rows(n_columns: int) -> float:
+    """A distance that no two rows of standardised features are likely to have."""
+    return 2 * math.sqrt(n_columns) + 2
 
 
 def meaning(text: str, among_truths: bool) -> str | float:

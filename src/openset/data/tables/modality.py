@@ -15,7 +15,7 @@ from openset.data.archives import locate
 from openset.data.folders import subfolders
 from openset.data.labels import as_classes
 from openset.data.modality import Hints, Modality, Opened, Part, Share, warn_of_unreadable
-from openset.data.names import CATCH_ALL, as_text, clean, is_negative
+from openset.data.names import CATCH_ALL, as_text, clean, folded, is_negative
 from openset.data.sample import Array, Checked, Sample
 from openset.data.sources import Data
 from openset.data.splits import UNNAMED, named_groups
@@ -23,7 +23,9 @@ from openset.data.tables.choosing import MAX_FEATURES, choose_columns
 from openset.data.tables.columns import Column
 from openset.data.tables.copies import value_digest
 from openset.data.tables.frames import Frame, read_frame
+from openset.data.tables.gaps import Gaps, with_gaps_of
 from openset.data.tables.groups import group_for_model, group_for_training, group_names
+from openset.data.tables.new_texts import learn_texts
 from openset.data.tables.rows import (
     labelled_rows,
     read_rows,
@@ -46,7 +48,8 @@ class Tables(Modality):
         self.columns = list(columns)
         self.group: str | None = None  # the column of groups, as the model's config names it
         self.found_group: str | None = None  # by `fitted_to`, until the config has taken it over
-        self.shape = (sum(len(column.categories) or 1 for column in columns),)
+        self.shape = (sum(column.width for column in columns),)
+        self.gaps = Gaps.of(columns)
         self.batch_size = 256
 
     @classmethod
@@ -71,8 +74,7 @@ class Tables(Modality):
         classes, labels = np.unique([sample.label for sample in samples], return_inverse=True)
         labels[classes[labels] == CATCH_ALL] = -1
         groups = named_groups([sample.group for sample in samples])
-        choices = {"named": bool(given), "standardise": config.standardise}
-        tables = cls(choose_columns(frame, names, rows, labels, groups, **choices))
+        tables = cls(choose_columns(frame, names, rows, labels, groups, config))
         tables.found_group = frame.group
         frame.positional = False  # the model's columns took their names from this very frame
         log.info("Features: %s.", listing(tables.feature_names))
@@ -88,7 +90,21 @@ class Tables(Modality):
     def check_for_training(
         self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
     ) -> list[Checked]:
-        return self.check(with_values(samples, self.columns, str(config.label)))
+        checked = self.check(with_values(samples, self.columns, str(config.label)))
+        self.admit(checked)
+        return checked
+
+    def admit(self, samples: Sequence[Checked]) -> None:
+        """Learn their new texts, and how many values they lack."""
+        if self.columns[0].usual_gaps is None:
+            log.warning(
+                "This model did not record how many values its training rows lacked, so a row with "
+                "few values can pass as known. A model that is trained anew rejects such rows."
+            )
+        self.columns = learn_texts(self.columns, samples)
+        known = [one.sample.source.vector for one in samples if one.sample.label != CATCH_ALL]
+        self.columns = with_gaps_of(self.columns, known)
+        self.gaps = Gaps.of(self.columns)
 
     def read_data(
         self, data: Any, part: Part, config: Config, data_root: Path, classes: Sequence[str]
@@ -134,9 +150,8 @@ class Tables(Modality):
         row = sample.source
         if row.error:
             raise UnreadableInputError(row.error)
-        return nullcontext(
-            Opened(lambda: value_digest(row.vector, sample.label), lambda: row.vector)
-        )
+        hashed = row.vector if row.hashed is None else row.hashed
+        return nullcontext(Opened(lambda: value_digest(hashed, sample.label), lambda: row.vector))
 
     def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
         """A record keeps the first hash and the last. All are looked up."""
@@ -148,7 +163,7 @@ class Tables(Modality):
     def check(self, samples: Sequence[Sample]) -> list[Checked]:
         """Equal rows all stay: they are real observations."""
         warn_of_unreadable({s.name: s.source.error for s in samples if s.source.error})
-        if not (usable := [(s, s.source.vector) for s in samples if not s.source.error]):
+        if not (usable := [(s, s.source.hashed) for s in samples if not s.source.error]):
             raise OpenSetError("none of the rows can be used")
         return [self.as_checked(s, value_digest(vector, s.label), vector) for s, vector in usable]
 
@@ -198,9 +213,13 @@ class Tables(Modality):
         return [(column, name) for column in self.columns for name in column.categories or [None]]
 
     def word_limit(self, feature: int, limit: float) -> str:
+        if self.gaps and feature == len(self._features):
+            return f"missing values <= {self.gaps.usual + int(limit / self.gaps.cost)}"
         column, category = self._features[feature]
         if category is not None:
-            return f"{column.name} is not {category}"
+            axis, texts = column.categories.index(category), column.known_texts
+            beyond = (text for text in texts if column.places[folded(text)][axis] > limit)
+            return " and ".join(f"{column.name} is not {text}" for text in beyond)
         return f"{column.name} <= {limit * column.scale + column.centre:.5g}"
 
     def plane(self) -> tuple[Array, Array] | None:

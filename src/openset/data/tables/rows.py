@@ -16,6 +16,7 @@ from openset.data.sheets import TABLE_SUFFIXES
 from openset.data.tables.columns import Column
 from openset.data.tables.copies import are_distinctive, company_digests
 from openset.data.tables.frames import Frame
+from openset.data.tables.gaps import Gaps
 from openset.data.tables.groups import group_names
 from openset.data.tables.numbers import is_missing_text
 from openset.errors import OpenSetError
@@ -31,11 +32,12 @@ _FOOTER_ROWS = 4
 class Row:
     frame: Frame
     number: int
-    vector: Array | None = None  # once there are columns to encode it
+    vector: Array | None = None  # for the encoder, once there are columns to encode it
     error: str | None = None
     cells: Sequence[Array] = ()  # the whole table's features before scaling, shared by its rows
     is_distinctive: bool = True
     company: Sequence[int] = ()  # as `company_digests` gives them, once it has a label
+    hashed: Array | None = None  # what its hashes are made from, likewise
 
 
 def without_summaries(frame: Frame, label: str) -> Frame:
@@ -84,9 +86,7 @@ def read_rows(frame: Frame, columns: Sequence[Column], labels: Sequence[str] = (
 
     errors: dict[int, str] = {}
     values = [column.read(frame, errors) for column in columns]
-    with np.errstate(over="ignore"):
-        encoded = [c.encode(v).astype(np.float32) for c, v in zip(columns, values, strict=True)]
-    vectors = np.hstack(encoded)
+    vectors = encode_rows(columns, values)
     gaps = [v == "" if c.categories else np.isnan(v) for c, v in zip(columns, values, strict=True)]
     blank = np.all(gaps, axis=0)
     errors = {int(row): "every feature is missing" for row in np.flatnonzero(blank)} | errors
@@ -94,12 +94,34 @@ def read_rows(frame: Frame, columns: Sequence[Column], labels: Sequence[str] = (
         if column.categories and (new := Counter(cells[column.are_new(cells)])):
             texts = listing(f"{text!r} ({counted(n, 'row')})" for text, n in new.most_common())
             log.warning("The column %r has values that training never saw: %s.", column.name, texts)
+    if rule := Gaps.of(columns):
+        are_empty = rule.count_in(vectors) > rule.usual
+        are_empty[[*errors]] = False
+        if places := [frame.place(row) for row in np.flatnonzero(are_empty).tolist()]:
+            message = "A row of the training data seldom lacks %s, so these are unfamiliar: %s."
+            lack = f"more than {counted(rule.usual, 'value')}" if rule.usual else "a value"
+            log.warning(message, lack, listing(places))
 
     rows = [(frame, row, vector, errors.get(row), values) for row, vector in enumerate(vectors)]
     if not labels:
         return [Row(*row) for row in rows]
-    known_by = are_distinctive(encoded).tolist(), company_digests(vectors, labels).tolist()
+    with np.errstate(over="ignore"):
+        pairs = zip(columns, values, strict=True)
+        encoded = [column.encode_for_hash(cells).astype(np.float32) for column, cells in pairs]
+    hashed = np.hstack(encoded)
+    known_by = are_distinctive(encoded).tolist(), company_digests(hashed, labels).tolist(), hashed
     return [Row(*row, *marks) for row, *marks in zip(rows, *known_by, strict=True)]
+
+
+def encode_rows(columns: Sequence[Column], cells: Sequence[Array]) -> Array:
+    """Missing values are NaN if the model measures a row's emptiness, and otherwise filled in."""
+    parts = []
+    for column, values in zip(columns, cells, strict=True):
+        with np.errstate(over="ignore"):
+            parts.append(column.encode(values).astype(np.float32))
+        if column.gap_cost:
+            parts[-1][column.are_gaps(values)] = np.nan
+    return np.hstack(parts)
 
 
 def with_values(samples: Sequence[Sample], columns: Sequence[Column], label: str) -> list[Sample]:
