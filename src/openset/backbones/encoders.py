@@ -263,6 +263,14 @@ class TableEncoder(Encoder):
     modality_kind = Tables
     modality: Tables
     has_network = False
+    fills: Tensor
+    counted: Tensor
+
+    def __init__(self, modality: Tables) -> None:
+        super().__init__(modality)
+        if gaps := modality.gaps:
+            self.register_buffer("fills", torch.tensor(gaps.fills), persistent=False)
+            self.register_buffer("counted", torch.tensor(gaps.counted), persistent=False)
 
     @classmethod
     def start(cls, config: Config, samples: Sequence[Sample], own: nn.Module | None) -> Self:
@@ -279,15 +287,25 @@ class TableEncoder(Encoder):
         self.modality.group, self.modality.found_group = config.group, None
 
     def forward(self, values: Tensor) -> Tensor:
-        return values.clone()  # an export needs an output that is not its input
+        """Missing values are filled in, and the row's emptiness follows as a last feature."""
+        if (gaps := self.modality.gaps) is None:
+            return values.clone()  # an export needs an output that is not its input
+        missing = values.isnan()
+        excess = ((missing * self.counted).sum(1, keepdim=True) - gaps.usual).clamp_min(0)
+        return torch.cat([torch.where(missing, self.fills, values), gaps.cost * excess], dim=1)
 
     embed_values = forward
 
     def count_features(self) -> int:
-        return self.modality.shape[0]
+        return self.modality.shape[0] + (self.modality.gaps is not None)
 
     def made_up_values(self, count: int) -> Tensor:
-        return torch.randn(count, *self.modality.shape, generator=torch.Generator().manual_seed(0))
+        values = torch.randn(
+            count, *self.modality.shape, generator=torch.Generator().manual_seed(0)
+        )
+        if self.modality.gaps:
+            values[1, ::2] = torch.nan
+        return values
 
 
 def as_images(pixels: Tensor) -> Tensor:
