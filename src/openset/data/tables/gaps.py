@@ -6,15 +6,18 @@ missing values than is usual, and grows with each further one.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from openset.data.sample import Array
+from openset.data.names import CATCH_ALL
+from openset.data.sample import Array, Checked
 from openset.data.tables.columns import Column, beyond_all_rows
 
-# Examples that are too empty are rejected themselves, so they must be few beside the rate.
+# Known rows that are too empty add to the reject rate, so they must be few beside it.
 _SELDOM, _SHARE_OF_RATE = 0.01, 0.2
+_TAIL = 0.25
 _TELLING_ROWS = 20  # fewer later examples do not show how empty rows usually are
 # With this share of its columns missing, beyond the usual ones, a row is beyond all others.
 _FAR_SHARE = 0.25
@@ -55,13 +58,27 @@ def with_usual_gaps(
     return [replace(column, gap_cost=cost * count, usual_gaps=usual) for column, count in pairs]
 
 
-def with_gaps_of(columns: Sequence[Column], vectors: Sequence[Array]) -> list[Column]:
-    """For later examples, which may often be emptier. As outliers they would blind the model."""
-    if (gaps := Gaps.of(columns)) is None or len(vectors) < _TELLING_ROWS:
+def learn_gaps(columns: Sequence[Column], samples: Sequence[Checked]) -> list[Column]:
+    """The columns for these examples, which may be emptier than earlier ones.
+
+    The few that are still too empty are filled in, in place: as outliers they would disturb the
+    fit, and make rows as empty as themselves familiar.
+    """
+    known = [one for one in samples if one.sample.label != CATCH_ALL]
+    if (gaps := Gaps.of(columns)) is None or len(known) < _TELLING_ROWS:
         return list(columns)
-    usual = max(gaps.usual, _usual(gaps.count_in(np.stack(vectors)), _SELDOM))
+    counts = gaps.count_in(np.stack([one.sample.source.vector for one in known]))
+    usual = max(gaps.usual, _usual(counts, _SELDOM))
+    for one in compress(known, counts > usual):
+        row = one.sample.source
+        filled = np.where(np.isnan(row.vector), gaps.fills, row.vector)
+        one.sample = replace(one.sample, source=replace(row, vector=filled))
     return [replace(column, usual_gaps=usual) for column in columns]
 
 
 def _usual(counts: Array, seldom: float) -> int:
-    return int(np.quantile(counts, 1 - seldom, method="inverted_cdf"))
+    """Most of a tail that follows on is usual too; a few rows that are far emptier are not."""
+    usual = int(np.quantile(counts, 1 - seldom, method="inverted_cdf"))
+    while usual + 1 in counts and np.mean(counts > usual) > _TAIL * seldom:
+        usual += 1
+    return usual

@@ -23,7 +23,7 @@ from openset.data.tables.choosing import MAX_FEATURES, choose_columns
 from openset.data.tables.columns import Column
 from openset.data.tables.copies import value_digest
 from openset.data.tables.frames import Frame, read_frame
-from openset.data.tables.gaps import Gaps, with_gaps_of
+from openset.data.tables.gaps import Gaps, learn_gaps
 from openset.data.tables.groups import group_for_model, group_for_training, group_names
 from openset.data.tables.new_texts import learn_texts
 from openset.data.tables.rows import (
@@ -101,9 +101,7 @@ class Tables(Modality):
                 "This model did not record how many values its training rows lacked, so a row with "
                 "few values can pass as known. A model that is trained anew rejects such rows."
             )
-        self.columns = learn_texts(self.columns, samples)
-        known = [one.sample.source.vector for one in samples if one.sample.label != CATCH_ALL]
-        self.columns = with_gaps_of(self.columns, known)
+        self.columns = learn_gaps(learn_texts(self.columns, samples), samples)
         self.gaps = Gaps.of(self.columns)
 
     def read_data(

@@ -202,7 +202,7 @@ def _candidate(name: str, values: Array, classes: Array, residuals: Array) -> Ca
         has_codes=not is_text or all(_CODE.fullmatch(text[:_MAX_CODE]) for text in distinct),
         is_numbering=not is_text and len(distinct) > 0.9 * (np.ptp(distinct) + 1),
         is_called_id=bool(identifies) or is_called_id(name),
-        is_in_blocks=np.count_nonzero(np.diff(codes)) < len(distinct),
+        is_in_blocks=int(np.count_nonzero(np.diff(codes))) < len(distinct),
         is_lopsided=sizes.max() > _MAX_SHARE * len(values),
         is_even=sizes.std() <= _MAX_VARIATION * sizes.mean(),
         has_one_class=each_has_one_class(codes, classes),
