@@ -60,7 +60,7 @@ def evaluate(
     if second and type(second.modality) is not type(first.modality):
         raise OpenSetError("a model of images cannot be compared with one of a table")
     for one in filter(None, (first, second)):
-        one.require_examples("to leave out what the model was made from, which would flatter it")
+        one.require_examples("to keep training examples from flattering it")
 
     def measure(one: RecordedModel) -> Side:
         one.check_rate(reject_rate)

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from openset.model.classifier import OpenSetClassifier
-from openset.runtime.messages import counted, listing
+from openset.runtime.messages import counted
 
 # The buffers in which a head or a filter keeps single examples.
 _EXAMPLE_BUFFERS = ("references", "negatives")
@@ -37,7 +37,7 @@ def describe_contents(contents: Contents, model: OpenSetClassifier) -> list[str]
     else:
         lines.append("It has no record of the examples; `evaluate` needs --with-examples for that.")
     if references := contents["references"]:
-        parts = listing(f"{counted(n, noun)} in the {stage}" for stage, n in references.items())
+        parts = " and ".join(f"{counted(n, noun)} in the {name}" for name, n in references.items())
         lines.append(
             f"Predicting compares an input with training examples, so the graph holds {parts}. "
             "For a file with none, train with --head softmax --filter cluster."
