@@ -2,7 +2,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from support import KNOWN, write_classes
 
 import openset
@@ -57,6 +57,51 @@ def test_pictures_from_a_fixed_camera_are_new(frozen, tmp_path):
                 Image.fromarray(pixels).save(tmp_path / "data" / part / name / f"{index}.png")
     model = openset.train(tmp_path / "data", frozen)
     assert openset.evaluate(model, tmp_path / "data").metrics["n_known"] == 60
+
+
+def scenes(count, seed):
+    coarse = np.random.default_rng(seed).integers(0, 256, (count, 7, 7, 3), dtype=np.uint8)
+    return [Image.fromarray(one).resize((120, 100), Image.Resampling.BICUBIC) for one in coarse]
+
+
+EDITS = {
+    **{way.name: lambda image, way=way: image.transpose(way) for way in Image.Transpose},
+    "cropped in the centre": lambda image: image.crop((6, 5, 114, 95)),
+    "cropped at a corner": lambda image: image.crop((0, 7, 111, 100)),
+    "cropped and mirrored": lambda image: ImageOps.mirror(image.crop((4, 0, 114, 94))),
+}
+
+
+@pytest.fixture(scope="module")
+def of_scenes(frozen):
+    return openset.train((scenes(40, 0), ["a", "b"] * 20), frozen, image_size=32)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_edited_copies_are_left_out_and_new_pictures_are_not(of_scenes, edit):
+    images = [EDITS[edit](image) for image in (*scenes(40, 0), *scenes(40, 1))]
+    counted = {p.input for p in openset.evaluate(of_scenes, (images, ["a", "b"] * 40)).predictions}
+    assert counted >= set(range(40, 80))
+    assert len(counted) <= 40 + 4 * edit.startswith("cropped")
+
+
+def test_a_mirror_image_is_new_only_in_another_class(of_scenes):
+    mirrored = [ImageOps.mirror(image) for image in scenes(40, 0)]
+    assert openset.evaluate(of_scenes, (mirrored, ["b", "a"] * 20)).metrics["n_known"] == 40
+    for command in (openset.calibrate, openset.learn):
+        with pytest.raises(openset.OpenSetError, match="on all 40"):
+            command(of_scenes, (mirrored, ["a", "b"] * 20))
+
+
+def test_new_photos_of_a_plain_surface_are_new_and_copies_are_not(frozen):
+    rng = np.random.default_rng(0)
+    shade = np.linspace(-15, 15, 96)[:, None, None]
+    lights = rng.normal(140, 6, (120, 1, 1, 1))
+    photos = list((lights + shade + rng.normal(0, 5, (120, 96, 96, 3))).astype(np.uint8))
+    model = openset.train((photos[:20], ["steel"] * 20), frozen, image_size=48)
+    copies = [Image.fromarray(photo).resize((144, 144)) for photo in photos[:20]]
+    found = openset.evaluate(model, ([*copies, *photos[20:]], ["steel"] * 120))
+    assert [p.input for p in found.predictions] == list(range(20, 120))
 
 
 def test_a_training_image_with_a_painted_defect_is_new(trained, large, tmp_path):

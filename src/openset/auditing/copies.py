@@ -44,10 +44,12 @@ def copy_sets(found: Collection, originals: Array) -> Array:
 def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
     checked = [found.checked[row] for row in rows.tolist()]
     fingerprints = torch.from_numpy(np.stack([one.fingerprint for one in checked]))
-    distances, pairs = _neighbours(fingerprints)
-    saved_again = pairs[:, are_copies(distances)]
+    own, nearest = torch.arange(len(rows)), _neighbours(fingerprints)[1]
+    is_copy = are_copies(fingerprints, fingerprints[nearest])
+    saved_again = torch.stack([own, nearest[:, 0]])[:, is_copy]
 
-    distances, pairs = _neighbours(unit(found.embeddings[rows]))
+    distances, nearest = _neighbours(unit(found.embeddings[rows]))
+    pairs = torch.stack([own, nearest[:, 0]])
     shares = (distances[:, 0] / distances[:, -1]).square()
     is_edit = shares < _COPY
     for row, twin in pairs[:, ~is_edit & (shares < _MAY_BE_COPY)].T.tolist():
@@ -56,12 +58,11 @@ def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
 
 
 def _neighbours(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's distances to the nearest others; and two rows: its number, and the nearest's."""
+    """Each row's distances to the nearest others, and whose they are."""
     parts = [
         nearest_rows(part, vectors, 1) for part in vectors.split(1 + MAX_PAIRS // len(vectors))
     ]
     distances, nearest = (torch.cat(column) for column in zip(*parts, strict=True))
-    own = torch.arange(len(vectors))
-    return distances[:, 1:], torch.stack(
-        [own, torch.where(nearest[:, 0] == own, nearest[:, 1], nearest[:, 0])]
-    )
+    # An equal row may come before the row itself, and then takes its place.
+    is_own = nearest == torch.arange(len(vectors))[:, None]
+    return distances[:, 1:], torch.where(is_own, nearest[:, :1], nearest)[:, 1:]

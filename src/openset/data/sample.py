@@ -1,12 +1,17 @@
 """One input, wherever it came from, and what it is recognised by."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+NEW = -1  # in place of the row of a sample's original
+# From a fixed camera all pictures are close, so a copy must be much nearer its original than the
+# fourth nearest picture. Not the second: the data may hold a few copies itself.
+RIVAL = 4
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +31,11 @@ class Checked:
     pixel_digest: int  # of a picture as the network sees it; otherwise 0
     fingerprint: Array  # near that of an inexact copy; empty where there are none
     values: Array | None = None  # as `Modality.read` gives them, where they are kept in memory
+
+    @classmethod
+    def edited_from(cls, samples: Sequence[Self], fingerprints: Array) -> list[int]:
+        """For each sample, the row of the fingerprint that it is an edited copy of, or `NEW`."""
+        return [NEW] * len(samples)
 
 
 def digest_of_array(values: Array, details: str = "") -> int:

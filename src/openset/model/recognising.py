@@ -1,4 +1,4 @@
-"""Tells whether a model has seen an input before, also one that was saved again or resized."""
+"""Tells whether a model has seen an input before, also as a resized, turned or cropped copy."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.data.sample import Checked
+from openset.data.images.thumbnails import detail_of
+from openset.data.sample import NEW as NEW
+from openset.data.sample import RIVAL, Checked
 from openset.model.example_record import NO_HASH, ExampleRecord
 
-NEW = -1
 # In grey levels. Copies of photos lie within 1, and other shots of the same scene beyond 4.
 _MAX_DISTANCE = 4.0
-# From a fixed camera all pictures are that close, so a copy must also be much nearer its original
-# than the fourth nearest picture. Not the second: the data may hold a few copies itself.
-_RIVAL = 4
 _MAX_SHARE_OF_RIVAL = 0.45
+_MAX_SHARE_IN_DETAIL = 0.5
 MAX_PAIRS = 2**24
 
 
@@ -39,6 +38,7 @@ class Recogniser:
             for part in unmatched.split(max(1, MAX_PAIRS // len(self._fingerprints))):
                 queries = np.stack([samples[index].fingerprint for index in part.tolist()])
                 rows[part] = self._originals(torch.from_numpy(queries), labels[part])
+            self._add_edited(rows, samples, labels)
         return rows
 
     def exact_rows(self, samples: Sequence[Checked]) -> Tensor:
@@ -57,19 +57,36 @@ class Recogniser:
         return next((self._row_of[d] for d in digests if d in self._row_of), NEW)
 
     def _originals(self, queries: Tensor, labels: Tensor) -> Tensor:
-        distances, nearest = nearest_rows(queries, self._fingerprints)
+        nearest = nearest_rows(queries, self._fingerprints)[1]
+        is_copy = are_copies(queries, self._fingerprints[nearest])
         rows = self._fingerprinted[nearest[:, 0]]
-        return rows.masked_fill(~are_copies(distances) | (self._record.labels[rows] != labels), NEW)
+        return rows.masked_fill(~is_copy | (self._record.labels[rows] != labels), NEW)
+
+    def _add_edited(self, rows: Tensor, samples: Sequence[Checked], labels: Tensor) -> None:
+        """Fill in the rows that are still `NEW`, class by class."""
+        stored_labels = self._record.labels[self._fingerprinted]
+        for label in labels[rows == NEW].unique():
+            own = (stored_labels == label).nonzero()[:, 0]
+            places = ((rows == NEW) & (labels == label)).nonzero()[:, 0]
+            if len(own):
+                wanted = [samples[place] for place in places.tolist()]
+                found = torch.tensor(wanted[0].edited_from(wanted, self._fingerprints[own].numpy()))
+                rows[places] = self._fingerprinted[own[found]].masked_fill(found == NEW, NEW)
 
 
 def nearest_rows(queries: Tensor, rows: Tensor, extra: int = 0) -> tuple[Tensor, Tensor]:
     """The distances from the nearest to the rival, or `extra` further, and whose they are."""
-    nearest = torch.cdist(queries, rows).topk(min(_RIVAL + extra, len(rows)), largest=False).indices
+    nearest = torch.cdist(queries, rows).topk(min(RIVAL + extra, len(rows)), largest=False).indices
     # Measured again, because cdist rounds too coarsely for the smallest distances.
     distances, order = (rows[nearest] - queries[:, None]).norm(dim=2).sort(stable=True)
     return distances, nearest.gather(1, order)
 
 
-def are_copies(distances: Tensor) -> Tensor:
-    """Whether each fingerprint is a copy of its nearest, given its `nearest_rows`."""
-    return distances[:, 0] < (_MAX_SHARE_OF_RIVAL * distances[:, -1]).clamp_max(_MAX_DISTANCE)
+def are_copies(fingerprints: Tensor, neighbours: Tensor) -> Tensor:
+    """Whether each is a copy of its nearest, given the fingerprints of its `nearest_rows`."""
+    differences = neighbours - fingerprints[:, None]
+    distances = differences.norm(dim=2)
+    is_near = distances[:, 0] < (_MAX_SHARE_OF_RIVAL * distances[:, -1]).clamp_max(_MAX_DISTANCE)
+    # Photos of a plain surface differ mostly in their light, which two may share by chance.
+    in_detail = torch.from_numpy(detail_of(differences.numpy())).norm(dim=2)
+    return is_near & (in_detail[:, 0] <= _MAX_SHARE_IN_DETAIL * in_detail.amax(1))

@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from openset.data.images.blank import is_blank
 from openset.data.images.deep_colour import Extent, choose_range, extent_of
+from openset.data.images.edits import originals_of
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image
 from openset.data.images.rendering import to_square
@@ -24,6 +27,10 @@ _BATCH = 16
 class Picture(Checked):
     thumbnail: Array = field(kw_only=True)
     is_blank: bool = field(kw_only=True)
+
+    @classmethod
+    def edited_from(cls, samples: Sequence[Self], fingerprints: Array) -> list[int]:
+        return originals_of(np.stack([one.thumbnail for one in samples]), fingerprints)
 
     @property
     def is_grey(self) -> bool:

@@ -6,21 +6,22 @@ from scipy.fft import dctn, rfft2
 
 from openset.data.sample import Array
 
-_SIDE = 24
+SIDE = 24
 # Columns: brightness, red against green, and yellow against blue, each of unit length.
 _OPPONENTS = np.array([[1, 1, 1], [1, -1, 0], [1, 1, -2]]).T
 _OPPONENT_COLOURS = (_OPPONENTS / np.linalg.norm(_OPPONENTS, axis=0)).astype(np.float32)
 # Below 1, so that fine detail counts beside the much stronger coarse shapes.
 _SPECTRUM_POWER = 0.75
 # Model files store fingerprints, so a change to these needs a new format.
-_BRIGHTNESS_WAVES = 6
+BRIGHTNESS_WAVES = 6
 _COLOUR_WAVES = 2
 _COLOUR_WEIGHT = 0.5  # JPEG keeps colour less well than brightness
+_LIGHT_ORDER = 2
 _SAME_LAYOUT = 0.99  # a correlation
 
 
 def make_thumbnail(pixels: Array) -> Array:
-    return np.asarray(Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
 def have_same_layout(first: Array, second: Array) -> bool:
@@ -35,9 +36,15 @@ def spectra(thumbnails: Array) -> Array:
     channels = thumbnails.astype(np.float32) @ _OPPONENT_COLOURS
     channels -= channels.mean(axis=(1, 2), keepdims=True)
     # Fade the borders, where things enter and leave the frame.
-    fade = np.sqrt(np.hanning(_SIDE + 2)[1:-1], dtype=np.float32)
+    fade = np.sqrt(np.hanning(SIDE + 2)[1:-1], dtype=np.float32)
     waves = rfft2(channels * np.outer(fade, fade)[..., None], axes=(1, 2))
     return np.asarray(np.abs(waves).reshape(len(thumbnails), -1) ** _SPECTRUM_POWER)
+
+
+def detail_of(fingerprints: Array) -> Array:
+    """Without the colour and the longest waves, which is all that a change of light moves."""
+    orders = np.add.outer(*[np.arange(BRIGHTNESS_WAVES)] * 2).ravel()
+    return fingerprints[..., np.flatnonzero(orders > _LIGHT_ORDER)]
 
 
 def fingerprint(thumbnail: Array) -> Array:
@@ -46,7 +53,7 @@ def fingerprint(thumbnail: Array) -> Array:
     Scaled so that brightening a picture by one grey level moves it a distance of 1.
     """
     channels = (thumbnail.astype(np.float32) - 128) @ _OPPONENT_COLOURS
-    waves = dctn(channels, axes=(0, 1), norm="ortho") / (_SIDE * np.sqrt(3))
-    brightness = waves[:_BRIGHTNESS_WAVES, :_BRIGHTNESS_WAVES, 0]
+    waves = dctn(channels, axes=(0, 1), norm="ortho") / (SIDE * np.sqrt(3))
+    brightness = waves[:BRIGHTNESS_WAVES, :BRIGHTNESS_WAVES, 0]
     colour = waves[:_COLOUR_WAVES, :_COLOUR_WAVES, 1:] * _COLOUR_WEIGHT
     return np.concatenate([brightness.ravel(), colour.ravel()]).astype(np.float32)
