@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.data.images.thumbnails import detail_of
+from openset.data.images.thumbnails import DETAIL, stands_out_in_detail
 from openset.data.sample import NEW as NEW
 from openset.data.sample import RIVAL, Checked
 from openset.model.example_record import NO_HASH, ExampleRecord
@@ -14,7 +14,6 @@ from openset.model.example_record import NO_HASH, ExampleRecord
 # In grey levels. Copies of photos lie within 1, and other shots of the same scene beyond 4.
 _MAX_DISTANCE = 4.0
 _MAX_SHARE_OF_RIVAL = 0.45
-_MAX_SHARE_IN_DETAIL = 0.5
 MAX_PAIRS = 2**24
 
 
@@ -87,6 +86,5 @@ def are_copies(fingerprints: Tensor, neighbours: Tensor) -> Tensor:
     differences = neighbours - fingerprints[:, None]
     distances = differences.norm(dim=2)
     is_near = distances[:, 0] < (_MAX_SHARE_OF_RIVAL * distances[:, -1]).clamp_max(_MAX_DISTANCE)
-    # Photos of a plain surface differ mostly in their light, which two may share by chance.
-    in_detail = torch.from_numpy(detail_of(differences.numpy())).norm(dim=2)
-    return is_near & (in_detail[:, 0] <= _MAX_SHARE_IN_DETAIL * in_detail.amax(1))
+    in_detail = differences[..., DETAIL].norm(dim=2).numpy()
+    return is_near & torch.from_numpy(stands_out_in_detail(in_detail))

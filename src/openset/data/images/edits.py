@@ -9,9 +9,10 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+from scipy.linalg import null_space
 
 from openset.data.images.thumbnails import BRIGHTNESS_WAVES as _WAVES
-from openset.data.images.thumbnails import SIDE
+from openset.data.images.thumbnails import DETAIL, SIDE, stands_out_in_detail
 from openset.data.sample import NEW, RIVAL, Array
 
 # Shares of a side, cut from its two ends together. Beyond that, too little of the frame is known.
@@ -46,20 +47,27 @@ def _original_of(grey: Array, stored: Array, half_squares: Array) -> int:
     candidates = (stored[rows, None] @ turns[closeness[:, rows].argmax(0)])[:, 0]
 
     for step, share in ((_COARSE_STEP, _WORTH_REFINING), (_FINE_STEP, _MAX_SHARE_OF_RIVAL)):
-        distances = _least_distances(grey, candidates, _placings(step))
+        placed = _placed(grey, _placings(step))
+        distances = _least_distances(candidates, placed)
         rival = min(contrast, np.sort(distances)[RIVAL - 1]) if count >= RIVAL else contrast * _LONE
         if distances.min() + _NOISE >= share * rival:
             return NEW
-    return int(rows[distances.argmin()])
+    nearest = distances.argsort()[:RIVAL]
+    in_detail = _least_distances(candidates[nearest] @ _detail(), placed @ _detail())
+    return int(rows[nearest[0]]) if stands_out_in_detail(in_detail) else NEW
 
 
-def _least_distances(grey: Array, candidates: Array, placings: Array) -> Array:
-    """From each candidate to the picture, in the place that suits that candidate best."""
+def _placed(grey: Array, placings: Array) -> Array:
+    """The waves of the whole frame, for each place that the picture may have had in it."""
     count, flat = len(placings), placings.reshape(-1, SIDE)
     waves = (flat @ grey @ flat.T).reshape(count, _WAVES, count, _WAVES)
-    waves = waves.swapaxes(1, 2).reshape(count**2, -1)
-    best = (candidates @ waves.T - np.einsum("ij,ij->i", waves, waves) / 2).argmax(1)
-    return np.asarray(np.linalg.norm(candidates - waves[best], axis=1))
+    return np.asarray(waves.swapaxes(1, 2).reshape(count**2, -1))
+
+
+def _least_distances(candidates: Array, placed: Array) -> Array:
+    """From each candidate to the picture, in the place that suits that candidate best."""
+    best = (candidates @ placed.T - np.einsum("ij,ij->i", placed, placed) / 2).argmax(1)
+    return np.asarray(np.linalg.norm(candidates - placed[best], axis=1))
 
 
 def _cosines(places: Array) -> Array:
@@ -72,6 +80,13 @@ def _cosines(places: Array) -> Array:
 def _damping() -> Array:
     borders = np.linalg.qr(_cosines(np.array([_BORDER, 1 - _BORDER])))[0]
     return np.asarray(np.eye(_WAVES) - (1 - _BORDER_WEIGHT) * borders @ borders.T, np.float32)
+
+
+@cache
+def _detail() -> Array:
+    """The directions among the damped waves that no change of light moves along."""
+    light = np.delete(np.kron(_damping(), _damping()), DETAIL, axis=0)
+    return np.asarray(null_space(light), np.float32)
 
 
 @cache

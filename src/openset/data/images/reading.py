@@ -18,7 +18,6 @@ from openset.data.images.formats.decoded import Decoded, decode_array, decode_im
 from openset.data.images.formats.decoding import decode_file
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.rendering import to_square
-from openset.data.images.rendering import upright_rgb as upright_rgb
 from openset.data.images.strips import is_turned
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
 from openset.errors import OpenSetError, TooManyPixelsError, UnreadableInputError

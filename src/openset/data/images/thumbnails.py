@@ -16,7 +16,9 @@ _SPECTRUM_POWER = 0.75
 BRIGHTNESS_WAVES = 6
 _COLOUR_WAVES = 2
 _COLOUR_WEIGHT = 0.5  # JPEG keeps colour less well than brightness
-_LIGHT_ORDER = 2
+# A fingerprint without its colour and its longest waves, which are what a change of light moves.
+DETAIL = np.flatnonzero(np.indices((BRIGHTNESS_WAVES,) * 2).sum(0) > 2)
+_MAX_SHARE_IN_DETAIL = 0.5
 _SAME_LAYOUT = 0.99  # a correlation
 
 
@@ -41,10 +43,12 @@ def spectra(thumbnails: Array) -> Array:
     return np.asarray(np.abs(waves).reshape(len(thumbnails), -1) ** _SPECTRUM_POWER)
 
 
-def detail_of(fingerprints: Array) -> Array:
-    """Without the colour and the longest waves, which is all that a change of light moves."""
-    orders = np.add.outer(*[np.arange(BRIGHTNESS_WAVES)] * 2).ravel()
-    return fingerprints[..., np.flatnonzero(orders > _LIGHT_ORDER)]
+def stands_out_in_detail(distances: Array) -> Array:
+    """From the distances in `DETAIL` to the nearest pictures, along the last axis.
+
+    Photos of a plain surface differ mostly in their light, which two may share by chance.
+    """
+    return np.asarray(distances[..., 0] <= _MAX_SHARE_IN_DETAIL * distances.max(-1))
 
 
 def fingerprint(thumbnail: Array) -> Array:
