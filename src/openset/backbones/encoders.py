@@ -172,6 +172,7 @@ class ImageEncoder(Encoder):
         steps = published or (Preprocessing(size) if architecture else _IMAGENET)
         # A second view costs little beside the training, and evens out what the network got wrong.
         steps = replace(steps, size=size, mirrored=config.mode == "scratch" and config.augment.flip)
+        steps = replace(steps, colour_managed=True)
         return cls(
             starting_network(architecture, size) if architecture else cast(nn.Module, own), steps
         )

@@ -1,7 +1,9 @@
 """A file in any colour space gives the picture that a viewer shows."""
 
 import io
+import json
 import struct
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
@@ -9,7 +11,9 @@ import pillow_heif
 import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
+from support import DIGITS_MODEL
 
+import openset
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image, read_pixels
 from openset.data.images.survey import survey
@@ -231,3 +235,22 @@ def test_a_profile_joins_the_hash_only_where_it_is_applied():
 
     assert len(digests(None)) == 1
     assert len(digests(True)) == 1 + len(PROFILES)
+
+
+def test_a_new_model_converts_and_a_stored_one_keeps_its_reading(model, tmp_path):
+    def scores(model):
+        """Of the tagged file, of the picture that it shows, and of its bare values."""
+        values = stored_in(PROFILES["ProPhoto"])
+        tagged = saved(values, "PNG", icc_profile=PROFILES["ProPhoto"])
+        return [p.score for p in model.predict([tagged, RGB, values])]
+
+    model.save(tmp_path / "new.ckpt")
+    tagged, meant, bare = scores(openset.load(tmp_path / "new.ckpt"))
+    assert abs(tagged - meant) < 0.1 * abs(bare - meant)
+    assert json.loads(model.modality.export_metadata()["preprocessing"])["colour_managed"]
+
+    tagged, meant, bare = scores(stored := openset.load(DIGITS_MODEL))
+    assert tagged == pytest.approx(bare) != meant
+    assert repr(stored.modality.preprocessing) != repr(  # which is part of the cache's key
+        replace(stored.modality.preprocessing, colour_managed=True)
+    )

@@ -21,7 +21,7 @@ class Preprocessing:
     # Whether a frame with no content is unknown. None in a model from before that rule.
     rejects_blank: bool | None = None
     # Whether a declared colour space is converted to sRGB. None in a model from before that.
-    colour_managed: bool | None = field(default=None, repr=False, kw_only=True)
+    colour_managed: bool | None = field(default=None, kw_only=True)
     # Whether an embedding is averaged with its mirror image's. That goes with the weights.
     mirrored: bool = field(default=False, repr=False)
     # Whether every training picture was grey. It changes no pixel, so the cache's key omits it.
