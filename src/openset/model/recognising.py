@@ -87,4 +87,4 @@ def are_copies(fingerprints: Tensor, neighbours: Tensor) -> Tensor:
     distances = differences.norm(dim=2)
     is_near = distances[:, 0] < (_MAX_SHARE_OF_RIVAL * distances[:, -1]).clamp_max(_MAX_DISTANCE)
     in_detail = differences[..., DETAIL].norm(dim=2).numpy()
-    return is_near & torch.from_numpy(stands_out_in_detail(in_detail))
+    return torch.from_numpy(stands_out_in_detail(in_detail)).logical_and(is_near)

@@ -98,7 +98,7 @@ class OpenImage:
             return decode_image(content)._replace(space=space_of(content) if is_managed else None)
         if isinstance(content, np.ndarray):
             decoded = decode_array(content)
-            self._reservation.hold(*np.shape(decoded.picture)[:2])
+            self._reservation.hold(*np.asarray(decoded.picture).shape[:2])
             return decoded
         content.seek(0)
         return decode_file(content, size, self._reservation, colour_managed=is_managed)

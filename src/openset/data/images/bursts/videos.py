@@ -78,7 +78,8 @@ def _are_bridged(distances: Array) -> Array:
     """For each step: whether it lies between two neighbours. One from burst to burst does not."""
     reach = to_neighbour(distances, NEIGHBOURS)
     are_near = distances < _NO_TIE * np.maximum.outer(reach, reach)
-    return np.any([np.convolve(are_near.diagonal(lag), np.ones(lag)) for lag in _LAGS], axis=0)
+    spans = [np.convolve(are_near.diagonal(lag), np.ones(lag)) for lag in _LAGS]
+    return np.asarray(np.any(spans, axis=0))
 
 
 def _is_in_order(distances: Array) -> bool:
