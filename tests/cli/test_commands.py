@@ -174,6 +174,22 @@ def test_a_table_s_column_of_groups(run, tmp_path):
     assert openset.load("m.ckpt").modality.feature_names == ["size"]
 
 
+def test_every_command_that_reads_data_takes_an_encoding():
+    for command in app.registered_commands:
+        names = get_type_hints(command.callback)
+        assert ("encoding" in names) == ("data" in names or "inputs" in names), command.callback
+
+
+def test_a_table_in_a_code_page(run, tmp_path):
+    names = "表面傷", "良品"
+    rows = (f"{names[row % 2]},{row % 2 + row * row % 17 / 20}" for row in range(80))
+    (tmp_path / "a.csv").write_text("\n".join(["種類,寸法", *rows]), "cp932")
+    for command in ("train a.csv --label 種類 -o m.ckpt", "predict m.ckpt a.csv"):
+        assert "--encoding" in run(*command.split()).err
+        assert run(*command.split(), "--encoding", "cp932").status == 0
+    assert set(openset.load("m.ckpt").classes) == set(names)
+
+
 def test_no_flag_is_left_to_be_named_after_its_metavar():
     """typer 0.27 would make `--DATA` of the parameter `data` with the metavar DATA."""
     for command in app.registered_commands:

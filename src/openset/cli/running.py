@@ -55,6 +55,7 @@ def review(
     device: o.Device = None,
     path_column: o.PathColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
@@ -72,6 +73,7 @@ def drift(
     device: o.Device = None,
     path_column: o.PathColumn = None,
     images: o.Images = None,
+    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
 ) -> None:
     """Say whether inputs have stopped looking like the calibration examples."""

@@ -21,13 +21,14 @@ def decision_regions(
     if (plane := model.modality.plane()) is None:
         return None
     step = -(-len(evaluation.truth) // _MAX_POINTS)
-    tested, truth = evaluation.embeddings[::step].numpy(), evaluation.truth[::step].numpy()
+    tested, truth = evaluation.embeddings[::step, :2].numpy(), evaluation.truth[::step].numpy()
     # A single wild row must not shrink the rest to a dot.
-    shown = np.concatenate([tested, model.real_examples.embeddings])
+    shown = np.concatenate([tested, model.real_examples.embeddings[:, :2]])
     low, high = np.quantile(shown, [0.005, 0.995], axis=0)
     margin = _MARGIN * np.maximum(high - low, 1e-3)
     low, high = low - margin, high + margin
     grid = np.stack(np.meshgrid(*np.linspace(low, high, _GRID).T), axis=2).reshape(-1, 2)
+    grid = np.pad(grid, [(0, 0), (0, model.n_features - 2)])  # rows that lack no value
     answers = model.pipeline.judge(torch.from_numpy(grid).float(), reject_rate).answers
 
     colours = np.array([to_rgb(str(colour_of(number))) for number in range(len(model.classes))])

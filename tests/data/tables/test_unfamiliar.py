@@ -63,6 +63,11 @@ def test_missing_values_among_the_examples_keep_the_rate_and_the_catch(model, wa
     assert rejected(new, halved(rows(300, 4)).assign(x4=np.nan, x5=np.nan)) == 1
 
 
+def test_one_of_two_numbers_is_too_few():
+    two = train(rows(300), features=NUMBERS[:2])
+    assert rejected(two, rows(50, 1).assign(x0=np.nan)) == 1
+
+
 def test_learning_a_few_empty_rows_does_not_open_the_model_to_all(model):
     new = openset.learn(model, halved(rows(3, 1))).model
     assert rejected(new, halved(rows(200, 2, classes=[3, 4]))) > 0.95

@@ -86,10 +86,12 @@ def _is_flat(row: Any) -> bool:
     return not any(hasattr(cell, "__len__") and not isinstance(cell, str) for cell in row)
 
 
-def read_frame(data: Any, expected: Sequence[str] = (), label: str | None = None) -> Frame:
+def read_frame(
+    data: Any, expected: Sequence[str] = (), label: str | None = None, encoding: str | None = None
+) -> Frame:
     """`expected` names help to find a file's header. `label` names the `y` of an `(X, y)`."""
     if isinstance(data, PATH_TYPES):
-        frame = _read_file(locate(data), expected)
+        frame = _read_file(locate(data, encoding), expected, encoding)
     elif is_matrix_with_labels(data):
         frame, labels = read_frame(data[0]), _column(data[1])
         labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
@@ -121,9 +123,9 @@ def read_frame(data: Any, expected: Sequence[str] = (), label: str | None = None
     return frame
 
 
-def _read_file(path: File, expected: Sequence[str]) -> Frame:
+def _read_file(path: File, expected: Sequence[str], encoding: str | None) -> Frame:
     if not path.is_file() or path.suffix.lower() not in TABLE_SUFFIXES:
-        raise OpenSetError(f"{path} is not a table: a CSV or TSV file, a workbook or an .npz file")
+        raise OpenSetError(f"{path} is not a table: a CSV or TSV file, a workbook, Parquet or .npz")
     if path.suffix.lower() == ".npz":
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
@@ -132,7 +134,7 @@ def _read_file(path: File, expected: Sequence[str]) -> Frame:
             raise OpenSetError(
                 f"{path} is damaged, or holds Python objects; save plain arrays"
             ) from error
-    table = open_sheet(path, expected)
+    table = open_sheet(path, expected, (), encoding)
     _check_distinct(str(path), [name for name in table.columns if name])
     rows = list(table.rows())
     cells = np.array([row for _, row in rows], dtype=object).reshape(len(rows), len(table.columns))

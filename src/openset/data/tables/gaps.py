@@ -52,8 +52,6 @@ def with_usual_gaps(
     counts = [len(column.categories) != 1 for column in columns]  # an unticked box is no gap
     usual = _usual(gaps[counts].sum(0), min(_SELDOM, _SHARE_OF_RATE * reject_rate))
     cost = unit * beyond_all_rows(len(columns)) / max(1, _FAR_SHARE * len(columns))
-    if len(columns) == 2 and not any(column.categories for column in columns):
-        cost = 0.0  # the report draws such a model's embeddings as a plane
     pairs = zip(columns, counts, strict=True)
     return [replace(column, gap_cost=cost * count, usual_gaps=usual) for column, count in pairs]
 

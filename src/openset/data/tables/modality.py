@@ -111,7 +111,8 @@ class Tables(Modality):
         data, label = Data.of(data), str(config.label)
         if isinstance(data.source, PATH_TYPES) and Path(data.source).is_dir():
             folders = subfolders(locate(data.source))
-            samples = [s for one in folders for s in self._read(str(one), clean(one.name), config)]
+            parts = ((replace(data, source=str(one)), clean(one.name)) for one in folders)
+            samples = [s for one, name in parts for s in self._read(one, name, config)]
             if not samples:
                 raise OpenSetError(f"{data.source} has no class folders that hold tables")
             samples = as_classes(samples, data, classes, self.noun, folders=True)
@@ -128,13 +129,15 @@ class Tables(Modality):
         return [replace(s, label=CATCH_ALL) if s.label in negatives else s for s in samples]
 
     def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
-        return self._read(Data.of(inputs).source)
+        return self._read(Data.of(inputs))
 
-    def _read(self, inputs: Any, label: str = "", config: Config | None = None) -> Iterator[Sample]:
+    def _read(
+        self, inputs: Data, label: str = "", config: Config | None = None
+    ) -> Iterator[Sample]:
         """A row is named by its number and, among several files, by its file too."""
-        tables = tables_among(inputs)
+        tables = tables_among(inputs.source, inputs.encoding)
         for table in tables:
-            frame = read_frame(table, self.feature_names)
+            frame = read_frame(table, self.feature_names, encoding=inputs.encoding)
             labels = [label] * len(frame) if label else []
             if config:
                 frame.group = group_for_model(frame, config, self.feature_names, labels)
@@ -229,10 +232,11 @@ class Tables(Modality):
 
 def _labelled_frame(data: Data, label: str, features: Sequence[str]) -> Frame:
     """One table, which may be the only one in an archive."""
-    tables = tables_among(data.source) if isinstance(data.source, PATH_TYPES) else [data.source]
+    is_path = isinstance(data.source, PATH_TYPES)
+    tables = tables_among(data.source, data.encoding) if is_path else [data.source]
     if len(tables) != 1:
         raise OpenSetError(
             f"{data.source} holds {counted(len(tables), 'table')}; give one as DATA"
             + (f": {listing(tables)}" if tables else ". For images, leave out --label")
         )
-    return without_summaries(read_frame(tables[0], [label, *features], label), label)
+    return without_summaries(read_frame(tables[0], [label, *features], label, data.encoding), label)

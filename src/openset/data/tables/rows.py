@@ -131,12 +131,12 @@ def with_values(samples: Sequence[Sample], columns: Sequence[Column], label: str
     return [replace(sample, source=rows[sample.source.number]) for sample in samples]
 
 
-def tables_among(inputs: Any) -> list[Any]:
+def tables_among(inputs: Any, encoding: str | None = None) -> list[Any]:
     """One table, or paths of tables and of folders or archives that hold them."""
     are_paths = isinstance(inputs, list | tuple) and all(isinstance(i, PATH_TYPES) for i in inputs)
     tables = []
     for given in inputs if are_paths else [inputs]:
-        if isinstance(given, PATH_TYPES) and (folder := locate(given)).is_dir():
+        if isinstance(given, PATH_TYPES) and (folder := locate(given, encoding)).is_dir():
             files = (file for file in files_below(folder) if file.suffix.lower() in TABLE_SUFFIXES)
             tables += [str(file) for file in files if file.suffix.lower() != ".txt"]  # a README
         else:

@@ -107,6 +107,10 @@ class Rejects:
     def waiting(self) -> int:
         return int(self._database.value(f"SELECT count(*) FROM items WHERE {WAITING}"))
 
+    def contents_of(self, numbers: Sequence[int]) -> dict[int, bytes | None]:
+        query = "SELECT digest FROM items WHERE number = ?"
+        return {number: self.content(self._database.value(query, number)) for number in numbers}
+
     def embeddings(self, condition: str, family: int) -> tuple[list[int], Array]:
         """The numbers of the items that meet the condition and have an embedding of that family."""
         query = "SELECT number, vector FROM items JOIN embeddings ON item = number"

@@ -170,15 +170,18 @@ class Versions:
         *,
         parent: Version | None = None,
         lessons: Lessons = (),
+        is_kin: bool = True,
     ) -> Version:
-        """With `lessons`, it has the backbone of its `parent`."""
+        """With `lessons`, and if it `is_kin`, it gives the embeddings of its `parent`."""
         folder = self._database.folder / MODELS / f"{model.id}-{uuid4().hex[:8]}"
         bases = [self.path(version) for version in self.all()]
         if self._database.in_memory:
             path = folder / model_files.whole_name(model)
         else:
             path = model_files.write(model, folder, bases)
-        return self.register(path, model.id, summary, parent, lessons, is_kin=bool(lessons))
+        return self.register(
+            path, model.id, summary, parent, lessons, is_kin=is_kin and bool(lessons)
+        )
 
     def register(
         self,
