@@ -24,8 +24,9 @@ class Weights(NamedTuple):
 
 
 MANY_CLASSES = Weights(logit=1, reach=1, distance=0.5, angle=3)
-# A few means span little of a pretrained space, so the examples themselves add more.
-FEW_CLASSES = MANY_CLASSES._replace(neighbour=2.5)
+# A few means span little of a pretrained space, so the examples themselves add more. Chosen on the
+# training images of the signs, ETH-80, CIFAR-100, Omniglot and Grocery.
+FEW_CLASSES = MANY_CLASSES._replace(neighbour=2.5, distance=1.0, angle=3.5)
 # A network that has seen thousands of each class answers strongly only to what it knows. One that
 # has seen dozens answers to anything, and only the direction of its answer tells.
 WELL_TRAINED = Weights(logit=1, boundary=2, length=1)
