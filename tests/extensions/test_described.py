@@ -77,7 +77,7 @@ def test_described_classes_are_named_and_unknowns_still_rejected(seen, by_gan, d
     assert rejected < before / 2
     # These colours fill all that the tiny network can see, so the unknowns are embeddings.
     foreign = torch.rand(100, 32, generator=torch.Generator().manual_seed(0)) ** 4
-    assert rejected_share(model.pipeline, foreign.to(model.device)) > 0.95
+    assert rejected_share(model.pipeline, foreign) > 0.95
 
 
 @pytest.mark.parametrize("config", [None, GAN], ids=["ridge", "tfvaegan"])

@@ -13,19 +13,25 @@ from openset.stages.examples import Examples
 from openset.stages.fitting import _folds
 
 
+@pytest.fixture
+def little_room(monkeypatch):
+    monkeypatch.setattr("openset.model.example_record.MIN_STORED_ROWS", 3600)
+    monkeypatch.setattr("openset.model.example_record.MAX_STORED_VALUES", 0)
+
+
 def test_weights_undo_the_sampling_however_often_it_is_done():
     rows, labels = Blobs().draw([5000, 40, 700])
     origins = np.where(np.arange(5740) < 30, Origin.FIELD, Origin.TRAINING)
     examples = Examples.of(rows, labels, np.arange(5740), Role.CROSS, origins)
-    record = ExampleRecord.of_embeddings(examples).capped(0)
-    twice = ExampleRecord.join([record, record]).capped(1)
+    record = ExampleRecord.of_embeddings(examples).capped(0, 1800)
+    twice = ExampleRecord.join([record, record]).capped(1, 1800)
     assert (len(record), len(record.embedded)) == (5740, 1800)
     assert (record.class_sizes(3), twice.class_sizes(3)) == ([5000, 40, 700], [10_000, 80, 1400])
     assert (record.embedded.origins == Origin.FIELD).sum() == 30
     assert torch.equal(twice.embedded.embeddings, rows[twice.embedded.groups])
 
 
-def test_learn_keeps_the_mix_of_classes():
+def test_learn_keeps_the_mix_of_classes(little_room):
     """The large class is the hard one, and the file stores a fraction of it."""
     blobs = Blobs(classes=6, spread=[1.0, 0.3, 0.3, 0.3, 0.3, 0.3], features=6)
     blobs.centres *= 5

@@ -42,7 +42,8 @@ def test_it_gives_the_verdicts_that_it_gave_also_when_saved_again(name, data, tm
             for label, score, p_value in EXPECTED[name]["verdicts"]
         ]
         assert openset.info(file)["splits"] == EXPECTED[name]["splits"]
-        assert [c["examples"] for c in openset.info(file)["classes"].values()] == [50] * 3
+        sizes = [c["examples"] for c in openset.info(file)["classes"].values()]
+        assert sizes == [EXPECTED[name].get("class_size", 50)] * 3
         assert openset.info(file)["field_examples"] == (120 if "field" in name else 0)
         with pytest.raises(OpenSetError, match="on all 150"):
             openset.evaluate(file, data / "train")

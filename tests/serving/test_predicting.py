@@ -169,3 +169,20 @@ def test_a_table_is_served_and_learns_and_its_export_only_serves(tmp_path):
         assert [a["label"] for a in client.post("/predict", json=rows[31:]).json()].count(
             "new"
         ) >= 8
+
+
+def test_waiting_rows_with_a_learned_text_leave_the_queue(tmp_path):
+    rows, labels = Blobs(classes=2, features=3, spread=0.1).draw([40] * 2)
+    table = {**dict(zip("xyz", rows.T.numpy(), strict=True)), "site": ["a", "b"] * 40}
+    openset.train(table | {"kind": labels.numpy()}, label="kind", output=tmp_path / "m.ckpt")
+    moved = [dict(zip("xyz", row, strict=True), site="c") for row in rows[:30].tolist()]
+    with running(tmp_path / "m.ckpt", tmp_path / "store") as client:
+        client.post("/predict", json=moved)
+        client.decide_all("name", "0")
+        later = [row | {"x": row["x"] + 0.001} for row in moved[:10]]
+        client.post("/predict", json=[*later, moved[0] | {"site": "d"}])
+        client.learn_and_go_live()
+        assert client.service.live.version.summary["waiting"] == {"before": 11, "named": 10}
+        client.step("sort")
+        client.service.sorting.wait()
+        assert client.service.rejects.waiting() == 1

@@ -11,8 +11,6 @@ from rich.text import Text
 from openset.metric_names import PLAIN, TECHNICAL
 from openset.runtime.messages import counted, listing, percent, printable
 
-_NOTABLE_LOSS = 0.1
-_MOST_HURT = 8
 _METRICS = PLAIN | TECHNICAL
 _BRIEF_METRICS = {
     "auroc": "AUROC",
@@ -83,8 +81,13 @@ def _show_against(against: Mapping[str, Any]) -> None:
 
 
 def show_heads(results: Mapping[str, Mapping[str, Any]]) -> None:
-    rows = ([head, *(percent(results[head][key]) for key in _BRIEF_METRICS)] for head in results)
+    def cell(metrics: Mapping[str, Any], key: str) -> str:
+        ends = (f"{round(100 * end, 1):g}" for end in metrics["intervals"][key])
+        return f"{percent(metrics[key])}\n{' to '.join(ends)}"
+
+    rows = ([head, *(cell(results[head], key) for key in _BRIEF_METRICS)] for head in results)
     show_table(["Head", *_BRIEF_METRICS.values()], rows)
+    print("Means of five splits, each above its 95% interval. A reject rate of 5% was asked.")
 
 
 def show_ranking(ranking: Sequence[Mapping[str, Any]]) -> None:
@@ -120,6 +123,8 @@ def show_export(figures: Mapping[str, float | None]) -> None:
         "images_compared": ("Images compared with float32", str),
         "verdicts_changed": ("Verdicts changed", percent),
         "embedding_cosine": ("Mean cosine of the embeddings", "{:.4f}".format),
+        "caught_before": ("Unknowns caught in float32", percent),
+        "caught_after": ("Unknowns caught in int8", percent),
         "auroc_before": ("AUROC in float32", percent),
         "auroc_after": ("AUROC in int8", percent),
     }
@@ -196,28 +201,11 @@ def show_explanations(explanations: Sequence[Any]) -> None:
     show_table(["Input", "Verdict", "Nearest classes, with their distances"], rows, numbers=False)
 
 
-def show_learned(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-    """The old classes together, those that lost most, and each class that gained examples."""
+def show_learned(rows: Sequence[Mapping[str, Any]]) -> None:
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        shares = ([percent(s) for s in row[key] if s is not None] for key in ("named", "rejected"))
+        count = f"{row['examples']:,}" if row["examples"] is not None else ""
+        return [row["title"], count, *(" -> ".join(pair) for pair in shares)]
 
-    def row(title: str, names: Sequence[str]) -> list[str]:
-        sides = [[side[name] for name in names if name in side] for side in (before, after)]
-        sizes = [f"{sum(c['examples'] for c in side):,}" for side in sides if side]
-        keys, present = ("accuracy", "rejected"), [side for side in sides if side]
-        shares = [[percent(_mean([c[key] for c in side])) for side in present] for key in keys]
-        return [title, *(" -> ".join(dict.fromkeys(cells)) for cells in (sizes, *shares))]
-
-    def loss(name: str) -> float:
-        return float((before[name]["accuracy"] or 0) - (after[name]["accuracy"] or 0))
-
-    grown = [n for n in after if n not in before or after[n]["examples"] != before[n]["examples"]]
-    hurt = sorted((n for n in before if n not in grown and loss(n) > _NOTABLE_LOSS), key=loss)
-    rows = [row("All old classes", list(before))]
-    rows += [row(f"  {name}", [name]) for name in reversed(hurt[-_MOST_HURT:])]
-    kinds = {name: "described" if after[name]["described"] else "new" for name in grown}
-    rows += [row(name if name in before else f"{name} ({kinds[name]})", [name]) for name in grown]
-    show_table(["On held-out examples", "Examples", "Rightly named", "Rejected"], rows)
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    present = [value for value in values if value is not None]
-    return sum(present) / len(present) if present else None
+    header = ["Before -> after, on held-out examples", "Examples", "Rightly named", "Rejected"]
+    show_table(header, map(cells, rows))

@@ -139,7 +139,7 @@ def learn(
     check_output_file(output, force=force, inputs=[model, given, describe, config])
     learned = openset.learn(model, given, settings, describe=describe)
     learned.model.save(output)
-    display.show_learned(learned.before, learned.after)
+    display.show_learned(learned.comparison)
     log.info("Saved %s.", output)
 
 

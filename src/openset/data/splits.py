@@ -22,6 +22,7 @@ class Role(IntFlag):
     TUNE = 2
     CALIBRATE = 4
     CROSS = FIT | TUNE | CALIBRATE
+    REPORT = 8  # held out only to show how it fares
 
 
 class Origin(IntEnum):
@@ -92,15 +93,24 @@ def assign_folds(
     rng: np.random.Generator,
     *,
     kinds: Array | None = None,
+    later: Array | None = None,
 ) -> Array:
     """A fold for each wholly eligible group, such that no fold holds all of a class.
 
-    Each class is spread evenly over the folds, or each of the finer `kinds`.
+    Each class is spread evenly over the folds, or each of the finer `kinds`. The groups of the mask
+    `later` are dealt out last, so that adding them moves no other group to another fold.
     """
     kinds = labels if kinds is None else kinds
     load = np.zeros((kinds.max() + 1, folds))
     assigned = np.full(len(labels), NEVER_HELD_OUT)
-    for rows in sorted(_shuffled(groups, rng), key=len, reverse=True):
+    is_first = np.ones(len(groups), bool) if later is None else np.isin(groups, groups[~later])
+    turns = np.flatnonzero(is_first), np.flatnonzero(~is_first)
+    dealt = [
+        turn[rows]
+        for turn in turns
+        for rows in sorted(_shuffled(groups[turn], rng), key=len, reverse=True)
+    ]
+    for rows in dealt:
         if eligible[rows].all():
             main = np.bincount(kinds[rows]).argmax()
             fold = np.lexsort((load.sum(axis=0), load[main]))[0]

@@ -19,7 +19,8 @@ def references_of(model: OpenSetClassifier) -> dict[str, int]:
     counts = {}
     for kind in ("head", "filter"):
         stage = getattr(model.pipeline, kind)
-        if count := sum(len(getattr(stage, name, ())) for name in _EXAMPLE_BUFFERS):
+        held = (getattr(stage, name) for name in _EXAMPLE_BUFFERS if hasattr(stage, name))
+        if count := sum(len(rows) for rows in held if rows.any()):
             counts[f"{getattr(model.config, kind)} {kind}"] = count
     return counts
 

@@ -44,18 +44,22 @@ def to_int8(
     needed = sorted({*plan.rows, *compared})
     embeddings = torch.empty(len(samples), model.pipeline.task.n_features)
     embeddings[needed] = _embed(model, quantised, [samples[row] for row in needed])
-    quantised_model = plan.apply(model, pictures, labels, embeddings)
+    exact = embed_checked(model.encoder, [samples[row] for row in compared], model.config)
+    before, rounded = map(model.pipeline.judge, (exact, embeddings[compared]))
+    is_known = (labels[compared] != UNKNOWN) & (labels[compared] < len(model.classes))
+    shift = _shift(before.score[is_known], rounded.score[is_known])
+    quantised_model = plan.apply(model, pictures, labels, embeddings, shift)
     record_descent(quantised_model, model.id, "export --int8")
 
-    chosen = [samples[row] for row in compared]
-    exact = embed_checked(model.encoder, chosen, model.config)
-    before = model.pipeline.judge(exact)
     after = quantised_model.pipeline.judge(embeddings[compared])
     changes: dict[str, float | None] = {
         "images_compared": len(compared),
         "verdicts_changed": float((before.answers != after.answers).float().mean()),
         "embedding_cosine": float((unit(exact) * unit(embeddings[compared])).sum(1).mean()),
     }
+    if (is_unknown := labels[compared] == UNKNOWN).any():
+        for name, verdicts in (("caught_before", before), ("caught_after", after)):
+            changes[name] = float((verdicts.rejected_by[is_unknown] > 0).float().mean())
     if plan.replaced is None:
         # Only images that the model was not made from give a fair AUROC.
         new = labels == UNKNOWN
@@ -65,6 +69,12 @@ def to_int8(
             metrics = compute_metrics(verdicts.take(rows), labels[compared][rows], model.classes)
             changes[name] = metrics["auroc"]
     return quantised_model, quantised, changes
+
+
+def _shift(exact: Tensor, rounded: Tensor) -> float:
+    """Of the upper half of the scores, where thresholds lie."""
+    gaps = rounded.sort().values - exact.sort().values
+    return float(gaps[len(gaps) // 2 :].median())
 
 
 def _embed(model: OpenSetClassifier, encoder: onnx.ModelProto, samples: Sequence[Sample]) -> Tensor:

@@ -17,6 +17,9 @@ from openset.model.recognising import NEW, Recogniser
 from openset.model.refitting import calibrate_again, fit_again, unfitted_copy
 from openset.runtime.messages import log
 
+# With fewer expected above it, a new threshold would be less sure than the model's own.
+_LEAST_REJECTS = 2
+
 
 @dataclass
 class Recalibration:
@@ -34,8 +37,9 @@ class Recalibration:
         pictures: Sequence[Checked],
         labels: Tensor,
         embeddings: Tensor,
+        shift: float,
     ) -> OpenSetClassifier:
-        """The arguments cover all of DATA."""
+        """The tensors cover all of DATA. `shift` is what the new embeddings add to a high score."""
         used = [pictures[row] for row in self.rows]
         labels, embeddings = labels[self.rows], embeddings[self.rows]
         groups = groups_of(old, used, embeddings, labels)
@@ -44,6 +48,10 @@ class Recalibration:
         record = record.with_embeddings(embeddings)
         if self.replaced is None:
             new = deepcopy(old)
+            new.pipeline.shift_thresholds(shift)
+            if len(groups.unique()) * old.config.reject_rate < _LEAST_REJECTS:
+                log.info("Too few to calibrate on, so the thresholds only follow their scores.")
+                return new
             calibrate_again(new, old.examples.with_new_field(record))
         else:
             new = unfitted_copy(old, old.config)

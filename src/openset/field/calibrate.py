@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
 from openset.field.operating_point import rate_that_catches
+from openset.model.changes import changes_between, in_words, parents_verdicts
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import UNKNOWN, labels_of, new_examples, new_samples, read_data
 from openset.model.opening import load_classifier
@@ -81,7 +83,10 @@ def _adapted(
 ) -> OpenSetClassifier:
     role = Role.CALIBRATE if threshold_only else Role.CROSS
     checked = new_samples(old, _known_samples(old, data, data_root), role)
-    field = new_examples(old, checked, Origin.FIELD, role)
+    given, refits = [one.sample for one in checked], old.task.published or not threshold_only
+    new = unfitted_copy(old, config) if refits else deepcopy(old)
+    field = new_examples(new, checked, Origin.FIELD, role)
+    verdicts = parents_verdicts(old, new, list(compress(given, field.used)), field.embeddings)
     if not (field.roles & Role.CALIBRATE).any():
         raise OpenSetError(
             "every example is of a group that the backbone was trained on, so none can set the "
@@ -95,15 +100,11 @@ def _adapted(
         log.warning("The rate in the field is not known for: %s.", listing(absent))
     examples = old.examples.with_new_field(field)
 
-    if threshold_only and not old.pipeline.task.published:
-        new = old
-        new.pipeline.config = config
-        calibrate_again(new, examples)
-    else:
-        new = unfitted_copy(old, config)
-        if threshold_only:
-            new.pipeline.keep_trained_layer(old.pipeline)
-        fit_again(new, examples)
+    new.pipeline.config = config
+    if refits and threshold_only:
+        new.pipeline.keep_trained_layer(old.pipeline)
+    refit = fit_again(new, examples) if refits else calibrate_again(new, examples)
+    log.info("%s", in_words(changes_between(old, new, refit, verdicts).comparison))
     return new
 
 

@@ -14,8 +14,9 @@ from openset.data.sample import Checked
 from openset.data.splits import SPLIT_NAMES, Origin, Role, balanced_sample
 from openset.stages.examples import Examples, as_columns
 
-MAX_STORED = 20_000
-_MAX_STORED_PER_CLASS = 600
+# A model keeps every embedding up to this many numbers (128 MiB), or rows if those are more.
+MAX_STORED_VALUES = 2**25
+MIN_STORED_ROWS = 20_000
 NO_HASH = 0
 NO_CLASS = -1
 
@@ -111,6 +112,11 @@ class ExampleRecord:
         """A mask of the rows that are fitted on, and scored out of fold."""
         return ((self.roles & Role.FIT) > 0) & (self.roles != Role.FIT)
 
+    @property
+    def n_dropped(self) -> int:
+        """How many examples a refit would lack, since the record has only a sample of them."""
+        return round(float(self.weights.sum())) - len(self.embeddings)
+
     def class_sizes(self, count: int) -> list[int]:
         """The real examples of each class, but for later ones that only set the threshold."""
         only_threshold = ((self.roles & Role.FIT) == 0) & (self.origins != Origin.TRAINING)
@@ -161,10 +167,12 @@ class ExampleRecord:
         labels = torch.tensor([*(number.get(name, NO_CLASS) for name in old_names), NO_CLASS])
         return replace(self, labels=labels[self.labels])
 
-    def capped(self, seed: int, most: int = MAX_STORED) -> Self:
+    def capped(self, seed: int, most: int | None = None) -> Self:
         """With embeddings for a sample that is balanced over classes, roles and origins."""
         examples = self.embedded
-        most = min(most, _MAX_STORED_PER_CLASS * len(examples.labels.unique()))
+        most = most or max(MIN_STORED_ROWS, MAX_STORED_VALUES // self.embeddings.shape[1])
+        if len(examples) <= most:
+            return self
         traits = torch.stack([examples.labels, examples.roles, examples.origins], dim=1)
         kinds = torch.from_numpy(np.unique(traits.numpy(), axis=0, return_inverse=True)[1].ravel())
         kept = balanced_sample(kinds.numpy(), most, np.random.default_rng(seed))

@@ -15,7 +15,8 @@ from openset.model.migrations import MIGRATIONS
 from openset.model.record import ModelRecord
 from openset.runtime.files import StrPath, atomic_write
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+_FIRST_WITH_TODAYS_OPTIMISER = 3
 RECORD_KEY = "openset"
 BEST_KEY = "openset_best"
 # Where the Lightning module keeps the classifier, and so where Lightning looks for its weights.
@@ -53,8 +54,9 @@ def migrate(checkpoint: Mapping[str, Any]) -> None:
     if best := checkpoint.get(BEST_KEY):
         states.append(best["state"])
     while record["format"] < FORMAT_VERSION:
-        # An interrupted run keeps its weights and its place, and goes on with today's optimiser.
-        checkpoint.get("optimizer_states", []).clear()
+        if record["format"] < _FIRST_WITH_TODAYS_OPTIMISER:
+            # An interrupted run keeps its weights and its place.
+            checkpoint.get("optimizer_states", []).clear()
         MIGRATIONS[record["format"]](record, states)
         record["format"] += 1
 

@@ -12,8 +12,8 @@ from openset.model.record import ModelRecord
 
 _DIGITS = 12
 _VERDICT_SETTINGS = {"config": {"reject_rate", "threshold"}}
-# The first IDs counted these even when unset. A later field counts only once it is set, so that
-# adding one changes the ID of no stored model.
+# The first IDs counted these even when unset. A later field or tensor counts only once it is set,
+# so that adding one changes the ID of no stored model.
 _COUNTED_WHEN_UNSET = {"preprocessing", "integer_range", "float_range", "rejects_blank", "grey"}
 
 
@@ -22,7 +22,7 @@ def content_id(record: ModelRecord, state: Mapping[str, Tensor]) -> str:
     parts = {"classes": True, "preprocessing": True, "columns": True, **_VERDICT_SETTINGS}
     plain = record.model_dump(include=parts)  # type: ignore[arg-type]
     digest = hashlib.sha256(json.dumps(_without_unset(plain), sort_keys=True).encode())
-    for name in sorted(state):
+    for name in sorted(name for name in state if state[name].numel()):
         digest.update(name.encode())
         digest.update(state[name].cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:_DIGITS]

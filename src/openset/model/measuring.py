@@ -19,7 +19,7 @@ from openset.model.new_data import UNKNOWN, labels_of, report_seen
 from openset.model.recognising import NEW, Recogniser
 from openset.model.recorded import RecordedModel
 from openset.prediction import FIELDS, Prediction, Predictions, as_frame
-from openset.runtime.messages import listing, log, percent
+from openset.runtime.messages import counted, listing, log, percent
 from openset.stages.pipeline import Verdicts
 
 COLUMNS = (*FIELDS, "truth")
@@ -101,13 +101,17 @@ def evaluate_samples(
         )
     recogniser = Recogniser(model.examples[model.examples.used])
     checked: dict[int, Checked] = {}
+    excluded = set(model.history.excluded)
 
     def are_seen(rows: list[int], batch: list[Checked]) -> list[bool]:
         checked.update(zip(rows, batch, strict=True))
-        return (recogniser.rows_of(batch, labels[rows]) != NEW).tolist()
+        seen = (recogniser.rows_of(batch, labels[rows]) != NEW).tolist()
+        return [was or one.digests[0] in excluded for was, one in zip(seen, batch, strict=True)]
 
     embedded, verdicts = model.judge_all(samples, reject_rate, are_seen)
-    report_seen(len(embedded.skipped), len(samples))
+    if listed := sum(checked[row].digests[0] in excluded for row in embedded.skipped):
+        log.info("Left out %s that `train --exclude` listed.", counted(listed, "example"))
+    report_seen(len(embedded.skipped) - listed, len(samples) - listed)
 
     predictions = model.name_verdicts(verdicts, (sample.name for sample in samples))
     for row, error in embedded.errors.items():

@@ -3,6 +3,7 @@
 The numbers and names here are those that the formats store, so they follow no later change.
 """
 
+from itertools import product
 from typing import Any
 
 import torch
@@ -70,6 +71,22 @@ def _to_format_3(record: dict[str, Any], states: list[State]) -> None:
             state[name] = torch.cat([state[name], state[name].new_zeros(3 * is_fitted)])
 
 
+def _to_format_4(record: dict[str, Any], states: list[State]) -> None:
+    """All classes shared one threshold, and all votes were equal."""
+    added = {
+        "calibration.steps": (
+            "class_offsets.knots",
+            "class_offsets.offsets",
+            "filter_allowance.by_class",
+        ),
+        "head.voters": ("head.vote_weights",),
+    }
+    pipeline = "classifier.pipeline."
+    for state, (beside, names) in product(states, added.items()):
+        if pipeline + beside in state:
+            state |= {pipeline + name: torch.empty(0) for name in names}
+
+
 def _hash_rows(splits: dict[str, Tensor], *, trained: bool) -> dict[str, Tensor]:
     present = [name for name in _SPLITS if name in splits]
     role_of = {digest: _SPLITS[name] for name in present for digest in splits[name].tolist()}
@@ -114,4 +131,4 @@ def _embedding_rows(
 
 
 # Each changes the record and the state dicts of its format, in place, into those of the next.
-MIGRATIONS = {1: _add_blend_angle, 2: _to_format_3}
+MIGRATIONS = {1: _add_blend_angle, 2: _to_format_3, 3: _to_format_4}

@@ -4,7 +4,7 @@ In the code a verdict is the answer for one input, so this one is called the out
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import TypedDict
 
@@ -14,6 +14,7 @@ from scipy.special import betaincinv, stdtrit
 from openset.model.class_figures import ClassFigures, class_figures
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import listing
+from openset.stages.leaving_out import LeftOut
 
 _LITTLE = 1 / 3  # of a new class, caught
 _GOOD_CATCH = 0.8
@@ -21,6 +22,8 @@ _GOOD_ACCURACY = 0.97
 _WEAK_ACCURACY = 0.9
 _MOST_WEAK = 3
 _FEW_EXAMPLES = 20
+# A few scenes, such as a clip's, show too little of how a class varies to estimate the catch.
+_LEAST_INDEPENDENT = 19
 _SUSPECT_SHARE = 0.012
 _TYPICAL_ERRORS = 0.2  # the least share of the errors that must look typical
 _MOST_ERRORS = 0.2  # a weaker model says little about the labels
@@ -47,7 +50,7 @@ class Outlook(TypedDict):
 
 
 def outlook_of(model: OpenSetClassifier) -> Outlook:
-    figures, by_class = class_figures(model), _catch_by_class(model)
+    figures, by_class = class_figures(model), catch_by_class(model, model.history.left_out)
     catch = float(np.mean(list(by_class.values()))) if by_class else None
     accuracy, accuracy_range = _accuracy(model)
     measured = {name: c["accuracy"] for name, c in figures.items() if c["accuracy"] is not None}
@@ -76,14 +79,14 @@ def catches_little(outlook: Outlook) -> bool:
     return outlook["catch"] is not None and outlook["catch"] < _LITTLE
 
 
-def _catch_by_class(model: OpenSetClassifier) -> dict[str, float]:
+def catch_by_class(model: OpenSetClassifier, left_out: Sequence[LeftOut]) -> dict[str, float]:
     """At the model's present threshold, from the least."""
-    shares = {one.name: one.rejected for one in model.history.left_out}
+    if model.calibration.independent_examples < _LEAST_INDEPENDENT:
+        return {}
+    shares = {one.name: one.rejected for one in left_out}
     if model.config.threshold == "calibrated":
         threshold = model.calibration.threshold(model.reject_rate)
-        shares = {
-            c.name: float(np.mean(np.array(c.scores) > threshold)) for c in model.history.left_out
-        }
+        shares = {one.name: float(np.mean(np.array(one.scores) > threshold)) for one in left_out}
     if model.history.backbone_trained:
         shares = {n: math.sin(_TRAINED * math.asin(s**0.5)) ** 2 for n, s in shares.items()}
     return dict(sorted(shares.items(), key=lambda pair: pair[1]))
@@ -181,7 +184,10 @@ def _suspect_labels(model: OpenSetClassifier) -> int:
     """
     calibration = model.calibration
     is_wrong = calibration.labels != calibration.nearest
-    suspects = calibration.labels[is_wrong & (calibration.scores <= calibration.scores.median())]
+    # Next to a class with a looser threshold of its own, much looks typical.
+    is_typical = calibration.scores <= calibration.scores.median()
+    is_typical &= ~model.pipeline.class_offsets.applies_to(calibration.nearest)
+    suspects = calibration.labels[is_wrong & is_typical]
     are_many = len(suspects) >= max(
         _SUSPECT_SHARE * len(is_wrong), _TYPICAL_ERRORS * int(is_wrong.sum())
     )

@@ -24,6 +24,7 @@ class History:
     descriptions: dict[str, str] = field(default_factory=dict)
     backbone_chosen: bool = False  # by trying several on this data
     left_out: list[LeftOut] = field(default_factory=list)  # how known classes fared as new ones
+    excluded: list[int] = field(default_factory=list)  # hashes of what `--exclude` left out
     parent: str | None = None  # the ID of the model that this one was made from
     made_by: str | None = None  # the command; formats 1 and 2 did not store it
 

@@ -1,9 +1,9 @@
 """The two ways in which a command changes a model: fit it again, or calibrate it again."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,32 +12,67 @@ from openset.data.names import CATCH_ALL, in_order
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.summary import report_calibration
+from openset.runtime.messages import counted, log
 from openset.runtime.processes import ALONE, Processes
+from openset.stages.examples import Examples
 from openset.stages.fitting import fit_pipeline, recalibrate
-from openset.stages.leaving_out import LeftOut, leave_classes_out
+from openset.stages.leaving_out import LeavingOut, LeftOut
+from openset.stages.pipeline import Pipeline
+from openset.stages.thresholds import HeldOut
+
+
+class Refit(NamedTuple):
+    """What a fit found, for comparing the model with its parent."""
+
+    examples: Examples  # all of them, also past the limit of what the model keeps
+    held_out: HeldOut
+    rounds: LeavingOut
 
 
 def fit_again(
     model: OpenSetClassifier, examples: ExampleRecord, processes: Processes = ALONE
-) -> None:
+) -> Refit:
     """Fit filter, head and threshold on the examples, which become the model's record."""
+    if dropped := examples.n_dropped:
+        log.warning(
+            "The model had no room for the embeddings of %s, so this fit lacks those and may be "
+            "weaker than the first. `openset train DATA --from MODEL` fits on all again.",
+            counted(dropped, "example"),
+        )
+    return _refit(model, examples, fit_pipeline, processes)
 
-    def fit() -> tuple[dict[str, Any], list[LeftOut]]:
-        fit_pipeline(model.pipeline, examples.embedded)
-        left_out = leave_classes_out(model.pipeline, examples.embedded, model.classes)
-        return model.pipeline.state_dict(), left_out
 
-    model.pipeline.cpu().eval()
+def calibrate_again(model: OpenSetClassifier, examples: ExampleRecord) -> Refit:
+    """Move thresholds alone, to suit the field examples. Nothing was fitted on those."""
+    return _refit(model, examples, recalibrate, ALONE)
+
+
+def _refit(
+    model: OpenSetClassifier,
+    record: ExampleRecord,
+    step: Callable[[Pipeline, Examples], HeldOut],
+    processes: Processes,
+) -> Refit:
+    pipeline, examples = model.pipeline.cpu().eval(), record.embedded
+    rounds = LeavingOut(pipeline.task, examples, model.classes)
+
+    def fit() -> tuple[HeldOut, list[LeftOut], dict[str, Any]]:
+        held_out = step(pipeline, examples)
+        return held_out, rounds.play(pipeline, examples, model.classes), pipeline.state_dict()
+
     with torch.autocast(model.device.type, enabled=False):
-        state, model.history.left_out = processes.run_on_first(fit)
-        model.pipeline.load_state_dict(state)
-    _adopt(model, examples)
-
-
-def calibrate_again(model: OpenSetClassifier, examples: ExampleRecord) -> None:
-    """Move the threshold alone, to suit the field examples. Nothing was fitted on those."""
-    recalibrate(model.pipeline.cpu(), examples[examples.from_field].embedded)
-    _adopt(model, examples)
+        held_out, model.history.left_out, state = processes.run_on_first(fit)
+        pipeline.load_state_dict(state)
+    model.examples = record.capped(model.config.seed)
+    if model.examples.n_dropped > record.n_dropped:
+        log.warning(
+            "The model has room for the embeddings of only %s. `learn` and `calibrate` will fit on "
+            "those, and may lose some accuracy.",
+            counted(len(model.examples.embeddings), "example"),
+        )
+    model.to(model.device).eval()
+    report_calibration(model)
+    return Refit(examples, held_out, rounds)
 
 
 def unfitted_copy(
@@ -72,8 +107,7 @@ def unfitted_copy(
     record = old.record.model_copy(update={**changes, "examples": examples})
     new = OpenSetClassifier(record, deepcopy(old.encoder))
     keep_companions(old, new)
-    for name in new.pipeline.revisers.keys() & old.pipeline.revisers:
-        new.pipeline.revisers[name].take_over(old.pipeline.revisers[name])
+    keep_revisers(old, new)
     return new
 
 
@@ -81,12 +115,11 @@ def record_descent(new: OpenSetClassifier, parent_id: str | None, command: str) 
     new.history.parent, new.history.made_by = parent_id, command
 
 
+def keep_revisers(old: OpenSetClassifier, new: OpenSetClassifier) -> None:
+    for name in new.pipeline.revisers.keys() & old.pipeline.revisers:
+        new.pipeline.revisers[name].take_over(old.pipeline.revisers[name])
+
+
 def keep_companions(old: OpenSetClassifier, new: OpenSetClassifier) -> None:
     for name in new.companions.keys() & old.companions:
         new.add_module(name, deepcopy(old.companions[name]))
-
-
-def _adopt(model: OpenSetClassifier, examples: ExampleRecord) -> None:
-    model.examples = examples.capped(model.config.seed)
-    model.to(model.device).eval()
-    report_calibration(model)

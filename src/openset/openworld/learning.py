@@ -1,6 +1,7 @@
 """`learn`: adds classes and examples to a model, without its old images or training its network."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
 from openset.extensions.described.describing import add_described
-from openset.model.class_figures import ClassFigures, class_figures
+from openset.model.changes import Changes, changes_between, parents_verdicts
+from openset.model.class_figures import class_figures
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.new_data import new_examples, new_samples, read_data
@@ -29,12 +31,10 @@ _SETTINGS = {"describe", "reject_rate", "seed", "device", "data_root"}
 
 
 @dataclass
-class Learned:
-    """The new model, and each class's held-out figures in the old one and in it."""
+class Learned(Changes):
+    """The new model, and how it and the old one fare on the same examples."""
 
     model: OpenSetClassifier
-    before: dict[str, ClassFigures]
-    after: dict[str, ClassFigures]
 
     def __repr__(self) -> str:
         added = [name for name in self.after if name not in self.before]
@@ -64,9 +64,9 @@ def learn(
     if describe is None:
         samples = _named_samples(old, read_data(old, data, "train", checked.data_root))
         return learn_samples(old, samples, settings)
-    new = add_described(old, Path(describe), settings)
+    new, refit = add_described(old, Path(describe), settings)
     record_descent(new, old.id, "learn --describe")
-    return Learned(new, class_figures(old), class_figures(new))
+    return Learned(**vars(changes_between(old, new, refit)), model=new)
 
 
 def learn_samples(
@@ -80,28 +80,30 @@ def learn_samples(
     warn_of_case_twins(new.classes)
     log.info("Learning from %s.", counted(len(checked), "new example"))
 
+    given = [one.sample for one in checked]
     added = new_examples(new, checked, Origin.LEARNED, Role.CROSS)
-    added.roles[_are_rejects(old, new, added)] &= Role.FIT
-    fit_again(new, ExampleRecord.join([new.examples, added]))
+    verdicts = parents_verdicts(old, new, list(compress(given, added.used)), added.embeddings)
+    rejects = _are_rejects(old, new, added.labels[added.used], verdicts.rejected_by > 0)
+    added.roles[rejects[added.labels] & added.cross_validated] = Role.FIT | Role.REPORT
+    refit = fit_again(new, ExampleRecord.join([new.examples, added]))
     record_descent(new, old.id, "learn")
-    return Learned(new, class_figures(old), class_figures(new))
+    return Learned(**vars(changes_between(old, new, refit, verdicts)), model=new)
 
 
-def _are_rejects(old: OpenSetClassifier, new: OpenSetClassifier, added: ExampleRecord) -> Tensor:
-    """A mask of the examples that come from the rejects of a class that the model had.
+def _are_rejects(
+    old: OpenSetClassifier, new: OpenSetClassifier, labels: Tensor, rejected: Tensor
+) -> Tensor:
+    """A mask of the old classes whose given examples come from their rejects.
 
-    They are its hardest, so they are fitted on and set no threshold: they would loosen it.
+    Those are a class's hardest, so they are fitted on and set no threshold: they would loosen it.
     """
-    rejected = old.pipeline.judge(added.embeddings).rejected_by > 0
     size = len(new.classes) + 1
-    are_most = 2 * added.labels[rejected].bincount(minlength=size) > added.labels.bincount(
-        minlength=size
-    )
+    are_most = 2 * labels[rejected].bincount(minlength=size) > labels.bincount(minlength=size)
     held_out = class_figures(old)
     has_enough = [
         name in held_out and held_out[name]["held_out"] >= _ENOUGH_HELD_OUT for name in new.classes
     ]
-    return (are_most & torch.tensor([*has_enough, False]))[added.labels]
+    return are_most & torch.tensor([*has_enough, False])
 
 
 def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Sample]:

@@ -1,31 +1,28 @@
 """Makes a new version from the reviewers' decisions, and sums a version up for the page."""
 
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 
 from openset.data.names import CATCH_ALL, clean, folded
 from openset.data.sample import Checked, Sample
 from openset.data.splits import Role
 from openset.errors import OpenSetError
-from openset.model.class_figures import ClassFigures
+from openset.model.changes import Row
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import new_samples
 from openset.model.outlook import outlook_of
 from openset.model.recorded import RecordedModel
-from openset.openworld.learning import Learned, learn_samples
+from openset.openworld.learning import learn_samples
 from openset.serving import limits
 from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for
 from openset.serving.store.database import WAITING
 from openset.serving.store.rejects import Rejects
 from openset.serving.store.versions import SEEN, UNUSABLE, Version, Versions
-
-_NOTABLE_LOSS = 0.1
 
 
 def class_name(given: str, existing: Sequence[str]) -> str:
@@ -74,18 +71,21 @@ def teach_items(
         return same
 
     numbers, embeddings = rejects.embeddings(WAITING, parent.family)
-    named = (
-        int((new.pipeline.judge(torch.from_numpy(embeddings)).rejected_by == 0).sum())
-        if numbers
-        else 0
-    )
+    # A table's model encodes rows differently once it has learned a text, or emptier rows.
+    is_kin = old.record.columns == new.record.columns
+    named = 0
+    if numbers and is_kin:
+        named = int((new.pipeline.judge(torch.from_numpy(embeddings)).rejected_by == 0).sum())
+    elif numbers:
+        waiting = payloads_for(new.modality).from_store(rejects.contents_of(numbers), {})
+        named = sum(one.status == "known" for one in new.judge_samples(waiting, None))
     summary = summary_of(new) | {
         "examples": len(usable),
-        "comparison": _comparison(learned),
+        "comparison": [_for_page(row) for row in learned.comparison],
         "waiting": {"before": len(numbers), "named": named},
     }
     lessons = [(row["number"], row["label"]) for row in rows if row["number"] in usable]
-    return versions.add(new, summary, parent=parent, lessons=lessons)
+    return versions.add(new, summary, parent=parent, lessons=lessons, is_kin=is_kin)
 
 
 def _among(
@@ -112,27 +112,14 @@ def summary_of(model: RecordedModel) -> dict[str, Any]:
     return {**model.version, **classes, "verdict": lines}
 
 
-def _comparison(learned: Learned) -> list[dict[str, Any]]:
-    """The old classes together, those that lost much, and each class that gained examples."""
-    before, after = learned.before, learned.after
-
-    def row(title: str, names: Sequence[str]) -> dict[str, Any]:
-        return {"title": title, "before": _means(before, names), "after": _means(after, names)}
-
-    def has_changed(name: str) -> bool:
-        loss = (before[name]["accuracy"] or 0) - (after[name]["accuracy"] or 0)
-        return loss > _NOTABLE_LOSS or after[name]["examples"] != before[name]["examples"]
-
-    changed = [name for name in after if name not in before or has_changed(name)]
-    return [row("All old classes", list(before)), *(row(name, [name]) for name in changed)]
-
-
-def _means(figures: Mapping[str, ClassFigures], names: Sequence[str]) -> dict[str, Any] | None:
-    if not (present := [figures[name] for name in names if name in figures]):
-        return None
-    shares = {
-        "accuracy": [c["accuracy"] for c in present if c["accuracy"] is not None],
-        "rejected": [c["rejected"] for c in present if c["rejected"] is not None],
+def _for_page(row: Row) -> dict[str, Any]:
+    """As the store keeps it: the figures before and after, of those that the row has."""
+    pairs = {
+        "examples": (row["examples"],) * 2,
+        "accuracy": row["named"],
+        "rejected": row["rejected"],
     }
-    means = {key: float(np.mean(values)) if values else None for key, values in shares.items()}
-    return {"examples": sum(c["examples"] for c in present), **means}
+    before, after = (
+        {key: pair[side] for key, pair in pairs.items() if pair != (None, None)} for side in (0, 1)
+    )
+    return {"title": row["title"].strip(), "before": before, "after": after}

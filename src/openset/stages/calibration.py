@@ -1,5 +1,6 @@
 """From scores to p-values, using known inputs that nothing was fitted on."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,8 +74,7 @@ class Calibration(Fitted):
         weights: Tensor | None = None,
     ) -> None:
         """`weights` say how many examples each row stands for."""
-        self.scores, order = scores.sort(stable=True)
-        self.labels, self.nearest = labels[order], nearest[order]
+        order = self.keep_rows(scores, labels, nearest)
         count = len(scores)
         weights = torch.ones(count).double() if weights is None else weights[order]
         class_weights = (labels.bincount().double() / _MIN_CLASS_ROWS).clamp_max(1)
@@ -89,6 +89,12 @@ class Calibration(Fitted):
         passed = torch.searchsorted(self.scores, self.steps, right=True)
         share = balanced.maximum(pooled)[torch.cat([passed.new_zeros(1), passed])]
         self.p_values = ((1 + n_groups * share) / (n_groups + 1)).clamp_max(1).float()
+
+    def keep_rows(self, scores: Tensor, labels: Tensor, nearest: Tensor) -> Tensor:
+        """The held-out rows that reports show. Returns their order by score."""
+        self.scores, order = scores.sort(stable=True)
+        self.labels, self.nearest = labels[order], nearest[order]
+        return order
 
     def also_hold_for(self, other: "Calibration", rate: float) -> None:
         """Take the larger p-value of the two, so that the rate holds for the other's rows too."""
@@ -114,6 +120,10 @@ class Calibration(Fitted):
     @property
     def independent_examples(self) -> int:
         return round(1 / self.lowest_rate - 1)
+
+    def quantiles(self, rates: Tensor) -> Tensor:
+        """The thresholds of these rates, interpolated between the steps."""
+        return torch.from_numpy(np.interp(-rates, -self.p_values[1:], self.steps)).float()
 
     def threshold(self, rate: float) -> float:
         """For display: scores above this are rejected. `Pipeline.decide` compares p-values."""

@@ -1,7 +1,7 @@
 """Labelled embeddings: what a pipeline is fitted on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +40,10 @@ class Examples:
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def without_embeddings(self) -> Self:
+        """For taking rows without copying their largest column."""
+        return replace(self, embeddings=self.embeddings[:, :0])
 
     def have(self, role: Role) -> Tensor:
         """A mask of the rows with any part of this role."""

@@ -13,16 +13,22 @@ class Fitted(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
+        self._optional: list[str] = []
         self.register_forward_pre_hook(_require_fitted)
 
-    def declare(self, *names: str) -> None:
-        """Register empty buffers, for `fit` to assign."""
+    def declare(self, *names: str, optional: bool = False) -> None:
+        """Register empty buffers, for `fit` to assign. It may leave optional ones empty."""
+        self._optional += names * optional
         for name in names:
             self.register_buffer(name, torch.empty(0))
 
     @property
     def is_fitted(self) -> bool:
-        return all(buffer.numel() for buffer in self.buffers())
+        return all(
+            buffer.numel() or name in getattr(module, "_optional", ())
+            for module in self.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+        )
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any

@@ -13,13 +13,17 @@ from torch import Tensor
 from openset.data.splits import NEVER_HELD_OUT, Origin, Role, assign_folds, balanced_sample
 from openset.errors import OpenSetError
 from openset.runtime.messages import progress
-from openset.stages.calibration import Calibration, Surprise
+from openset.stages.calibration import Surprise
+from openset.stages.class_offsets import ClassOffsets
 from openset.stages.examples import Examples
+from openset.stages.filter_allowance import FilterAllowance
 from openset.stages.filters.base import Filter
 from openset.stages.geometry import balancing_weights, in_chunks
 from openset.stages.heads.base import Head
 from openset.stages.pipeline import Pipeline
 from openset.stages.stage import Reviser, Task
+from openset.stages.strata import added_classes, thin_classes
+from openset.stages.thresholds import HeldOut, move_thresholds, set_thresholds
 
 Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
 SharedFits = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method
@@ -39,11 +43,14 @@ TOO_FEW = (
 
 
 @torch.no_grad()
-def fit_pipeline(pipeline: Pipeline, examples: Examples, shared: SharedFits | None = None) -> None:
+def fit_pipeline(
+    pipeline: Pipeline, examples: Examples, shared: SharedFits | None = None
+) -> HeldOut:
     """Fit on the FIT rows, tune on the TUNE rows, and calibrate on the CALIBRATE rows.
 
     Rows that are fitted on and held out at once are scored by a copy fitted without their fold.
     Pipelines that differ only in head or filter can share their fits through `shared`.
+    Returns the scores of all held-out rows, the negatives among them.
     """
     if not examples.embeddings.isfinite().all():
         is_frozen = pipeline.config.mode == "frozen"
@@ -52,13 +59,14 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples, shared: SharedFits | No
     folds = _folds(pipeline, examples, _FOLDS * (2 if len(examples) <= _FEW_ROWS else 1))
     if not pipeline.config.calibration.folds:
         folds = _enough_folds(folds, examples)
-    held_out = _apart_from_fit(examples) | (folds != NEVER_HELD_OUT)
-    held_out &= examples.labels < pipeline.task.n_classes
+    is_unseen = _apart_from_fit(examples) | (folds != NEVER_HELD_OUT)
+    held_out = is_unseen & (examples.labels < pipeline.task.n_classes)
     tunes = held_out & examples.have(Role.TUNE)
     calibrates = replace(examples, roles=examples.roles * held_out).calibration_rows()
     if not calibrates.any():
         raise OpenSetError(TOO_FEW)
 
+    pipeline.filter_allowance, pipeline.class_offsets = FilterAllowance(), ClassOffsets()
     copies = _fit_copies(pipeline, examples, folds, shared)
 
     def gather(rows: Tensor, measure: Measure) -> Tensor:
@@ -77,18 +85,33 @@ def fit_pipeline(pipeline: Pipeline, examples: Examples, shared: SharedFits | No
             copy.head.tune(observations[others], labels[others])
 
     # Put the stages' scores on one scale; then the largest of them gives the p-values.
-    stage_scores = gather(tunes if tunes.any() else calibrates, _stage_scores)
+    # A thin or added class may score far higher than the others, and must not flatten that scale.
+    sets_scale = tunes if tunes.any() else calibrates
+    apart = sets_scale & ~_in_usual_classes(examples, pipeline.task.n_classes)
+    apart &= (sets_scale & ~apart).any()
+    stage_scores = gather(sets_scale & ~apart, _stage_scores)
     for copy, _ in copies:
         for surprise, scores in zip(copy.surprise.children(), stage_scores.T, strict=True):
             cast(Surprise, surprise).fit(scores)
-    _calibrate(pipeline, gather(calibrates, _outcomes), examples[calibrates])
+    if pipeline.filter and apart.any():
+        scores = gather(apart, _stage_scores)[:, list(pipeline.surprise).index("filter")]
+        scale, labels = cast(Surprise, pipeline.surprise["filter"]), examples.labels[apart]
+        for copy, _ in copies:
+            copy.filter_allowance.fit(scores, labels, pipeline.task.n_classes, scale)
+    outcomes = _held_out(is_unseen.nonzero()[:, 0], gather(is_unseen, _outcomes))
+    set_thresholds(pipeline, examples, outcomes.take(calibrates[is_unseen]))
+    return outcomes
 
 
 @torch.no_grad()
-def recalibrate(pipeline: Pipeline, examples: Examples) -> None:
-    """Set the threshold again from known rows that the pipeline has never seen."""
-    outcomes = _apply(_outcomes, pipeline, examples, torch.arange(len(examples)))
-    _calibrate(pipeline, outcomes, examples)
+def recalibrate(pipeline: Pipeline, examples: Examples) -> HeldOut:
+    """Set thresholds again from the field rows, which the pipeline has never seen."""
+    rows = (examples.origins == Origin.FIELD).nonzero()[:, 0]
+    offsets, pipeline.class_offsets = pipeline.class_offsets, ClassOffsets()
+    outcomes = _held_out(rows, _apply(_outcomes, pipeline, examples, rows))
+    pipeline.class_offsets = offsets
+    move_thresholds(pipeline, examples, outcomes)
+    return outcomes
 
 
 @torch.no_grad()
@@ -121,6 +144,12 @@ def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, flo
     return list(curve.values())
 
 
+def _in_usual_classes(examples: Examples, n_classes: int) -> Tensor:
+    """A mask of the rows of known classes that are neither thin nor added."""
+    apart = added_classes(examples, n_classes) | thin_classes(examples, n_classes)
+    return torch.isin(examples.labels, (~apart).nonzero())
+
+
 def _apart_from_fit(examples: Examples) -> Tensor:
     """A mask of the rows of whose group nothing is fitted on."""
     return ~torch.isin(examples.groups, examples.groups[examples.have(Role.FIT)])
@@ -137,10 +166,11 @@ def _folds(pipeline: Pipeline, examples: Examples, count: int = _FOLDS) -> Tenso
         assign_folds(
             examples.labels[fits].numpy(),
             groups[fits].numpy(),
-            examples.have(Role.TUNE | Role.CALIBRATE)[fits].numpy(),
+            (examples.roles != Role.FIT)[fits].numpy(),
             pipeline.config.calibration.folds or count,
             np.random.default_rng(pipeline.task.seed),
             kinds=kinds[fits].numpy(),
+            later=(examples.origins == Origin.LEARNED)[fits].numpy(),
         )
     )
     return fold_of_group[groups]
@@ -167,6 +197,10 @@ def _fit_copies(
     fits = examples.have(Role.FIT)
     if not (shared and (0, type(pipeline.head)) in shared):
         known = _scaled(pipeline, examples[fits & (examples.labels < pipeline.task.n_classes)])
+        if pipeline.head.protects_small_classes:
+            # A few examples of one class must not change a setting that serves all the others.
+            usual = _in_usual_classes(known, pipeline.task.n_classes)
+            known = known[usual] if len(known.labels[usual].unique()) > 1 else known
         pipeline.head.choose(known.embeddings, known.labels, known.groups)
         del known
 
@@ -237,15 +271,5 @@ def _outcomes(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:
     return torch.stack([scores.total, scores.head.probabilities.argmax(1).float()], dim=1)
 
 
-def _calibrate(pipeline: Pipeline, outcomes: Tensor, examples: Examples) -> None:
-    def fit(calibration: Calibration, rows: Tensor) -> Calibration:
-        scores, nearest = outcomes[rows].T
-        labels, n_groups = examples.labels[rows], len(examples.groups[rows].unique())
-        calibration.fit(scores, labels, nearest.long(), n_groups, examples.weights[rows])
-        return calibration
-
-    field = examples.origins == Origin.FIELD
-    fit(pipeline.calibration, torch.ones_like(field))
-    # Classes without field examples must not outvote those with them.
-    if field.any() and not field.all():
-        pipeline.calibration.also_hold_for(fit(Calibration(), field), pipeline.config.reject_rate)
+def _held_out(rows: Tensor, outcomes: Tensor) -> HeldOut:
+    return HeldOut(rows, outcomes[:, 0], outcomes[:, 1].long())

@@ -12,6 +12,8 @@ from openset.config.schema import Config
 from openset.prediction import rejecting_stage
 from openset.runtime.devices import true_float32
 from openset.stages.calibration import Calibration, Surprise
+from openset.stages.class_offsets import ClassOffsets
+from openset.stages.filter_allowance import FilterAllowance
 from openset.stages.filters.base import build_filter
 from openset.stages.geometry import CHUNK
 from openset.stages.heads.base import HeadOutput, build_head
@@ -64,6 +66,8 @@ class Pipeline(nn.Module):
         # The head starts at 0 on the common scale, and a stage with a smaller share lower.
         odds = {name: share / (1 - share) for name, share in shares.items() if present[name]}
         self.surprise = nn.ModuleDict({name: Surprise(math.log(odds[name])) for name in odds})
+        self.filter_allowance = FilterAllowance()
+        self.class_offsets = ClassOffsets()
         self.calibration = Calibration()
 
     @property
@@ -86,6 +90,18 @@ class Pipeline(nn.Module):
         ):
             ours.linear.load_state_dict(theirs.linear.state_dict())
             self.task = ours.task = replace(self.task, trained_layer=True)
+
+    def borrow_class_thresholds(self, whole: "Pipeline", labels: Tensor) -> None:
+        """Take those of a pipeline that has more classes, of which ours are the `labels`."""
+        for part in ("filter_allowance", "class_offsets"):
+            for name, values in whole.get_submodule(part).named_buffers():
+                ours = values.cpu()[labels] if len(values) else values.cpu()
+                setattr(self.get_submodule(part), name, ours)
+
+    def shift_thresholds(self, shift: float) -> None:
+        """For embeddings that give every score this much more."""
+        for scores in (self.calibration.steps, self.calibration.scores, self.class_offsets.knots):
+            scores += shift
 
     def scaled(self, embeddings: Tensor) -> Tensor:
         """As the filter and the head get them."""
@@ -110,6 +126,7 @@ class Pipeline(nn.Module):
         head, raw = self.stage_scores(embeddings)
         surprise = {name: self.surprise[name](score) for name, score in raw.items()}
         filtered = surprise.get("filter", torch.full_like(head.score, -math.inf))
+        filtered = self.filter_allowance(filtered, head.probabilities.argmax(1))
         total = surprise["head"].maximum(filtered)
         for reviser in self.revisers.values():
             head = head._replace(probabilities=reviser(embeddings, head.probabilities))
@@ -118,6 +135,8 @@ class Pipeline(nn.Module):
         if self.task.catch_all:
             caught = raw["catch-all"] > 0
             total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
+        nearest = head.probabilities.argmax(1)
+        filtered, total = (self.class_offsets(score, nearest) for score in (filtered, total))
         if self.task.zero_is_blank and self.calibration.is_fitted:
             blank, highest = embeddings.abs().amax(1) == 0, self.calibration.steps[-1] + 1
             filtered, total = (torch.where(blank, highest, score) for score in (filtered, total))
@@ -127,13 +146,13 @@ class Pipeline(nn.Module):
 
     def forward(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
         """Giving a reject rate overrides the model's own rate or fixed threshold."""
-        with true_float32(embeddings.device):
-            return self.decide(self.scores(embeddings.float()), reject_rate)
+        with true_float32(self.device):
+            return self.decide(self.scores(embeddings.to(self.device).float()), reject_rate)
 
     @torch.no_grad()
     def judge(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
         """Verdicts on the CPU for any number of embeddings."""
-        parts = [self(rows.to(self.device), reject_rate) for rows in embeddings.split(CHUNK)]
+        parts = [self(rows, reject_rate) for rows in embeddings.split(CHUNK)]
         return Verdicts(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
 
     def decide(self, scores: Scores, reject_rate: float | None = None) -> Verdicts:

@@ -28,12 +28,18 @@ def class_names(samples: Sequence[Sample], config: Config) -> tuple[list[str], s
     return names, negatives
 
 
-def choose_classes(samples: Sequence[Sample], config: Config) -> tuple[list[Sample], list[str]]:
-    """The samples to train on, with negatives relabelled `CATCH_ALL`, and the classes left out."""
+def choose_classes(
+    samples: Sequence[Sample], config: Config, learned: Sequence[str] = ()
+) -> tuple[list[Sample], list[str]]:
+    """The samples to train on, with negatives relabelled `CATCH_ALL`, and the classes left out.
+
+    A reused model brings its `learned` classes along, so the data may lack those.
+    """
     names, negatives = class_names(samples, config)
     known = set(names)
     if config.known:
-        known = set(find_classes(config.known, [*names, *negatives], "known")) - negatives
+        known = set(find_classes(config.known, in_order({*names, *negatives, *learned}), "known"))
+        known &= set(names)
     elif config.hold_out:
         order = np.random.default_rng(config.seed).permutation(len(names))
         known = {names[index] for index in order[config.hold_out :]}

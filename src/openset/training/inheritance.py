@@ -1,22 +1,45 @@
 """What a run takes over from the record of the model whose backbone it reuses."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from openset.data.names import CATCH_ALL
+from openset.config.schema import Config
+from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Array, Checked
 from openset.data.splits import SPLIT_NAMES, Origin, Role
+from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import NO_CLASS, ExampleRecord
 from openset.model.recognising import NEW, Recogniser
-from openset.runtime.messages import counted, log
+from openset.runtime.messages import counted, listing, log
 from openset.stages.geometry import in_chunks, unit
+from openset.stages.strata import added_classes
 
 UNDECIDED = -1
 _TWIN_COSINE = 1 - 1e-6
+
+
+def learned_classes(source: OpenSetClassifier) -> list[str]:
+    """Those that it got after training, from examples or from descriptions."""
+    added = added_classes(source.examples.embedded, len(source.classes))
+    # A file from the middle of training has no embeddings yet.
+    return list(compress(source.classes, added.tolist())) if len(source.examples.embeddings) else []
+
+
+def with_learned_classes(
+    source: OpenSetClassifier, classes: list[str], left_out: Sequence[str], config: Config
+) -> list[str]:
+    """The data's classes, and those that the source learned, unless the user left them out."""
+    wanted = config.known or source.classes
+    kept = [name for name in learned_classes(source) if name in wanted and name not in left_out]
+    kept = kept if set(classes) & set(source.classes) else []  # other data only borrows a backbone
+    if lost := [name for name in source.classes if name not in {*classes, *kept, *left_out}]:
+        log.warning("These classes of that model do not come along: %s.", listing(lost))
+    return in_order({*classes, *kept})
 
 
 class Inheritance:
@@ -30,7 +53,18 @@ class Inheritance:
         labels: Array,
     ) -> None:
         names = [*source.classes, CATCH_ALL], [*classes, CATCH_ALL]
-        self._record = record = source.examples[~source.examples.synthetic].relabelled(*names)
+        record = source.examples.relabelled(*names)
+        # Real images replace a class's synthetic examples.
+        has_images = torch.isin(record.labels, torch.from_numpy(labels))
+        self._record = record = record[~(record.synthetic & has_images)]
+        self._names = names[1]
+        new = [label for label, name in enumerate(classes) if name not in source.classes]
+        is_related = len(new) < len(classes)
+        # A few more classes are an addition to that model, as if `learn` had made it.
+        is_addition = is_related and len(new) <= len(classes) - len(new)
+        self._is_added = np.isin(labels, new) & is_addition
+        self._learned = (record.origins == Origin.LEARNED) | record.synthetic
+        self._learned &= (record.labels != NO_CLASS) & record.used & is_related
         recogniser = Recogniser(record)
         self._rows = recogniser.rows_of(samples, torch.from_numpy(labels))
         self._in_data = recogniser.found(samples, self._rows)
@@ -42,10 +76,12 @@ class Inheritance:
     def groups(self, found: Array) -> Array:
         return self._record.with_named_groups(self._rows, torch.from_numpy(found)).numpy()
 
-    def origins(self) -> Array:
-        return np.where(self._of_samples(self._calibrating_field), Origin.FIELD, Origin.TRAINING)
+    def origins(self, *, frozen: bool) -> Array:
+        learned = (self._of_samples(self._learned) | self._is_added) & frozen
+        origins = np.where(learned, Origin.LEARNED, Origin.TRAINING)
+        return np.where(self._of_samples(self._calibrating_field), Origin.FIELD, origins)
 
-    def roles(self, groups: Array) -> Array:
+    def roles(self, groups: Array, *, frozen: bool) -> Array:
         """A sample keeps its role, and a new one takes its group's."""
         roles = np.where(
             self._of_samples(self._fixed_role), self._record.roles[self._rows], UNDECIDED
@@ -55,7 +91,9 @@ class Inheritance:
         known_roles = np.concatenate([roles, fixed.roles])
         for role in SPLIT_NAMES:
             roles[(roles == UNDECIDED) & np.isin(groups, known_groups[known_roles == role])] = role
-        return roles
+        # A class's rejects, once learned, would loosen its threshold.
+        rejects = self._of_samples(self._record.roles == Role.FIT | Role.REPORT) & frozen
+        return np.where(rejects & (roles == UNDECIDED), Role.FIT | Role.REPORT, roles)
 
     def carried(self, embeddings: Tensor | None, *, frozen: bool) -> ExampleRecord:
         """The rows that stay in the record although their samples are not in the data."""
@@ -67,7 +105,9 @@ class Inheritance:
             twins = in_chunks(lambda rows: (stored @ unit(rows).T).amax(1)[None], embeddings)
             field[unhashed.clone()] = twins.amax(0) < _TWIN_COSINE
         count = counted(round(float(record.weights[field].sum())), "example")
+        learned = self._learned & absent
         if not frozen:
+            self._refuse_to_lose(learned)
             if field.any():
                 log.warning(
                     "Training the backbone outdates the calibration on %s from the field. "
@@ -78,9 +118,25 @@ class Inheritance:
             return record[trained_on & absent].without_embeddings()
         if field.any():
             log.info("Keeping the calibration on %s from the field.", count)
+        if learned.any():
+            names = listing(self._names[label] for label in record.labels[learned].unique())
+            log.info("Keeping what that model learned of %s.", names)
+        kept = field | learned
         # The others lose their embeddings, but must still never count as new.
-        seen = (self._fixed_role | self._calibrating_field) & absent & ~field & record.hashed
-        return ExampleRecord.join([record[seen].without_embeddings(), record[field]])
+        seen = (self._fixed_role | self._calibrating_field) & absent & ~kept & record.hashed
+        return ExampleRecord.join([record[seen].without_embeddings(), record[kept]])
+
+    def _refuse_to_lose(self, learned: Tensor) -> None:
+        """Their embeddings are all that is left of them, and training outdates those."""
+        roles = self._record.roles
+        of_earlier_field = (roles & (Role.TUNE | Role.CALIBRATE)) == Role.TUNE
+        if (labels := self._record.labels[learned & ~of_earlier_field].unique()).numel():
+            raise OpenSetError(
+                "training the backbone would lose what that model learned of "
+                f"{listing(self._names[label] for label in labels)}, since the data lacks those "
+                "examples. Add them to the data, leave their classes out of --known, or start "
+                "from the model as it was before it learned"
+            )
 
     def _of_samples(self, mask: Tensor) -> Array:
         return (mask[self._rows] & (self._rows != NEW)).numpy()

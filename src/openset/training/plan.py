@@ -35,7 +35,14 @@ class Plan:
 
     @property
     def catch_all(self) -> bool:
-        return bool(self.labels.max() == len(self.classes))
+        kept = (record.embedded.labels.numpy() for record in self.carried)
+        return len(self.classes) in np.concatenate([self.labels, *kept])
+
+    @property
+    def described(self) -> tuple[int, ...]:
+        return tuple(
+            label for one in self.carried for label in one.labels[one.synthetic].unique().tolist()
+        )
 
     @property
     def used_rows(self) -> Array:
@@ -69,7 +76,10 @@ def make_plan(
     if source:
         inheritance = Inheritance(source, classes, samples, labels)
         groups = inheritance.groups(groups)
-        roles, origins = inheritance.roles(groups), inheritance.origins()
+        roles, origins = (
+            inheritance.roles(groups, frozen=frozen),
+            inheritance.origins(frozen=frozen),
+        )
         carried.append(inheritance.carried(embeddings, frozen=frozen))
     final = embeddings if frozen else None
     plan = Plan(classes, samples, labels, groups, roles, origins, final, carried)

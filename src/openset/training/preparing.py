@@ -1,8 +1,11 @@
 """Before any training: reads and splits the data, and builds an unfitted model for it."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -15,20 +18,22 @@ from openset.choosing import auto
 from openset.choosing.contest import ROUNDS, Contest
 from openset.config.schema import AUTO_BACKBONE, Config
 from openset.data.exclusions import without_listed
+from openset.data.modality import Modality
 from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
-from openset.data.sample import Array
+from openset.data.sample import Array, Sample
 from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.record import History, ModelRecord
-from openset.model.refitting import keep_companions, record_descent
+from openset.model.refitting import keep_companions, keep_revisers, record_descent
 from openset.runtime.memory import memory_advice
-from openset.runtime.messages import counted, log
+from openset.runtime.messages import counted, log, quiet
 from openset.runtime.processes import Processes
 from openset.stages.stage import Task
 from openset.training.classes import choose_classes, usable_classes
+from openset.training.inheritance import learned_classes, with_learned_classes
 from openset.training.plan import Plan, make_plan
 
 
@@ -56,7 +61,11 @@ def prepare(
     if processes.size > 1 and is_named_set(data):  # one process downloads; the others wait
         processes.run_on_first(lambda: len(kind.modality_kind.read_for_training(data, config)))
     samples = kind.modality_kind.read_for_training(data, config)
-    samples, unknown_classes = choose_classes(without_listed(samples, config.exclude), config)
+    kept = without_listed(samples, config.exclude)
+    excluded = list(filterfalse(set(kept).__contains__, samples)) if config.exclude else []
+    samples, unknown_classes = choose_classes(
+        kept, config, learned_classes(source) if source else ()
+    )
     # The candidates share their images, so fine-tuning must not make those smaller.
     starting = config.model_copy(update={"mode": "frozen"}) if is_auto else config
     encoder = deepcopy(source.encoder) if source else kind.start(starting, samples, own_backbone)
@@ -68,6 +77,8 @@ def prepare(
 
     checked = modality.check_for_training(samples, config, processes.share, may_adapt=not trained)
     classes = usable_classes(samples, [one.sample for one in checked])
+    if source:
+        classes = with_learned_classes(source, classes, unknown_classes, config)
     embeddings = None  # before fine-tuning, they find the bursts and start the linear layer
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
         as_frozen = config.model_copy(update={"mode": "frozen"})
@@ -88,6 +99,8 @@ def prepare(
 
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
     history.backbone_chosen = is_auto or bool(source and source.history.backbone_chosen)
+    history.excluded = _hashes_of(excluded, modality, config, processes)
+    history.excluded += source.history.excluded if source else []
     model = _unfitted_model(config, plan, encoder, history, source)
     record_descent(model, source.id if source else None, "train --from" if source else "train")
     if source:
@@ -124,6 +137,18 @@ def contest_on(
     return Contest(encoder, *columns, config, rounds)
 
 
+def _hashes_of(
+    samples: list[Sample], modality: Modality, config: Config, processes: Processes
+) -> list[int]:
+    """Of the samples that can be read. The user has already been told of the others."""
+    if samples:
+        with quiet(logging.ERROR), suppress(OpenSetError):
+            reader = deepcopy(modality)  # checking adapts it
+            checked = reader.check_for_training(samples, config, processes.share, may_adapt=False)
+            return [digest for one in checked for digest in one.digests]
+    return []
+
+
 def _unfitted_model(
     config: Config,
     plan: Plan,
@@ -149,6 +174,7 @@ def _unfitted_model(
         zero_is_blank=encoder.modality.zero_is_blank,
         scaled=encoder.modality.scaled_features if config.standardise else (),
         trained_per_class=per_class,
+        described=plan.described,
         trained_layer=config.mode != "frozen" and not _fits_on_field(rows),
     )
     record = ModelRecord(config=config, classes=classes, task=task, history=history, examples=rows)
@@ -161,7 +187,9 @@ def _fits_on_field(examples: ExampleRecord) -> bool:
 
 
 def _inherit(model: OpenSetClassifier, source: OpenSetClassifier) -> None:
-    """Take over what belongs with a trained backbone."""
+    """Take over what belongs with described classes, and with a trained backbone."""
+    model.history.descriptions = dict(source.history.descriptions)
+    keep_revisers(source, model)
     if not source.history.backbone_trained:
         return
     history = model.history

@@ -12,11 +12,13 @@ from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import AUTO_BACKBONE, CUSTOM_BACKBONE, Config
 from openset.data.images.sources import lists_only_images
+from openset.data.names import in_order
 from openset.data.sources import Data
 from openset.data.tables.frames import ARRAY_LABEL, is_matrix_with_labels
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import listing, log
+from openset.training.inheritance import learned_classes
 
 _FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn", "features", "standardise")
 _NOT_INHERITED = {"mode", "weights", "known", "hold_out", "exclude", "training", "augment", "cache"}
@@ -76,14 +78,12 @@ def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:
             "That model left out what %s listed. To do so again, pass it with --exclude.",
             source.config.exclude,
         )
-    if source.described:
-        log.warning("The described classes do not come along; add them with `learn --describe`.")
     if source.history.backbone_trained:
-        real = [name for name in source.classes if name not in source.described]
-        if config.hold_out or set(config.known or real) != set(real):
+        known, learned = set(config.known or source.classes), set(learned_classes(source))
+        if config.hold_out or known - learned != set(source.classes) - learned:
             raise OpenSetError(
                 "that backbone was trained, so its known classes come with it; "
                 "leave out known and hold_out"
             )
-        config = config.model_copy(update={"known": real})
+        config = config.model_copy(update={"known": in_order(known)})
     return config

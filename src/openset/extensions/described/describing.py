@@ -23,13 +23,13 @@ from openset.extensions.described.naming import DescribedClasses
 from openset.extensions.described.ridge import RidgeGenerator
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
-from openset.model.refitting import fit_again, unfitted_copy
+from openset.model.refitting import Refit, fit_again, unfitted_copy
 from openset.runtime.messages import counted, listing, log, percent
 
 
 def add_described(
     old: OpenSetClassifier, descriptions: Path, settings: ConfigSource
-) -> OpenSetClassifier:
+) -> tuple[OpenSetClassifier, Refit]:
     """Add the new classes of a CSV."""
     usual = Config().describe
     config = make_config(old.config.model_dump(), {"describe": usual.model_dump()}, settings)
@@ -86,8 +86,7 @@ def add_described(
         percent(balance.described_accuracy),
         percent(balance.real_accuracy),
     )
-    fit_again(new, ExampleRecord.join([kept, ExampleRecord.of_embeddings(synthetic)]))
-    return new
+    return new, fit_again(new, ExampleRecord.join([kept, ExampleRecord.of_embeddings(synthetic)]))
 
 
 def _generator_kind(config: Config, *, is_aligned: bool) -> type[Generator]:

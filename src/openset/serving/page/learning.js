@@ -9,7 +9,8 @@ byId("start-learning").onclick = () => send("learn");
 function comparison(rows) {
   function cell({ before, after }, key, format) {
     const sides = [before?.[key], after[key]].filter((value) => value != null).map(format);
-    return element("td", {}, [...new Set(sides)].join(" → ") || "too few to tell");
+    const missing = after.examples === 0 ? "too few to tell" : "";
+    return element("td", {}, [...new Set(sides)].join(" → ") || missing);
   }
   const line = (row) => element("tr", {}, element("th", {}, row.title, row.before ? "" : " (new)"),
     cell(row, "examples", number), cell(row, "accuracy", percent), cell(row, "rejected", percent));

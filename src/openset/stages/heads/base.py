@@ -30,6 +30,8 @@ class Head(Stage, ABC):
     has_published_rule: ClassVar[bool] = False  # if so, `forward` fills in `rejected`
     is_always_confident: ClassVar[bool] = False  # a vote, often exactly 1: no numeric threshold
     needs_two_classes: ClassVar[bool] = False
+    # If so, any setting can name a thin or added class, and `choose` does not get those classes.
+    protects_small_classes: ClassVar[bool] = False
     trains_by_gradient: ClassVar[bool] = False  # see `LinearHead`
 
     @abstractmethod

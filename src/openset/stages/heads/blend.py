@@ -90,7 +90,10 @@ class BlendHead(LinearHead):
         rng = np.random.default_rng(self.task.seed)
         sample = balanced_sample(labels.numpy(), _MAX_REFERENCES, rng)
         is_used = choose_weights(self.options, self.task)[_NEIGHBOUR] > 0
-        self.references = unit(embeddings[sample if is_used else sample[:1]] - self.origin)
+        # Unused, they would only carry examples into every export.
+        self.references = (
+            unit(embeddings[sample] - self.origin) if is_used else 0 * self.origin[None]
+        )
         weights = self.linear.weight[: self.task.n_classes]
         self.normals = torch.cdist(weights, weights).clamp_min(1e-6)
 

@@ -1,0 +1,64 @@
+"""Which classes share a threshold, so that none pays for another that is small, wide or new."""
+
+import torch
+from scipy.special import betainc
+from torch import Tensor
+
+from openset.data.splits import Origin, Role, members_of
+from openset.stages.examples import Examples
+
+TRAINING, FIELD = -1, -2  # any other stratum is one class, and has that class's label
+# A class is thin with fewer examples than this, and than this share of the usual example's class.
+_THIN = 10, 0.25
+# A class is wide if most of it scores above this quantile of the median class, beyond chance.
+_TYPICAL_QUANTILE = 0.9
+_SHARE_BY_CHANCE = 0.15
+_SIGNIFICANCE = 0.01
+
+
+def added_classes(examples: Examples, n_classes: int) -> Tensor:
+    """A mask of the classes that came after training."""
+    trained = examples.labels[examples.origins == Origin.TRAINING]
+    return ~torch.isin(torch.arange(n_classes), trained)
+
+
+def thin_classes(examples: Examples, n_classes: int) -> Tensor:
+    """A mask. Their examples are scored by fits on very few others, and so score high."""
+    fitted = examples.without_embeddings()[examples.have(Role.FIT) & (examples.labels < n_classes)]
+    sizes = fitted.labels.bincount(fitted.weights, n_classes)
+    return sizes < min(_THIN[0], _THIN[1] * float(sizes[fitted.labels].median()))
+
+
+def assign_strata(rows: Examples, added: Tensor, thin: Tensor, reject_rate: float) -> Tensor:
+    """The stratum of each class, given the calibration rows."""
+    labels = torch.arange(len(added))
+    in_field = torch.isin(labels, rows.labels[rows.origins == Origin.FIELD])
+    shared = torch.where(in_field, FIELD, TRAINING)
+    # Where the first classes are too few for the rate, they need the other classes' examples.
+    for apart in (added | thin, thin):
+        strata = torch.where(apart, labels, shared)
+        if (largest_shared(strata, rows)[1] + 1) * reject_rate >= 1:
+            return strata
+    return shared
+
+
+def largest_shared(strata: Tensor, rows: Examples) -> tuple[int, int]:
+    """The stratum whose scores are the common ones, and the number of its groups."""
+    sizes = {s: len(rows.groups[strata[rows.labels] == s].unique()) for s in (FIELD, TRAINING)}
+    return max(sizes.items(), key=lambda pair: pair[1])
+
+
+def wide_classes(scores: Tensor, rows: Examples) -> list[int]:
+    """The labels of those whose usual example is as unfamiliar as another class's rarest."""
+    labels, groups = rows.labels, rows.groups
+    classes = members_of(labels.numpy())
+    if len(classes) < 2:
+        return []
+    cut = torch.stack([scores[members].quantile(_TYPICAL_QUANTILE) for members in classes]).median()
+    wide = []
+    for members in classes:
+        share, count = float((scores[members] > cut).float().mean()), len(groups[members].unique())
+        chance = betainc(share * count, (1 - share) * count + 1, _SHARE_BY_CHANCE)
+        if share >= 0.5 and chance < _SIGNIFICANCE / len(classes):
+            wide.append(int(labels[members[0]]))
+    return wide
