@@ -1,5 +1,5 @@
-# How the shipped model was made:
-# openset train builtin:digits -c configs/digits.yaml -o checkpoints/digits.ckpt
+# The demo's network, on one random split. Only 216 known images are tested, so try several seeds:
+# openset train builtin:digits -c configs/digits.yaml --seed 1
 backbone: small-cnn
 small_cnn:
   width: 16

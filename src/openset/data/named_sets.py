@@ -31,13 +31,13 @@ def check_name(name: str) -> str:
 def read_named_set(name: str, root: Path, *, test: bool) -> list[Sample]:
     name = check_name(name)
     if name == DIGITS:
-        images, labels = _digits()
+        images, labels = digit_images()
     else:
         images, labels = _torchvision(name.removeprefix(_TORCHVISION), root, test=test)
     return [Sample(row, image, labels[row]) for row, image in enumerate(images)]
 
 
-def _digits() -> tuple[Array, list[str]]:
+def digit_images() -> tuple[Array, list[str]]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
