@@ -52,6 +52,16 @@ def accuracy(model, data, names):
     )
 
 
+def test_described_classes_outlive_a_change_of_the_other_classes(by_gan, data, tmp_path):
+    more = write_classes(tmp_path, {"a-new-one": 5}, colours={"a-new-one": "pink"})
+    files = [file for name in SEEN for file in sorted((data / "train" / name).iterdir())]
+    seen_only = files, [file.parent.name for file in files]
+    fewer = openset.train(seen_only, source=by_gan, known=[*SEEN[1:], *DESCRIBED[1:]])
+    for model, names in ((openset.learn(by_gan, more).model, DESCRIBED), (fewer, DESCRIBED[1:])):
+        assert model.described == names
+        assert accuracy(model, data, names) > accuracy(by_gan, data, names) - 0.25
+
+
 @pytest.mark.parametrize("generator", ["ridge", "tfvaegan"])
 def test_described_classes_are_named_and_unknowns_still_rejected(seen, by_gan, data, generator):
     model = (

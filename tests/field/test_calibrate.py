@@ -116,12 +116,16 @@ def test_a_second_field_replaces_the_first(models, tmp_path):
     assert len(second.pipeline.calibration.scores) == openset.info(second)["field_examples"] == 90
 
 
-def test_an_earlier_field_does_not_set_the_threshold_of_classes_that_the_later_one_lacks():
-    blobs, noisy = Blobs(spread=0.3), Blobs(spread=1.0)
+@pytest.mark.parametrize("threshold_only", [False, True])
+def test_each_class_keeps_its_last_field_also_through_learn(threshold_only):
+    blobs, noisy = Blobs(spread=0.3), Blobs(spread=0.6)
+    settings = {"reject_rate": RATE, "threshold_only": threshold_only}
     model = openset.train(as_table(blobs.draw([200] * 3)))
-    model = openset.calibrate(model, as_table(noisy.draw([100] * 3)))
-    model = openset.calibrate(model, as_table(blobs.draw([200])), reject_rate=RATE)
-    assert keeps_the_rate(model, blobs.draw([300] * 3)[0].numpy())
+    model = openset.calibrate(model, as_table(noisy.draw([100] * 3)), **settings)
+    model = openset.calibrate(model, as_table(blobs.draw([200])), **settings)
+    for one in (model, openset.learn(model, as_table(blobs.draw([0, 0, 0, 5]))).model):
+        assert keeps_the_rate(one, blobs.draw([600])[0].numpy())
+        assert keeps_the_rate(one, noisy.draw([0, 300, 300])[0].numpy())
 
 
 def test_classes_that_the_field_lacks_do_not_outvote_it():

@@ -55,6 +55,8 @@ def test_it_learns_and_calibrates(name, data):
     assert learned.classes == [*KNOWN, "yellow"]
     calibrated = openset.calibrate(learned, data / "dim", reject_rate=0.1)
     assert 0.02 < known_rejected(calibrated, data / "later") < 0.18
+    moved = openset.calibrate(RELEASED / f"{name}.ckpt", data / "dim", threshold_only=True)
+    assert openset.info(moved)["field_examples"] == 210
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if "field" in name])

@@ -65,17 +65,42 @@ def test_a_tight_or_wide_class_leaves_the_others_their_rate(first, blobs, spread
         assert rejected(new, rows, rate) == pytest.approx(rate * (spread > 0.4), rel=0.4, abs=0.01)
 
 
-@pytest.mark.parametrize("from_model", [False, True])
-def test_a_small_class_in_the_training_data_keeps_its_looseness_too(first, blobs, from_model):
-    data = tuple(map(np.concatenate, zip(first[1], table(blobs, [0, 0, 0, 5]), strict=True)))
-    assert_unharmed(openset.train(data, source=first[0] if from_model else None), first)
+def joined(*tables):
+    return tuple(map(np.concatenate, zip(*tables, strict=True)))
+
+
+@pytest.mark.parametrize("count", [5, 12])
+def test_a_small_class_in_the_training_data_keeps_its_looseness_too(first, blobs, count):
+    assert_unharmed(openset.train(joined(first[1], table(blobs, [0, 0, 0, count]))), first)
+
+
+def test_train_from_adds_classes_as_learn_does(first, blobs):
+    blobs.spread = 1.5 * blobs.spread
+    data = joined(first[1], table(blobs, [0] * 3 + [60] * 4))
+    assert_unharmed(openset.train(data, source=first[0]), first, lost_catch=1)
+
+
+def test_wider_examples_of_one_class_leave_the_others(first, blobs):
+    blobs.spread = 1.3 * blobs.spread
+    new = openset.learn(first[0], table(blobs, [300])).model
+    assert_unharmed(new, first, ["1", "2"])
+    rows = table(blobs, [1000])[0]
+    assert rejected(new, rows) < 0.7 * rejected(first[0], rows)
+
+
+def test_a_large_class_does_not_make_the_old_ones_thin(blobs):
+    old = openset.train(table(blobs, [9] * 6))
+    new = openset.learn(old, table(blobs, [0] * 6 + [200])).model
+    assert openset.info(new)["independent_examples"] == 54
 
 
 def test_a_wide_class_in_the_training_data_does_not_loosen_the_others():
     blobs = Blobs(classes=4, features=8, spread=[0.1, 0.1, 0.1, 0.4])
     model = openset.train(table(blobs, [300] * 4))
+    calibrated = openset.calibrate(model, table(blobs, [400] * 2))
     for rows in np.split(table(blobs, [1000] * 4)[0], 4):
         assert 0.015 < rejected(model, rows) < 0.1
+        assert 0.015 < rejected(calibrated, rows) < 0.1
 
 
 @pytest.mark.parametrize("threshold_only", [False, True])

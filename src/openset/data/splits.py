@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from enum import IntEnum, IntFlag
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,12 @@ class Origin(IntEnum):
     FIELD = 1  # given to the latest `calibrate`
     LEARNED = 2
     SYNTHETIC = 3
+    EARLIER_FIELD = 4  # given to an earlier `calibrate`, of a class that no later one had
+
+
+def is_from_field(origins: Any) -> Any:
+    """A mask, for an array or a tensor."""
+    return (origins == Origin.FIELD) | (origins == Origin.EARLIER_FIELD)
 
 
 # The name of each role. Where a group's rows differ in role, the first one here wins.

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from openset.data.sample import Array, Checked
-from openset.data.splits import Origin, Role
+from openset.data.splits import Origin, Role, is_from_field
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
@@ -49,16 +49,18 @@ class Recalibration:
         if self.replaced is None:
             new = deepcopy(old)
             new.pipeline.shift_thresholds(shift)
-            if len(groups.unique()) * old.config.reject_rate < _LEAST_REJECTS:
-                log.info("Too few to calibrate on, so the thresholds only follow their scores.")
-                return new
-            calibrate_again(new, old.examples.with_new_field(record))
-        else:
-            new = unfitted_copy(old, old.config)
-            new.pipeline.keep_trained_layer(old.pipeline)
-            fit_again(new, ExampleRecord.join([old.examples[~self.replaced], record]))
-        if old.examples.from_field.any() and (self.replaced is None or not record.from_field.any()):
-            # Nothing says that these pictures are from the field, so they may only loosen it.
+            # Nothing says that these pictures are from the field, so they cannot replace that.
+            is_enough = len(groups.unique()) * old.config.reject_rate >= _LEAST_REJECTS
+            if is_enough and not old.examples.from_field.any():
+                calibrate_again(new, old.examples.with_new_field(record))
+            else:
+                log.info("The thresholds only follow the shift in these images' scores.")
+            return new
+        new = unfitted_copy(old, old.config)
+        new.pipeline.keep_trained_layer(old.pipeline)
+        fit_again(new, ExampleRecord.join([old.examples[~self.replaced], record]))
+        if old.examples.from_field.any() and not record.from_field.any():
+            # An older format did not say which pictures were from the field.
             new.pipeline.calibration.also_hold_for(old.pipeline.calibration, old.config.reject_rate)
         return new
 
@@ -86,7 +88,7 @@ def choose_recalibration(
         return of(roles > 0, ~record.synthetic)
     if (needed & record.from_field).any() and not (absent & record.from_field).any():
         log.info("These are the model's field examples, so it is calibrated on them again.")
-        return of(origins == Origin.FIELD, record.from_field)
+        return of(is_from_field(origins), record.from_field)
 
     known = (labels != UNKNOWN) & (labels < len(model.classes))
     if not known.any():

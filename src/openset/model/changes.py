@@ -96,7 +96,9 @@ def changes_between(
     for name in (name for name in new.classes if name not in before):
         kind = "described" if after[name]["described"] else "new"
         rows.append(given.row(f"{name} ({kind})", [labels[name]]))
-    if (catch := _catch(old, new, refit)) != (None, None):
+    # The estimate has no described class, so it cannot see what adding one costs.
+    is_blind = not set(new.described) <= set(old.described)
+    if (catch := (None, None) if is_blind else _catch(old, new, refit)) != (None, None):
         title = "Unknowns caught, estimated"
         rows.append(Row(title=title, examples=None, named=(None, None), rejected=catch))
     return Changes(before, after, catch, rows)
@@ -114,7 +116,7 @@ def in_words(comparison: Sequence[Row]) -> str:
             if pair != (None, None)
         )
         count = f" ({row['examples']:,})" if row["examples"] else ""
-        return f"  {row['title']}{count}: {', '.join(figures)}"
+        return f"  {row['title']}{count}: {', '.join(figures) or 'none could be held out'}"
 
     return "\n".join(["Before -> after, on held-out examples:", *map(line, comparison)])
 
@@ -144,7 +146,7 @@ def _tallies(
 
     # The old model kept its held-out scores by class, and not by example.
     table = old.calibration
-    was_rejected = (table.scores > table.threshold(old.reject_rate)).cpu()
+    was_rejected = table.rejected_rows(old.reject_rate).cpu()
     held_out = count(as_new[table.labels.cpu()], as_new[table.nearest.cpu()], was_rejected)
     now[0] *= held_out[0] > 0
     then = [held_out / held_out[0].clamp_min(1) * now[0][0], torch.zeros_like(held_out)]

@@ -18,7 +18,7 @@ class ClassFigures(TypedDict):
 def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
     calibration = model.pipeline.calibration
     labels = calibration.labels
-    rejected = calibration.scores > calibration.threshold(model.reject_rate)
+    rejected = calibration.rejected_rows(model.reject_rate)
     calibrated = model.config.threshold == "calibrated"
     kinds = labels, labels[labels == calibration.nearest], labels[rejected]
     sizes, hits, rejections = (k.bincount(minlength=len(model.classes)).tolist() for k in kinds)

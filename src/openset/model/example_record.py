@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from openset.data.sample import Checked
-from openset.data.splits import SPLIT_NAMES, Origin, Role, balanced_sample
+from openset.data.splits import SPLIT_NAMES, Origin, Role, balanced_sample, is_from_field
 from openset.stages.examples import Examples, as_columns
 
 # A model keeps every embedding up to this many numbers (128 MiB), or rows if those are more.
@@ -101,7 +101,8 @@ class ExampleRecord:
 
     @property
     def from_field(self) -> Tensor:
-        return self.origins == Origin.FIELD
+        mask: Tensor = is_from_field(self.origins)
+        return mask
 
     @property
     def synthetic(self) -> Tensor:
@@ -155,10 +156,13 @@ class ExampleRecord:
         return replace(self, embeddings=torch.empty(0), weights=torch.zeros_like(self.weights))
 
     def with_new_field(self, field: Self) -> Self:
-        """Earlier field examples stay as learned ones, and no longer decide the threshold."""
-        retired = self.from_field & ((self.roles & Role.CALIBRATE) > 0)
+        """Its classes' earlier field examples stay as learned ones, and set no threshold."""
+        # A row of an older format may have no class.
+        replaced = self.from_field & (torch.isin(self.labels, field.labels) | (self.labels < 0))
+        retired = replaced & ((self.roles & Role.CALIBRATE) > 0)
         roles = torch.where(retired, (self.roles & Role.FIT) | Role.TUNE, self.roles)
-        origins = self.origins.masked_fill(self.from_field, Origin.LEARNED)
+        origins = self.origins.masked_fill(self.from_field, Origin.EARLIER_FIELD)
+        origins[replaced] = Origin.LEARNED
         return self.join([replace(self, roles=roles, origins=origins), field])
 
     def relabelled(self, old_names: Sequence[str], new_names: Sequence[str]) -> Self:

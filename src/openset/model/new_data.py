@@ -62,6 +62,7 @@ def in_open_groups(
     """Without those whose group is on the other side of a split."""
     names = [one.sample.group for one in samples]
     roles = model.examples.roles_open_to(torch.from_numpy(named_groups(names)), role)
+    roles[[not name for name in names]] = role  # older formats gave a group the same number
     if barred := list(compress(names, roles == Role.SET_ASIDE)):
         fitted = "" if role & Role.FIT else "that the model was fitted on, or "
         which = f"{fitted}that are set aside for `evaluate`: {listing(in_order(barred))}"

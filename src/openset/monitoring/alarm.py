@@ -43,7 +43,7 @@ class Alarm:
     def __init__(self, model: RecordedModel) -> None:
         calibration, self._rate = model.calibration, model.reject_rate
         nearest = calibration.nearest.cpu().numpy()
-        is_rejected = (calibration.scores > calibration.threshold(self._rate)).cpu().numpy()
+        is_rejected = calibration.rejected_rows(self._rate).cpu().numpy()
         sizes = np.bincount(nearest, minlength=len(model.classes)).clip(1)
         self._class_shares = sizes / sizes.sum()
         self._class_rates = np.bincount(nearest, is_rejected, len(sizes)) / sizes

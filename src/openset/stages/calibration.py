@@ -121,6 +121,10 @@ class Calibration(Fitted):
     def independent_examples(self) -> int:
         return round(1 / self.lowest_rate - 1)
 
+    def rejected_rows(self, rate: float) -> Tensor:
+        """A mask of the held-out rows."""
+        return self.scores > self.threshold(rate)
+
     def quantiles(self, rates: Tensor) -> Tensor:
         """The thresholds of these rates, interpolated between the steps."""
         return torch.from_numpy(np.interp(-rates, -self.p_values[1:], self.steps)).float()

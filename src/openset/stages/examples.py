@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.data.splits import Origin, Role
+from openset.data.splits import Origin, Role, is_from_field
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,11 @@ class Examples:
         """For taking rows without copying their largest column."""
         return replace(self, embeddings=self.embeddings[:, :0])
 
+    @property
+    def from_field(self) -> Tensor:
+        mask: Tensor = is_from_field(self.origins)
+        return mask
+
     def have(self, role: Role) -> Tensor:
         """A mask of the rows with any part of this role."""
         return (self.roles & role) > 0
@@ -52,7 +57,7 @@ class Examples:
     def calibration_rows(self) -> Tensor:
         """A mask of those that set the threshold. A class's field rows replace its others."""
         calibrates = self.have(Role.CALIBRATE)
-        field = calibrates & (self.origins == Origin.FIELD)
+        field = calibrates & self.from_field
         return field | (calibrates & ~torch.isin(self.labels, self.labels[field]))
 
 

@@ -105,7 +105,7 @@ def fit_pipeline(
 
 @torch.no_grad()
 def recalibrate(pipeline: Pipeline, examples: Examples) -> HeldOut:
-    """Set thresholds again from the field rows, which the pipeline has never seen."""
+    """Set thresholds again from the latest field rows, which the pipeline has never seen."""
     rows = (examples.origins == Origin.FIELD).nonzero()[:, 0]
     offsets, pipeline.class_offsets = pipeline.class_offsets, ClassOffsets()
     outcomes = _held_out(rows, _apply(_outcomes, pipeline, examples, rows))
@@ -159,7 +159,7 @@ def _folds(pipeline: Pipeline, examples: Examples, count: int = _FOLDS) -> Tenso
     """A row that is not fitted on shares the fold of its group's rows that are."""
     fits = examples.have(Role.FIT)
     # Field examples are spread by themselves, so that each is scored by a fit on most others.
-    kinds = 2 * examples.labels + (examples.origins == Origin.FIELD)
+    kinds = 2 * examples.labels + examples.from_field
     groups = examples.groups.unique(return_inverse=True)[1]
     fold_of_group = torch.full((len(examples),), NEVER_HELD_OUT)
     fold_of_group[groups[fits]] = torch.from_numpy(
@@ -184,7 +184,7 @@ def _enough_folds(folds: Tensor, examples: Examples) -> Tensor:
     for last in range(int(folds.max())):
         kept = (folds != NEVER_HELD_OUT) & (folds <= last)
         lost = (folds > last) & ~torch.isin(examples.labels, examples.labels[kept])
-        lost |= (folds > last) & (examples.origins == Origin.FIELD)
+        lost |= (folds > last) & examples.from_field
         if len(examples.groups[kept].unique()) >= _ENOUGH_GROUPS and not lost.any():
             return folds.masked_fill(~kept, NEVER_HELD_OUT)
     return folds
@@ -236,7 +236,7 @@ def _scaled(pipeline: Pipeline, examples: Examples) -> Examples:
 
 def _fit_head(head: Head, examples: Examples) -> None:
     # Field examples are few, and show what the model will meet, so each counts twice.
-    if (field := examples.origins == Origin.FIELD).any():
+    if (field := examples.from_field).any():
         examples = Examples.join([examples, examples[field]])
     head.fit(examples.embeddings, examples.labels)
 

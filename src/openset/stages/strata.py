@@ -7,9 +7,11 @@ from torch import Tensor
 from openset.data.splits import Origin, Role, members_of
 from openset.stages.examples import Examples
 
-TRAINING, FIELD = -1, -2  # any other stratum is one class, and has that class's label
+# The shared strata. Any other is one class, and has that class's label.
+SHARED = {Origin.TRAINING: -1, Origin.EARLIER_FIELD: -2, Origin.FIELD: -3}
 # A class is thin with fewer examples than this, and than this share of the usual example's class.
-_THIN = 10, 0.25
+_THIN = 20, 0.25
+_TAUGHT_SHARE = 0.2
 # A class is wide if most of it scores above this quantile of the median class, beyond chance.
 _TYPICAL_QUANTILE = 0.9
 _SHARE_BY_CHANCE = 0.15
@@ -22,20 +24,31 @@ def added_classes(examples: Examples, n_classes: int) -> Tensor:
     return ~torch.isin(torch.arange(n_classes), trained)
 
 
+def taught_classes(rows: Examples, n_classes: int) -> Tensor:
+    """A mask of the old classes that gained many of these calibration rows, if most did not."""
+    sizes = rows.labels.bincount(rows.weights, n_classes)
+    learned = rows.labels.bincount(rows.weights * (rows.origins == Origin.LEARNED), n_classes)
+    is_old = learned < sizes
+    taught = is_old & (learned > _TAUGHT_SHARE * sizes)
+    return taught & (2 * taught.sum() <= is_old.sum())
+
+
 def thin_classes(examples: Examples, n_classes: int) -> Tensor:
     """A mask. Their examples are scored by fits on very few others, and so score high."""
     fitted = examples.without_embeddings()[examples.have(Role.FIT) & (examples.labels < n_classes)]
     sizes = fitted.labels.bincount(fitted.weights, n_classes)
-    return sizes < min(_THIN[0], _THIN[1] * float(sizes[fitted.labels].median()))
+    usual = sizes[fitted.labels[fitted.origins == Origin.TRAINING]].median().nan_to_num(0)
+    return sizes < min(_THIN[0], _THIN[1] * float(usual))
 
 
-def assign_strata(rows: Examples, added: Tensor, thin: Tensor, reject_rate: float) -> Tensor:
+def assign_strata(rows: Examples, changed: Tensor, thin: Tensor, reject_rate: float) -> Tensor:
     """The stratum of each class, given the calibration rows."""
-    labels = torch.arange(len(added))
-    in_field = torch.isin(labels, rows.labels[rows.origins == Origin.FIELD])
-    shared = torch.where(in_field, FIELD, TRAINING)
+    labels = torch.arange(len(thin))
+    shared = torch.full_like(labels, SHARED[Origin.TRAINING])
+    for origin, stratum in SHARED.items():
+        shared[rows.labels[rows.origins == origin]] = stratum
     # Where the first classes are too few for the rate, they need the other classes' examples.
-    for apart in (added | thin, thin):
+    for apart in (changed | thin, thin):
         strata = torch.where(apart, labels, shared)
         if (largest_shared(strata, rows)[1] + 1) * reject_rate >= 1:
             return strata
@@ -44,7 +57,7 @@ def assign_strata(rows: Examples, added: Tensor, thin: Tensor, reject_rate: floa
 
 def largest_shared(strata: Tensor, rows: Examples) -> tuple[int, int]:
     """The stratum whose scores are the common ones, and the number of its groups."""
-    sizes = {s: len(rows.groups[strata[rows.labels] == s].unique()) for s in (FIELD, TRAINING)}
+    sizes = {s: len(rows.groups[strata[rows.labels] == s].unique()) for s in SHARED.values()}
     return max(sizes.items(), key=lambda pair: pair[1])
 
 

@@ -10,11 +10,11 @@ from openset.stages.class_offsets import ClassOffsets
 from openset.stages.examples import Examples
 from openset.stages.pipeline import Pipeline
 from openset.stages.strata import (
-    FIELD,
-    TRAINING,
+    SHARED,
     added_classes,
     assign_strata,
     largest_shared,
+    taught_classes,
     thin_classes,
     wide_classes,
 )
@@ -33,11 +33,8 @@ class HeldOut(NamedTuple):
 
 def set_thresholds(pipeline: Pipeline, examples: Examples, held_out: HeldOut) -> None:
     """From the held-out rows alone. The other examples say which classes are thin or added."""
-    rows, strata = _stratified(pipeline, examples, held_out)
-    stratum = largest_shared(strata, rows)[0]
-    shared = strata[rows.labels] == stratum
-    for label in wide_classes(held_out.scores[shared], rows[shared]):
-        strata[label] = label
+    rows, broad, strata = _stratified(pipeline, examples, held_out)
+    stratum = largest_shared(broad, rows)[0]
     common = _table(held_out, rows, strata[rows.labels] == stratum)
     pipeline.class_offsets = ClassOffsets()
     _fit_offsets(pipeline, held_out, rows, strata, common, but=stratum)
@@ -45,7 +42,7 @@ def set_thresholds(pipeline: Pipeline, examples: Examples, held_out: HeldOut) ->
     # Each row gets the offset of its nearest class, as an input will. A wide class's rows count
     # here, so that the rate holds for the training mix even where many of them are misnamed.
     moved = held_out._replace(scores=pipeline.class_offsets(held_out.scores, held_out.nearest))
-    pipeline.calibration = _table(moved, rows, shared)
+    pipeline.calibration = _table(moved, rows, broad[rows.labels] == stratum)
     pipeline.calibration.keep_rows(moved.scores, rows.labels, moved.nearest)
 
 
@@ -56,7 +53,7 @@ def move_thresholds(pipeline: Pipeline, examples: Examples, held_out: HeldOut) -
     if not others.any():
         set_thresholds(pipeline, examples, held_out)
         return
-    rows, strata = _stratified(pipeline, examples, held_out)
+    rows, _, strata = _stratified(pipeline, examples, held_out)
     _fit_offsets(pipeline, held_out, rows, strata, table)
     kept = table.scores[others], table.labels[others], table.nearest[others]
     new = pipeline.class_offsets(held_out.scores, held_out.nearest), rows.labels, held_out.nearest
@@ -65,11 +62,20 @@ def move_thresholds(pipeline: Pipeline, examples: Examples, held_out: HeldOut) -
 
 def _stratified(
     pipeline: Pipeline, examples: Examples, held_out: HeldOut
-) -> tuple[Examples, Tensor]:
+) -> tuple[Examples, Tensor, Tensor]:
+    """The held-out rows, and each class's stratum before and after the wide ones are set apart."""
     n_classes, rows = pipeline.task.n_classes, examples.without_embeddings()
     added, thin = added_classes(rows, n_classes), thin_classes(rows, n_classes)
     rows = rows[held_out.rows]
-    return rows, assign_strata(rows, added, thin, pipeline.config.reject_rate)
+    broad = assign_strata(
+        rows, added | taught_classes(rows, n_classes), thin, pipeline.config.reject_rate
+    )
+    strata = broad.clone()
+    for stratum in SHARED.values():
+        members = broad[rows.labels] == stratum
+        for label in wide_classes(held_out.scores[members], rows[members]):
+            strata[label] = label
+    return rows, broad, strata
 
 
 def _fit_offsets(
@@ -81,10 +87,14 @@ def _fit_offsets(
     but: int | None = None,
 ) -> None:
     for stratum in set(strata[rows.labels].tolist()) - {but}:
-        own = _table(held_out, rows, strata[rows.labels] == stratum)
-        classes = torch.isin(torch.arange(len(strata)), own.labels)
+        is_shared, members = stratum in SHARED.values(), strata[rows.labels] == stratum
+        classes = torch.isin(torch.arange(len(strata)), rows.labels[members])
+        # A misnamed row is beyond the reach of its class's offset, and would only raise that.
+        named = members & (held_out.nearest == stratum)
+        members = named if named.any() else members
         # A named cluster is tighter than the class that it stands for, so one class only loosens.
-        pipeline.class_offsets.fit(classes, own, common, may_tighten=stratum in (TRAINING, FIELD))
+        own = _table(held_out, rows, members)
+        pipeline.class_offsets.fit(classes, own, common, may_tighten=is_shared)
 
 
 def _table(held_out: HeldOut, rows: Examples, mask: Tensor) -> Calibration:

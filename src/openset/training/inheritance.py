@@ -60,9 +60,7 @@ class Inheritance:
         self._names = names[1]
         new = [label for label, name in enumerate(classes) if name not in source.classes]
         is_related = len(new) < len(classes)
-        # A few more classes are an addition to that model, as if `learn` had made it.
-        is_addition = is_related and len(new) <= len(classes) - len(new)
-        self._is_added = np.isin(labels, new) & is_addition
+        self._is_added = np.isin(labels, new) & is_related  # as if `learn` had added them
         self._learned = (record.origins == Origin.LEARNED) | record.synthetic
         self._learned &= (record.labels != NO_CLASS) & record.used & is_related
         recogniser = Recogniser(record)
@@ -79,7 +77,8 @@ class Inheritance:
     def origins(self, *, frozen: bool) -> Array:
         learned = (self._of_samples(self._learned) | self._is_added) & frozen
         origins = np.where(learned, Origin.LEARNED, Origin.TRAINING)
-        return np.where(self._of_samples(self._calibrating_field), Origin.FIELD, origins)
+        field = self._of_samples(self._calibrating_field)
+        return np.where(field, self._record.origins[self._rows], origins)
 
     def roles(self, groups: Array, *, frozen: bool) -> Array:
         """A sample keeps its role, and a new one takes its group's."""

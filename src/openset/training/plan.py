@@ -9,7 +9,7 @@ from openset.config.schema import Config
 from openset.data.modality import Hints, Modality
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Checked
-from openset.data.splits import Origin, Role, split_for_training, take_groups
+from openset.data.splits import Origin, Role, is_from_field, split_for_training, take_groups
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
@@ -108,7 +108,7 @@ def _decide_roles(plan: Plan, config: Config, *, set_test_aside: bool) -> None:
         return
 
     # The network does not train on field examples, so that they can go on setting the threshold.
-    field = (roles == UNDECIDED) & ~np.isin(groups, groups[plan.origins != Origin.FIELD])
+    field = (roles == UNDECIDED) & ~np.isin(groups, groups[~is_from_field(plan.origins)])
     if np.isin(labels[field], labels[~field & np.isin(roles, [UNDECIDED, Role.FIT])]).all():
         roles[field] = Role.CROSS
     if (rest := np.flatnonzero(roles == UNDECIDED)).size:

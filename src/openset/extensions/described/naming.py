@@ -73,7 +73,9 @@ class DescribedClasses(Reviser):
     def take_over(self, earlier: Self) -> None:
         self._use(deepcopy(earlier.decoder))
         self.bias.copy_(earlier.bias)
-        self.likeness = deepcopy(earlier.likeness)
+        if earlier.likeness:
+            self.likeness = Likeness(self._task)
+            self.likeness.load_state_dict(earlier.likeness.state_dict())
 
     def _use(self, decoder: SemanticDecoder | None) -> None:
         self.decoder, width = decoder, self._task.n_features
