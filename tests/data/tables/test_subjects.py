@@ -3,14 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
 import openset
 from openset import OpenSetError
+from openset.data.tables.frames import read_frame
+from openset.data.tables.subjects import find_subjects
 
 CENTRES = np.random.default_rng(0).normal(size=(4, 6)) * 3
 SPELLINGS = {
     "code": lambda number: f"P{number:03}",
     "number": lambda number: number,
+    "decimal": lambda number: number + 0.1,
+    "date": lambda number: str(np.datetime64("1950-01-01") + 97 * number),
+    "compact date": lambda number: int(SPELLINGS["date"](number).replace("-", "")),
     "word": lambda number: "".join(chr(97 + int(digit)) for digit in str(7919 * number % 10007)),
 }
 
@@ -41,6 +47,10 @@ def rejected(model, table):
         ("gerät", "code", 21),
         ("gerät", "number", 60),
         ("gerät", "word", 90),
+        ("site", "code", 60),
+        ("born", "date", 60),
+        ("dob", "compact date", 60),
+        ("patient", "decimal", 30),
     ],
 )
 def test_subjects_are_groups_under_any_name(column, spelling, count):
@@ -60,6 +70,22 @@ def test_a_doubtful_column_is_refused_until_the_setting_decides():
     for group, message in (("whom", "no column 'whom'"), ("kind", "cannot also")):
         with pytest.raises(OpenSetError, match=message):
             train(table, group=group)
+
+
+@pytest.mark.parametrize(
+    ("column", "spelling", "count"),
+    [("unit_model", "code", 30), ("site", "number", 60), ("case", "decimal", 60)],
+)
+def test_a_feature_that_may_name_subjects_stays_with_a_warning(column, spelling, count, caplog):
+    assert column in openset.info(train(visits(count, 8, 0, column, spelling)))["features"]
+    assert f"The column {column!r} repeats {count} values" in caplog.text
+
+
+@pytest.mark.parametrize("load", [load_iris, load_wine, load_breast_cancer, load_digits])
+def test_measurements_name_no_subjects(load):
+    table = load(as_frame=True).frame
+    frame, names = read_frame(table, []), list(table)[:-1]
+    assert find_subjects(frame, names, names, frame.texts("target")) is None
 
 
 def test_ordinary_columns_stay_features(caplog):

@@ -11,7 +11,7 @@ import numpy as np
 from openset.data.names import words_of
 from openset.data.sample import Array
 
-AN_ID = "an ID"
+AN_ID, A_DATE = "an ID", "a date"
 _ID_WORDS = {"id", "uid", "uuid", "guid"}
 # Such a name may also be a measurement's, as `cell_number` is.
 _LIKE_ID = re.compile(
@@ -42,7 +42,7 @@ def texts_identify(name: str, texts: Sequence[str], *, are_numbers: bool) -> str
     """What the column is, if it is no feature."""
     probes = texts[:: max(1, len(texts) // _PROBES)]
     if 2 * sum(bool(_DATE.fullmatch(text[:60])) for text in probes) > len(probes):
-        return "a date"
+        return A_DATE
     is_id = not are_numbers and is_called_id(name) and len(set(texts)) > _MIN_ROWS
     return AN_ID if is_id else None
 
@@ -55,7 +55,7 @@ def numbers_identify(name: str, values: Array, labels: Array) -> str | None:
         return None
     is_idle, is_whole = not _tells_classes(values, labels), not (values % 1).any()
     if _are_dates(distinct, is_called_date=bool(_DATE_WORDS.intersection(words)), is_idle=is_idle):
-        return "a date"
+        return A_DATE
     if not is_whole or len(distinct) < _MIN_ROWS:
         return None
     if (np.diff(values) > 0).all():

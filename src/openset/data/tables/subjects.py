@@ -17,6 +17,7 @@ from openset.data.tables.choosing import MAX_CATEGORIES
 from openset.data.tables.columns import Column
 from openset.data.tables.frames import Frame
 from openset.data.tables.identifiers import (
+    A_DATE,
     AN_ID,
     is_called_id,
     numbers_identify,
@@ -31,7 +32,7 @@ _SUBJECT = re.compile(
     "|horse|bird|chick|fish|tree|specimen|device|machine|sensor|vehicle)"
     "(id|no|nr|num|number|code|name|key)?"
 )
-# A name that ends with one of these is an ordinary feature's, however alike its rows are.
+# A feature whose name ends with one of these stays a feature, however alike its rows are.
 _CATEGORY = re.compile(
     "site|island|region|country|state|county|city|location|sex|gender|age|year|month|weekday|hour"
     "|season|rating|score|grade|stage|level|type|category|colou?r|breed|species|variety|brand|make"
@@ -45,7 +46,7 @@ _LEAST_REPEATS = 0.02  # of the rows
 _LEAST_ROWS_EACH = 1.5
 _MAX_SHARE = 0.4  # of the rows, for one subject
 _MAX_VARIATION = 0.6  # of the subjects' numbers of rows; a category's values differ more
-_FEW, _SEVERAL, _MANY, _VERY_MANY = 4, 6, 11, 30  # subjects
+_FEW, _SEVERAL, _MANY, _TOO_MANY_KINDS, _VERY_MANY = 4, 6, 11, 15, 30  # subjects
 _ALIKE, _VERY_ALIKE = 0.1, 0.3
 
 
@@ -63,6 +64,8 @@ class Candidate:
     name: str
     count: int  # of different values
     is_text: bool
+    is_date: bool
+    has_fractions: bool
     has_codes: bool  # numbers, or texts with digits
     is_numbering: bool  # nearly every number from the first to the last
     is_called_id: bool
@@ -78,15 +81,44 @@ class Candidate:
         return bool(_SUBJECT.fullmatch("".join(words_of(self.name))))
 
     @property
+    def is_called_category(self) -> bool:
+        return bool(_CATEGORY.fullmatch("".join(words_of(self.name)[-1:])))
+
+    @property
     def certainty(self) -> Certainty:
+        if self.is_date or self.has_fractions:
+            return self._as_date_or_fractions()
+        if not self.is_called_category or (self._is_no_feature and self.count >= _MANY):
+            return self._as_names()
+        is_odd = self.count >= _TOO_MANY_KINDS or self.has_one_class
+        is_doubtful = is_odd and self._as_names() >= Certainty.LIKELY
+        return Certainty.POSSIBLE if is_doubtful else Certainty.NO
+
+    def _as_date_or_fractions(self) -> Certainty:
+        """A birth date, `12.1` or a height. Most are no subject's, so none stops training."""
+        if self.count < _SEVERAL or self.is_lopsided or self._repeats_label:
+            return Certainty.NO
+        if self.likeness < (_ALIKE if self.has_one_class else _VERY_ALIKE):
+            return Certainty.NO
+        if self.is_called_subject or self.is_called_id:
+            return Certainty.SURE if self.count >= _MANY else Certainty.POSSIBLE
+        if self.is_date:
+            return Certainty.SURE if self.count >= _VERY_MANY else Certainty.POSSIBLE
+        return Certainty.POSSIBLE if self.count >= _MANY else Certainty.NO
+
+    def _as_names(self) -> Certainty:
         """A wrong group costs a feature and most independent examples, so few values need more."""
         if self.is_called_subject and (self.is_text or not self.is_lopsided):
             return self._as_named_subject()
         if self._repeats_label or self.count < _FEW or self.is_lopsided:
             return Certainty.NO
-        if self.is_called_id or (self.is_text and self.count > MAX_CATEGORIES):
+        if self._is_no_feature:
             return self._as_no_feature()
         return self._as_codes() if self.is_text and self.has_codes else self._as_words_or_numbers()
+
+    @property
+    def _is_no_feature(self) -> bool:
+        return self.is_called_id or (self.is_text and self.count > MAX_CATEGORIES)
 
     @property
     def _repeats_label(self) -> bool:
@@ -137,7 +169,8 @@ class Candidate:
         """A patient goes before a visit, which has more values, and before an age."""
         is_named = self.is_called_subject or self.is_called_id
         last = -self.count if is_named else self.likeness
-        return self.certainty, self.likeness >= _ALIKE, is_named, self.is_text, last
+        is_plain = not (self.is_date or self.has_fractions or self.is_called_category)
+        return self.certainty, self.likeness >= _ALIKE, is_named, is_plain, self.is_text, last
 
 
 def find_subjects(
@@ -157,8 +190,6 @@ def find_subjects(
     residuals = np.array([*compared.values()]).reshape(len(compared), len(rows)).T
 
     def measure(name: str) -> Candidate | None:
-        if _CATEGORY.fullmatch("".join(words_of(name)[-1:])):
-            return None
         others = np.array([other != name for other in compared], bool)
         return _candidate(name, _read(frame, name, rows), classes, residuals[:, others])
 
@@ -178,11 +209,21 @@ def _read(frame: Frame, name: str, rows: Array) -> Array:
     return Column(name).read(part, {})[codes]
 
 
+def _repeat_like_codes(values: Array) -> bool:
+    """Spares most measurements the other checks: they all differ, or have a smooth histogram."""
+    sizes = np.unique(values, return_counts=True)[1]
+    if len(sizes) < _SEVERAL or sizes.mean() < _LEAST_ROWS_EACH:
+        return False
+    is_jagged = np.square(np.diff(sizes)).mean() >= sizes.var()
+    return bool(is_jagged or sizes.std() <= _MAX_VARIATION * sizes.mean())
+
+
 def _candidate(name: str, values: Array, classes: Array, residuals: Array) -> Candidate | None:
     is_text = values.dtype.kind != "f"
     present = values != "" if is_text else np.isfinite(values)
     values, classes = values[present], classes[present]
-    if not is_text and (values % 1).any():
+    has_fractions = not is_text and bool((values % 1).any())
+    if has_fractions and not _repeat_like_codes(values):
         return None
     distinct, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
     if len(distinct) < 3 or len(values) - len(distinct) < max(3, _LEAST_REPEATS * len(present)):
@@ -193,15 +234,17 @@ def _candidate(name: str, values: Array, classes: Array, residuals: Array) -> Ca
         identifies = numbers_identify(name, values, classes)
     # A price that a few rows share is no subject.
     is_measured = not (is_text or identifies) and len(values) < _LEAST_ROWS_EACH * len(distinct)
-    if is_measured or identifies not in (None, AN_ID):
+    if is_measured or identifies not in (None, AN_ID, A_DATE):
         return None
     return Candidate(
         name,
         len(distinct),
         is_text,
+        is_date=identifies == A_DATE,
+        has_fractions=has_fractions,
         has_codes=not is_text or all(_CODE.fullmatch(text[:_MAX_CODE]) for text in distinct),
         is_numbering=not is_text and len(distinct) > 0.9 * (np.ptp(distinct) + 1),
-        is_called_id=bool(identifies) or is_called_id(name),
+        is_called_id=identifies == AN_ID or is_called_id(name),
         is_in_blocks=int(np.count_nonzero(np.diff(codes))) < len(distinct),
         is_lopsided=sizes.max() > _MAX_SHARE * len(values),
         is_even=sizes.std() <= _MAX_VARIATION * sizes.mean(),
