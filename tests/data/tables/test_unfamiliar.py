@@ -73,6 +73,15 @@ def test_learning_a_few_empty_rows_does_not_open_the_model_to_all(model):
     assert rejected(new, halved(rows(200, 2, classes=[3, 4]))) > 0.95
 
 
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("way", ["train", "learn"])
+def test_a_sparse_row_in_a_small_table_is_not_usual(model, way, count):
+    small = rows(60, 1) if way == "train" else rows(25, 1, classes=[3])
+    small.loc[: count - 1, NUMBERS[:6]] = np.nan
+    new = train(small) if way == "train" else openset.learn(model, small).model
+    assert rejected(new, halved(rows(200, 2, classes=range(5)))) == 1
+
+
 @pytest.mark.parametrize("way", ["learn", "calibrate", "threshold", "from"])
 def test_each_new_text_is_its_own(model, way, tmp_path):
     new, data = model, [rows(300)]

@@ -18,6 +18,7 @@ from openset.data.tables.columns import Column, beyond_all_rows
 # Known rows that are too empty add to the reject rate, so they must be few beside it.
 _SELDOM, _SHARE_OF_RATE = 0.01, 0.2
 _TAIL = 0.25
+_LEAST_ROWS = 3  # that are so empty, however small the table; fewer are accidents
 _TELLING_ROWS = 20  # fewer later examples do not show how empty rows usually are
 # With this share of its columns missing, beyond the usual ones, a row is beyond all others.
 _FAR_SHARE = 0.25
@@ -66,7 +67,9 @@ def learn_gaps(columns: Sequence[Column], samples: Sequence[Checked]) -> list[Co
     if (gaps := Gaps.of(columns)) is None or len(known) < _TELLING_ROWS:
         return list(columns)
     counts = gaps.count_in(np.stack([one.sample.source.vector for one in known]))
-    usual = max(gaps.usual, _usual(counts, _SELDOM))
+    usual = gaps.usual
+    if np.count_nonzero(counts > usual) >= _LEAST_ROWS:
+        usual = max(usual, _usual(counts, _SELDOM))
     for one in compress(known, counts > usual):
         row = one.sample.source
         filled = np.where(np.isnan(row.vector), gaps.fills, row.vector)
@@ -77,6 +80,7 @@ def learn_gaps(columns: Sequence[Column], samples: Sequence[Checked]) -> list[Co
 def _usual(counts: Array, seldom: float) -> int:
     """Most of a tail that follows on is usual too; a few rows that are far emptier are not."""
     usual = int(np.quantile(counts, 1 - seldom, method="inverted_cdf"))
+    usual = min(usual, int(np.sort(counts)[-_LEAST_ROWS:][0]))
     while usual + 1 in counts and np.mean(counts > usual) > _TAIL * seldom:
         usual += 1
     return usual
