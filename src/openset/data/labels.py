@@ -18,11 +18,19 @@ _COPY_MARK = re.compile(
     r"( ?\((\d\d?|(\w+ )?copy( \d+)?)\)|( - | )(copy|kopie|copie|copia)( \d+)?)$", re.IGNORECASE
 )
 _WRITTEN_LIST = re.compile(r"""(\{["']choices["']: ?)?[\[(]["'].*["'], ?["'].*["'][\])]\}?""")
-_ENDINGS = "s|d|l?ed|e|es|ions?|ged|y|ify|ified|i[sz]ed"
-_NO_LABEL = re.compile(
-    r"(?:un|non?|not(?:yet)?|without|to(?:be)?)(label|lable|annotat|tag|class|categor|sort|assign)"
-    rf"(?:{_ENDINGS})?(?:data|set|images?|imgs?|photos|pictures|samples|files)?\d*"
+_ENDINGS = "s|d|l?ed|l?ing|e|es|ions?|ged|ging|y|ify|ified|ification|i[sz]ed?"
+# These say nothing of a class, as the `waste` of `unsorted_waste` does.
+_FILLER = (
+    r"(?:\d|v|data|sets?|images?|imgs?|photos?|pictures?|pics|samples?|examples|files|frames|crops"
+    "|patches|tiles|rows|pool|batch|queue|folder|dir|raw|new|all|extra|misc|still|yet|train|test)*"
 )
+_NO_LABEL = re.compile(
+    rf"{_FILLER}(?:un|non?|not(?:yet)?|without|to(?:be)?|needs?|needing|awaiting|pending|for)"
+    r"(label|lable|annotat|tag|class|categor|sort|assign|(?:(?<=to)|(?<=tobe))review)"
+    rf"(?:{_ENDINGS})?{_FILLER}"
+)
+# This word is plain enough to stand beside any others.
+_UNLABELLED = re.compile(r"\b(?:un|non|not|not yet) ?(?:labell?ed|labled|annotated)\b")
 _AS_THEY_STAND = "--layout classes takes every name as it stands"
 
 
@@ -33,21 +41,32 @@ def without_copy_marks(name: str) -> str:
 
 
 def means_no_label(name: str) -> bool:
-    """`unlabeled`, CVAT's `no_label`, FiftyOne's `_unlabeled`, `Not Labelled` and the like."""
-    return _NO_LABEL.fullmatch(_letters(name)) is not None
+    """`unlabeled`, CVAT's `no_label`, FiftyOne's `_unlabeled`, `needs_label` and the like."""
+    return bool(_NO_LABEL.fullmatch(_letters(name)) or _said_to_be_unlabelled(name))
 
 
 def unlabelled_among(names: Collection[str], data: Data, known: Collection[str]) -> set[str]:
     """The names that are no class. `no_label` is one where `label` is too, as among bottles."""
     if data.layout == "classes":
         return set()
-    found = {n: m[1] for n in names if n not in known and (m := _NO_LABEL.fullmatch(_letters(n)))}
-    others = [_letters(name) for name in (*names, *known)] if found else []
-    return {
-        name
-        for name, root in found.items()
-        if not any(re.fullmatch(f"(with|has)?{root}({_ENDINGS})?", other) for other in others)
-    }
+    found = {name for name in names if name not in known and means_no_label(name)}
+    others = {*names, *known} - found
+    return {name for name in found if not _has_counterpart(name, others)}
+
+
+def _has_counterpart(name: str, classes: Collection[str]) -> bool:
+    """As `no_label` has in `label`, and `unlabeled_bottle` in `broken_bottle`."""
+    if match := _NO_LABEL.fullmatch(_letters(name)):
+        opposite = re.compile(f"(with|has)?{match[1]}({_ENDINGS})?")
+        return any(opposite.fullmatch(_letters(other)) for other in classes)
+    subject = _said_to_be_unlabelled(name)
+    return any(subject < set(words_of(other)) for other in classes)
+
+
+def _said_to_be_unlabelled(name: str) -> set[str]:
+    """The other words of a name such as `unlabeled_from_drone`; none for any other name."""
+    rest, count = _UNLABELLED.subn("", " ".join(words_of(without_copy_marks(name))))
+    return set(rest.split()) if count else set()
 
 
 def unlabelled_warning(marks: Collection[str]) -> str:

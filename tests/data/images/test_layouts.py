@@ -193,7 +193,19 @@ def test_names_as_label_studio_changes_them(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["no_label", "_unlabeled", "No Label", "NOT-LABELLED", "unlabeled_images (2)", "toBeSorted"],
+    [
+        "no_label",
+        "_unlabeled",
+        "No Label",
+        "NOT-LABELLED",
+        "unlabeled_images (2)",
+        "toBeSorted",
+        "unlabeled_pool",
+        "raw_unlabeled",
+        "needs_labeling",
+        "to_review",
+        "drone_unlabelled_may",
+    ],
 )
 def test_a_mark_of_no_label_is_no_class(tmp_path, caplog, name):
     labels = PETS | {"z.jpg": name}
@@ -211,7 +223,14 @@ def test_a_mark_of_no_label_is_no_class(tmp_path, caplog, name):
 
 
 @pytest.mark.parametrize(
-    "names", [("label", "no_label"), ("unlabeled", "with_label"), ("ok", "missing_label")]
+    "names",
+    [
+        ("label", "no_label"),
+        ("unlabeled", "with_label"),
+        ("ok", "missing_label"),
+        ("unlabeled_bottle", "broken_bottle"),
+        ("glass", "unsorted_waste"),
+    ],
 )
 def test_a_bottle_without_a_label_is_a_class(tmp_path, names):
     labels = dict(zip(("a.jpg", "b.jpg"), names, strict=True))

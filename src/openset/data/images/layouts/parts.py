@@ -13,7 +13,7 @@ _SPELLINGS: dict[Kind, str] = {
     "training": "train|training|trainval",
     "test": "test|tests|testing",
     "validation": "val|valid|validate|validation|dev|eval|evaluation|holdout",
-    "unlabelled": "pred|predict|predictions?|inference|unlabell?ed",
+    "unlabelled": "pred|predict|predictions?|inference",
 }
 _FILLER = (
     r"\d+|v|sets?|data|datasets?|splits?|dir|folder|samples?|files|raw|all|jpe?gs?|pngs?"
