@@ -45,6 +45,16 @@ def found(data):
         ("{c}/ISIC_{n}.jpg", "{c}/ISIC_{n}_Segmentation.png"),
         ("{c}/frame{n}.png", "{c}/mask_9{n}.png"),
         ("{c}/{n}.jpg", "{c}/{n}.png"),
+        ("{c}/{n}.png", "{c}/{n}_m.png"),
+        ("{c}/x{n}.jpg", "{c}/x{n}b.jpg"),
+        ("{c}/{n}.jpg", "{c}/{n}_maske.png"),
+        ("{c}/{n}_training.png", "{c}/{n}_manual1.gif"),
+        ("{c}/{n}.jpg", "{c}/{n}.jpg.png"),
+        ("{c}/{n}.png", "{c}/ann/{n}.png"),
+        ("{c}/img/{n}.jpg", "{c}/targets/{n}-1.png"),
+        ("{c}/{n}.jpg", "targets/{c}/{n}.png"),
+        ("{c}/{n}.jpg", "SegmentationClass/{c}{n}.png"),
+        ("{c}/{n}.jpg", "masks/{n}{c}.png"),
         ("{c}/images/{n}.png", "{c}/masks/{n}.png"),
         ("{c}/{n}.png", "{c}/maps/{n}-map.png"),
         ("{c}/{n}.png", "mask/{c}/{n}.png"),
@@ -83,7 +93,27 @@ def test_photos_of_masks_stay(tmp_path, names):
 
 
 @pytest.mark.parametrize(
-    "names", [named("{c}/{n}_mask.png"), named("{c}/{n}.png", ["mask", "map", "moon"])]
+    "names",
+    [
+        named("{c}/{n}_mask.png"),
+        named("{c}/{n}.png", ["mask", "map", "moon", "target"]),
+        named("{c}/{n}.png") | named("{c}/{n}_b.png") | named("{c}/ann/{n}.png"),
+    ],
 )
 def test_drawings_stay(tmp_path, names):
     assert found(write(tmp_path, masks(names))) == names
+
+
+@pytest.mark.parametrize(
+    ("photo", "flat"), [("{c}/1{n}.jpg", "{c}/1{n}0.png"), ("{c}/{c}.jpg", "{c}/{c}_{n}.png")]
+)
+def test_flat_pictures_with_numbers_of_their_own_stay(tmp_path, photo, flat):
+    files = photos(named(photo)) | masks(named(flat))
+    assert found(write(tmp_path, files)) == named(photo) | named(flat)
+
+
+def test_sketches_of_the_photos_stay(tmp_path):
+    ring = Image.fromarray(abs(np.hypot(*np.mgrid[-32:32, -32:32]) - 20) > 1)
+    sketches = {name: encoded(ring, name) for name in named("{c}/{n}-1.png")}
+    files = photos(named("{c}/{n}.jpg")) | sketches
+    assert found(write(tmp_path, files)).keys() == files.keys()

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from statistics import median
 
@@ -13,35 +13,44 @@ from PIL import Image
 from openset.data.archives import File
 from openset.data.folders import files_below
 from openset.data.images.layouts.finding import could_be_picture
+from openset.data.images.layouts.namesakes import Pairs, namesakes
 from openset.data.images.reading import open_image
 from openset.data.names import clean, words_of
-from openset.data.sample import Sample
+from openset.data.sample import Array, Sample
 from openset.errors import UnreadableInputError
 
 _MASK_WORD = re.compile(
     r"(bin|binary|pixel)?(masks?|seg|segs|segm|segmaps?|segmasks?|segment(ed|ations?)|gts?"
     r"|(ground)?truths?|labels?|labelmaps?|anno|annot|annotations?|(tri)?maps?|mattes?|alpha|rois?"
-    r"|lesions?|instances?|semantic|silhouettes?|contours?)"
+    r"|lesions?|instances?|semantic|silhouettes?|contours?|masken?|manual)"
 )
 # Quicker than parting each name into words.
-_HINT = re.compile("mask|seg|gt|truth|label|anno|map|matte|alpha|roi|lesi|inst|sema|silh|cont")
+_HINT = re.compile(
+    "mask|seg|gt|truth|label|anno|map|matte|alpha|roi|lesi|inst|sema|silh|cont|manual"
+)
+_NO_CLASS = re.compile("segmentations?|segmaps?|segmasks?|(ground)?truths?|annotations?")
+_LIKE_MASKS = ("ann", "anns", "target", "targets")  # as a folder's whole name
 _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
+_JPEG = (".jpg", ".jpeg")
 _PROBES = 5
 _SIDE = 64
 _MAX_COLOURS = 32
 _NOISE = 24  # levels, that JPEG adds around an edge
+_PAPER = 0.8  # the share of white in a line drawing; a mask's background is black
+_MARGIN = 0.25  # of flatness over the photos, where no word marks a mask
 _FLAT = 0.9  # the flatness that tells a mask from a photo
 _SOFT = 0.6  # enough where the name pairs it with a photo too, since a mask may have soft edges
 
 
 def is_mask_folder(folder: File, siblings: Sequence[File]) -> bool:
     """One beside the classes, which holds masks under the names of their photos."""
-    if not _mask_words(folder.name):
+    words = _mask_words(folder.name)
+    if not words and folder.name.lower() not in _LIKE_MASKS:
         return False
     masks = _pictures([folder])
-    photos = _pictures(one for one in siblings if not _mask_words(one.name))
+    photos = _pictures(one for one in siblings if one != folder and not _mask_words(one.name))
     if not _are_paired(masks, photos):
-        return False
+        return bool(photos) and any(map(_NO_CLASS.fullmatch, words)) and _stand_out(masks, photos)
     # A class `mask` may well number its files as the others do, but repeats no class's folder.
     if {mask.parent.name for mask in masks} <= {photo.parent.name for photo in photos}:
         return (_flatness(masks) or 0) >= _SOFT
@@ -54,14 +63,21 @@ def masks_among(samples: Sequence[Sample]) -> set[File]:
     for sample in samples:
         by_class[sample.label].append(sample)
     masks: set[File] = set()
+    by_pattern = defaultdict(list)
     for label, members in by_class.items():
         names = [str(sample.name) for sample in members]
         start = os.path.commonprefix(names).rfind(os.sep) + 1  # noqa: RUF071
-        text = "\n".join(name[start:] for name in names).lower()
-        if _HINT.search(text):
-            masks.update(_marked([sample.source for sample in members], label))
-        if ".jp" in text and any(suffix in text for suffix in _LOSSLESS):
-            masks.update(_twins([sample.source for sample in members]))
+        names, files = [name[start:] for name in names], [sample.source for sample in members]
+        if _HINT.search("\n".join(names).lower()):
+            masks.update(_marked(files, label))
+        for pattern, pairs in namesakes(names, files).items():
+            by_pattern[pattern].append(pairs)
+    for classes in by_pattern.values():
+        # All classes at once first, so that ordinary data costs only a few probes.
+        if _are_masks_of_photos([pair for pairs in classes for pair in pairs]):
+            masks.update(
+                mask for pairs in filter(_are_masks_of_photos, classes) for mask, _ in pairs
+            )
     return masks
 
 
@@ -79,11 +95,14 @@ def _marked(files: list[File], label: str) -> Iterator[File]:
             yield from group
 
 
-def _twins(files: list[File]) -> list[File]:
-    """`1.png` beside `1.jpg`, with no word to mark it."""
-    jpegs = {(f.parent, f.stem): f for f in files if f.suffix.lower() in (".jpg", ".jpeg")}
-    twins = [f for f in files if f.suffix.lower() in _LOSSLESS and (f.parent, f.stem) in jpegs]
-    return twins if _stand_out(twins, [jpegs[f.parent, f.stem] for f in twins]) else []
+def _are_masks_of_photos(pairs: Pairs) -> bool:
+    """With no word to mark them, the content must leave no doubt."""
+    masks, photos = zip(*pairs, strict=True)
+    if (flatness := _flatness(masks) or 0) < _FLAT or (_typical(_whiteness, masks) or 0) >= _PAPER:
+        return False
+    is_lossless = masks[0].suffix.lower() in _LOSSLESS and photos[0].suffix.lower() in _JPEG
+    most = _FLAT if is_lossless else flatness - _MARGIN
+    return (_flatness(photos) or 0) < most
 
 
 @lru_cache
@@ -98,7 +117,8 @@ def _mask_words(name: str) -> tuple[str, ...]:
 
 def _are_paired(masks: Sequence[File], photos: Sequence[File]) -> bool:
     subjects = {_subject(photo.stem) for photo in photos}
-    return 2 * sum(_subject(mask.stem) in subjects for mask in masks) > len(masks)
+    starts = ((s[: n + 1] for n in range(len(s) or 1)) for s in (_subject(m.stem) for m in masks))
+    return 2 * sum(not subjects.isdisjoint(one) for one in starts) > len(masks)
 
 
 def _subject(stem: str) -> tuple[str, ...]:
@@ -122,14 +142,17 @@ def _stand_out(masks: Sequence[File], photos: Sequence[File]) -> bool:
 
 
 def _flatness(files: Sequence[File]) -> float | None:
+    return _typical(_flat_share, files)
+
+
+def _typical(measure: Callable[[Array], float], files: Sequence[File]) -> float | None:
     """The median of a few. None if none of those can be read."""
     probes = files[:: max(1, len(files) // _PROBES)][:_PROBES]
-    shares = [share for share in map(_flatness_of, probes) if share is not None]
+    shares = [measure(pixels) for pixels in map(_pixels, probes) if pixels is not None]
     return median(shares) if shares else None
 
 
-def _flatness_of(file: File) -> float | None:
-    """1 for a picture of a few colours; else the share that is black, white or a pure colour."""
+def _pixels(file: File) -> Array | None:
     try:
         with open_image(file) as image:
             picture = image.decode(_SIDE).picture
@@ -139,7 +162,15 @@ def _flatness_of(file: File) -> float | None:
             values = values[:: 1 + len(values) // _SIDE, :: 1 + values.shape[1] // _SIDE]
     except UnreadableInputError:
         return None
-    pixels = values.reshape(-1, values.shape[2])
+    return values.reshape(-1, values.shape[2])
+
+
+def _whiteness(pixels: Array) -> float:
+    return float((pixels >= 255 - _NOISE).all(1).mean()) if pixels.dtype == np.uint8 else 0
+
+
+def _flat_share(pixels: Array) -> float:
+    """1 for a picture of a few colours; else the share that is black, white or a pure colour."""
     if len(np.unique(pixels, axis=0)) <= _MAX_COLOURS:
         return 1
     is_pure = ((pixels <= _NOISE) | (pixels >= 255 - _NOISE)).all(1)
