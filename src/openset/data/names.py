@@ -8,6 +8,7 @@ from typing import Any
 from openset.runtime.messages import listing, log
 
 CATCH_ALL = "unknown"
+MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null"}  # in any letter case
 _WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]00?")  # three zeros could be thousands
 _TRUTHS = {"true": "1", "false": "0"}
 

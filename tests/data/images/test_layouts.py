@@ -426,3 +426,11 @@ def test_an_archive_from_macos_or_windows_reaches_a_loader_process(tmp_path):
     (sample,) = read_samples(path, "train", None)
     assert (sample.label, sample.source.read_bytes()) == ("café", b"content")
     assert pickle.loads(pickle.dumps(sample)).source.read_bytes() == b"content"
+
+
+def test_rows_whose_group_is_missing_are_not_one_group(tmp_path):
+    lines = "path,label,group\n0.png,a,7\n1.png,a,NA\n2.png,b,n/a\n"
+    for number in range(3):
+        (tmp_path / f"{number}.png").touch()
+    (tmp_path / "list.csv").write_text(lines)
+    assert [s.group for s in read_samples(tmp_path / "list.csv", "train", None)] == ["7", "", ""]

@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Iterable
 
+from openset.data.names import MISSING_TEXT
 from openset.runtime.messages import shortened
 
-_MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null"}
-_MISSING_NUMBER = _MISSING_TEXT | {"none", "-", "?", "."}
+_MISSING_NUMBER = MISSING_TEXT | {"none", "-", "?", "."}
 TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y", "wahr", "vrai"), 1.0)
 TRUTHS |= dict.fromkeys(("0", "false", "f", "no", "n", "falsch", "faux"), 0.0)
 _MAX_LENGTH = 400  # no number is longer, and the patterns below would take minutes on a long cell
@@ -23,7 +23,7 @@ def is_missing(cell: str) -> bool:
 
 def is_missing_text(cell: str) -> bool:
     """`None` and `-` are categories like any other."""
-    return cell.casefold() in _MISSING_TEXT
+    return cell.casefold() in MISSING_TEXT
 
 
 def looks_numeric(cell: str) -> bool:

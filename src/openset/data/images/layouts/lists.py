@@ -9,7 +9,7 @@ from openset.data.archives import File, Member
 from openset.data.images.layouts.finding import Finder
 from openset.data.images.layouts.parts import Kind, part_named
 from openset.data.images.reading import is_in_memory
-from openset.data.names import as_text, clean, folded, words_of
+from openset.data.names import MISSING_TEXT, as_text, clean, folded, words_of
 from openset.data.parquet import PARQUET, read_columns
 from openset.data.sample import Sample
 from openset.data.sheets import find_column, open_sheet
@@ -89,6 +89,7 @@ def read_list(table: Listing, data: Data, *, labelled: bool, guess: bool = True)
     labels = _labels(table, data, place, guess) if labelled else [""] * len(table)
     group = table.find("group")
     groups = [""] * len(table) if group is None else table.texts(group)
+    groups = ["" if name.casefold() in MISSING_TEXT else name for name in groups]
     if as_paths:
         cells = [table.finder.as_path(cell) if isinstance(cell, str) else cell for cell in cells]
     else:
