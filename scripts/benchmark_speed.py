@@ -23,9 +23,9 @@ from sklearn.metrics import roc_auc_score
 
 import openset
 from openset.config.options import OpenMaxOptions
-from openset.stages.geometry import in_chunks
 from openset.stages.heads.openmax import OpenMaxHead
 from openset.stages.stage import Task
+from openset.vectors.geometry import in_chunks
 
 PHOTOS = 160
 LARGE_PHOTOS = 64

@@ -10,7 +10,7 @@ from openset.auditing.collecting import Collection
 from openset.data.sample import Array
 from openset.model.example_record import NO_HASH
 from openset.model.recognising import MAX_PAIRS, are_copies, nearest_rows
-from openset.stages.geometry import unit
+from openset.vectors.geometry import unit
 
 # A picture's cosine distance to its nearest neighbour, as a share of that to the fourth. Another
 # shot of one scene is hardly ever as near as the first. Up to the second, the layouts must agree.

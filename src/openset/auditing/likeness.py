@@ -8,7 +8,7 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, assign_folds, members_of
-from openset.stages.geometry import CHUNK, class_means, distances, unit, whitening
+from openset.vectors.geometry import CHUNK, class_means, distances, unit, whitening
 
 _FOLDS = 10
 _FEW_ROWS = 10_000  # more get half the folds

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from openset.auditing.likeness import Comparer
-from openset.stages.geometry import distances, in_chunks, unit
+from openset.vectors.geometry import distances, in_chunks, unit
 
 # Of the median example's cosine to its nearest class. No clean example of five data sets had less.
 _LEAST_LIKENESS = 0.35

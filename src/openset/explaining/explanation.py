@@ -16,8 +16,8 @@ from openset.explaining.evidence import evidence_map
 from openset.model.classifier import OpenSetClassifier
 from openset.prediction import Prediction
 from openset.reports.charts import KNOWN_COLOUR, UNKNOWN_COLOUR
-from openset.stages.geometry import class_means, in_chunks, unit
-from openset.stages.space import Space, space_for
+from openset.vectors.geometry import class_means, in_chunks, unit
+from openset.vectors.space import Space, space_for
 
 _NEAREST = 3
 _SHRINKAGE = 0.01
@@ -70,9 +70,9 @@ class Explainer:
         stored, self._model = model.stored, model
         known = stored[stored.labels < len(model.classes)]
         if model.modality.length_matters or len(model.classes) == 1:
-            self._space = space_for(known, model.modality.length_matters)
+            self._space = space_for(known.embeddings, known.labels, model.modality.length_matters)
         else:  # whitened as the default head does, so that the nearest is mostly the one it names
-            self._space = Space.fit(known, _SHRINKAGE)
+            self._space = Space.fit(known.embeddings, known.labels, _SHRINKAGE)
         rows = in_chunks(self._space.project, known.embeddings)
         self._means = self._space.normalised(class_means(rows, known.labels, len(model.classes)))
         means = class_means(unit(known.embeddings), known.labels, len(model.classes))

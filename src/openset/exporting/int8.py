@@ -22,7 +22,7 @@ from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of, read_data
 from openset.model.refitting import record_descent
 from openset.runtime.messages import progress
-from openset.stages.geometry import unit
+from openset.vectors.geometry import unit
 
 _RANGE_IMAGES = 64
 _COMPARED_IMAGES = 400

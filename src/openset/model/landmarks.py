@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from openset.stages.examples import Examples
-from openset.stages.geometry import class_means, distances
 from openset.stages.stage import Task
+from openset.vectors.geometry import class_means, distances
 
 _MAX_EXAMPLES = 1000
 _TIGHT_QUANTILE = 0.01

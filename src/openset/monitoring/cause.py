@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from openset.stages.geometry import unit
+from openset.vectors.geometry import unit
 
 Cause = Literal["camera", "new-class", "unclear", "unreadable"]
 _LEAST_ACCEPTED = 10

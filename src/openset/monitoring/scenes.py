@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from openset.data.sample import Array
-from openset.stages.geometry import distances
+from openset.vectors.geometry import distances
 
 _AROUND = 300
 _BLOCK = 256

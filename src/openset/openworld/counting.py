@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from openset.data.sample import Array
-from openset.stages.geometry import class_means, distances, in_chunks
+from openset.vectors.geometry import class_means, distances, in_chunks
 
 
 def separation(rows: Tensor, smooth: Tensor, clusters: Array) -> float:

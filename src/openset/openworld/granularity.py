@@ -5,8 +5,8 @@ import torch
 from sklearn.metrics import normalized_mutual_info_score
 
 from openset.stages.examples import Examples
-from openset.stages.linkage import link
-from openset.stages.space import Space, can_learn_space, space_for
+from openset.vectors.linkage import link
+from openset.vectors.space import Space, can_learn_space, space_for
 
 _ROUNDS = 4
 _CLASSES_PER_ROUND = 30
@@ -19,14 +19,16 @@ _SINGLE_CLASS_MARGIN = 2
 def learn_granularity(known: Examples, seed: int, length_matters: bool) -> tuple[Space, float]:
     """The space, and the height of average linkage at which known classes are best recovered."""
     classes, rng = known.labels.unique().numpy(), np.random.default_rng(seed)
-    learned, space = can_learn_space(known, length_matters), space_for(known, length_matters)
+    learned = can_learn_space(known.labels, length_matters)
+    space = space_for(known.embeddings, known.labels, length_matters)
     heights = []
     for _ in range(_ROUNDS):
         trial_classes, trial_space = classes, space
         if learned:
             # New classes will not have shaped the space, so neither may those of the trial.
             trial_classes = rng.permutation(classes)[: min(len(classes) // 2, _CLASSES_PER_ROUND)]
-            trial_space = Space.fit(known[~np.isin(known.labels, trial_classes)])
+            others = known[~np.isin(known.labels, trial_classes)]
+            trial_space = Space.fit(others.embeddings, others.labels)
         members = (np.flatnonzero(known.labels == label) for label in trial_classes)
         rows = [rng.permutation(of_class)[:_ROWS_PER_CLASS] for of_class in members]
         heights += _best_heights(known[torch.from_numpy(np.concatenate(rows))], trial_space)

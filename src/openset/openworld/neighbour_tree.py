@@ -15,8 +15,8 @@ from openset.openworld.counting import separation, squared_gaps
 from openset.openworld.granularity import learn_granularity
 from openset.openworld.merge_tree import STRAY, MergeTree, by_size
 from openset.openworld.neighbourhoods import Neighbourhoods, smoothed
-from openset.stages.geometry import class_means, distances, in_chunks
-from openset.stages.linkage import link
+from openset.vectors.geometry import class_means, distances, in_chunks
+from openset.vectors.linkage import link
 
 _MAX_COUNT = 1000  # that is found without being asked for
 _COUNTS_TRIED = 50

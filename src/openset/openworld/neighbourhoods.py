@@ -12,8 +12,8 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from openset.stages.geometry import CHUNK
-from openset.stages.space import Space
+from openset.vectors.geometry import CHUNK
+from openset.vectors.space import Space
 
 _NEIGHBOURS = 3, 10
 _ROWS_PER_NEIGHBOUR = 12  # a small pile has small clusters, which more neighbours would blur

@@ -12,7 +12,7 @@ from openset.extensions.pairwise.network import PairNetwork
 from openset.model.classifier import OpenSetClassifier
 from openset.model.recorded import RecordedModel
 from openset.openworld.merge_tree import MergeTree
-from openset.stages.linkage import link
+from openset.vectors.linkage import link
 
 _MEMBERS_COMPARED = 30
 

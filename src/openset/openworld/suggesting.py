@@ -13,7 +13,7 @@ from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.files import PATH_TYPES, StrPath
 from openset.runtime.messages import log
-from openset.stages.geometry import unit
+from openset.vectors.geometry import unit
 
 Names = StrPath | Sequence[str]
 MAX_NAMES = 2000

@@ -18,12 +18,12 @@ from openset.stages.class_offsets import ClassOffsets
 from openset.stages.examples import Examples
 from openset.stages.filter_allowance import FilterAllowance
 from openset.stages.filters.base import Filter
-from openset.stages.geometry import balancing_weights, in_chunks
 from openset.stages.heads.base import Head
 from openset.stages.pipeline import Pipeline
 from openset.stages.stage import Reviser, Task
 from openset.stages.strata import added_classes, thin_classes
 from openset.stages.thresholds import HeldOut, move_thresholds, set_thresholds
+from openset.vectors.geometry import balancing_weights, in_chunks
 
 Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
 SharedFits = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method

@@ -15,11 +15,11 @@ from openset.stages.calibration import Calibration, Surprise
 from openset.stages.class_offsets import ClassOffsets
 from openset.stages.filter_allowance import FilterAllowance
 from openset.stages.filters.base import build_filter
-from openset.stages.geometry import CHUNK
 from openset.stages.heads.base import HeadOutput, build_head
 from openset.stages.heads.linear import LinearHead
 from openset.stages.scaling import Scaling
 from openset.stages.stage import Reviser, Task
+from openset.vectors.geometry import CHUNK
 
 # Where negatives look like a known class, the catch-all spends about this part of the reject rate.
 _CATCH_ALL_SHARE = 1 / 3

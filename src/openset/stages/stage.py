@@ -10,7 +10,7 @@ from torch import Tensor
 from openset.config.options import Options
 from openset.config.schema import Config
 from openset.stages.fitted import Fitted
-from openset.stages.geometry import unit
+from openset.vectors.geometry import unit
 
 
 @dataclass(frozen=True)

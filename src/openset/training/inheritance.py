@@ -16,8 +16,8 @@ from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import NO_CLASS, ExampleRecord
 from openset.model.recognising import NEW, Recogniser
 from openset.runtime.messages import counted, listing, log
-from openset.stages.geometry import in_chunks, unit
 from openset.stages.strata import added_classes
+from openset.vectors.geometry import in_chunks, unit
 
 UNDECIDED = -1
 _TWIN_COSINE = 1 - 1e-6

@@ -11,8 +11,8 @@ from openset.extensions.described.generator import Generator
 from openset.extensions.described.likeness import Likeness
 from openset.extensions.described.naming import DescribedClasses
 from openset.stages.examples import Examples
-from openset.stages.geometry import balancing_weights
 from openset.stages.stage import Task
+from openset.vectors.geometry import balancing_weights
 
 _HELD_OUT_SHARE = 0.25
 _NEAR_BEST = 0.97

@@ -11,7 +11,7 @@ from openset.backbones.texts import Texts, as_words
 from openset.errors import OpenSetError
 from openset.extensions.described.descriptions import Descriptions
 from openset.runtime.messages import silenced
-from openset.stages.geometry import unit
+from openset.vectors.geometry import unit
 
 _WITHOUT_DOWNLOAD = (
     "Run once with a network connection, or name a folder with --set describe.encoder=FOLDER."

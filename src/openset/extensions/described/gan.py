@@ -15,7 +15,7 @@ from openset.extensions.described.generator import Generator
 from openset.extensions.described.tfvaegan import CRITIC_STEPS, TfVaeGan
 from openset.runtime.messages import log, percent, progress, silenced
 from openset.stages.examples import Examples
-from openset.stages.geometry import balancing_weights, class_means, unit
+from openset.vectors.geometry import balancing_weights, class_means, unit
 
 _BATCH = 64
 _CHECKS = 10

@@ -10,7 +10,7 @@ from openset.config.schema import Config
 from openset.data.splits import Origin, Role
 from openset.extensions.described.naming import SemanticDecoder
 from openset.stages.examples import Examples
-from openset.stages.geometry import unit
+from openset.vectors.geometry import unit
 
 
 class Generator(ABC):

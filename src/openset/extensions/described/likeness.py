@@ -9,8 +9,8 @@ from torch import Tensor
 
 from openset.stages.calibration import Surprise
 from openset.stages.fitted import Fitted
-from openset.stages.geometry import class_means, distances, unit, whitening
 from openset.stages.stage import Task
+from openset.vectors.geometry import class_means, distances, unit, whitening
 
 _SHRINKAGE = 0.5
 # An unknown is often as like a real class as a described one, and a described class's input is not.

@@ -16,9 +16,9 @@ from torch.nn import functional
 from openset.config.options import SoftmaxOptions
 from openset.extensions.described.likeness import Likeness
 from openset.stages.fitted import Fitted
-from openset.stages.geometry import class_means, in_chunks, unit, whitening
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.stages.stage import Reviser, Task
+from openset.vectors.geometry import class_means, in_chunks, unit, whitening
 
 SLOPE = 0.2
 _SHARPNESS = 20

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from openset.extensions.described.generator import Generator
 from openset.stages.examples import Examples
-from openset.stages.geometry import class_means
+from openset.vectors.geometry import class_means
 
 
 class RidgeGenerator(Generator):

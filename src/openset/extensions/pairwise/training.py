@@ -16,8 +16,8 @@ from openset.errors import OpenSetError
 from openset.extensions.pairwise.network import PairNetwork
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import read_data
-from openset.stages.linkage import link
 from openset.training.side_task import SideTask
+from openset.vectors.linkage import link
 
 _DECODED_SIZE = 32
 _ROUNDS = 30

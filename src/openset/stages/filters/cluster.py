@@ -9,8 +9,8 @@ from torch import Tensor
 
 from openset.config.options import ClusterOptions
 from openset.stages.filters.base import Filter
-from openset.stages.geometry import nearest, shrunk_class_means
 from openset.stages.stage import Task
+from openset.vectors.geometry import nearest, shrunk_class_means
 
 _MIN_ROWS_PER_CLUSTER = 10
 # A cluster of one point has no radius, so each borrows this many average rows.

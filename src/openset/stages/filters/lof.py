@@ -9,8 +9,8 @@ from torch import Tensor
 
 from openset.config.options import LofOptions
 from openset.stages.filters.base import Filter
-from openset.stages.geometry import nearest
 from openset.stages.stage import Task
+from openset.vectors.geometry import nearest
 
 _FIT_CHUNK = 512
 # Near-copies have almost no distance between them, which would make their density unbounded.

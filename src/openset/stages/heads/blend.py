@@ -25,7 +25,11 @@ from torch import Tensor
 
 from openset.config.options import BlendOptions
 from openset.data.splits import balanced_sample
-from openset.stages.geometry import (
+from openset.stages.heads.base import HeadOutput
+from openset.stages.heads.blend_weights import Weights, choose_weights
+from openset.stages.heads.linear import LinearHead
+from openset.stages.stage import Task
+from openset.vectors.geometry import (
     class_means,
     distances,
     nearest,
@@ -33,10 +37,6 @@ from openset.stages.geometry import (
     unit,
     whitening,
 )
-from openset.stages.heads.base import HeadOutput
-from openset.stages.heads.blend_weights import Weights, choose_weights
-from openset.stages.heads.linear import LinearHead
-from openset.stages.stage import Task
 
 _VIEWS = len(Weights._fields)
 _ANGLE, _NEIGHBOUR = map(Weights._fields.index, ("angle", "neighbour"))

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, assign_folds, balanced_sample
-from openset.stages.geometry import balancing_weights, closeness, nearest
 from openset.stages.heads.base import ChosenSetting, Head, HeadOutput
 from openset.stages.stage import Task
+from openset.vectors.geometry import balancing_weights, closeness, nearest
 
 _FOLDS = 5
 _MAX_CHOICE_ROWS = 1500

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from openset.config.options import DocOptions
-from openset.stages.geometry import class_means, shrunk_class_means
 from openset.stages.heads.base import HeadOutput
 from openset.stages.heads.linear import LinearHead
 from openset.stages.stage import Task
+from openset.vectors.geometry import class_means, shrunk_class_means
 
 # One miss sets a small class's sigma, so each class borrows this many average rows.
 _PRIOR_ROWS = 30

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from openset.config.options import KnnOptions
 from openset.data.sample import Array
-from openset.stages.geometry import closeness, unit
 from openset.stages.heads.classic import ClassicHead
 from openset.stages.stage import Task
+from openset.vectors.geometry import closeness, unit
 
 
 class KnnHead(ClassicHead):

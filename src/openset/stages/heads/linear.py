@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.config.options import LinearOptions
-from openset.stages.geometry import CHUNK, balancing_weights, in_chunks
 from openset.stages.heads.base import Head
 from openset.stages.stage import Task
+from openset.vectors.geometry import CHUNK, balancing_weights, in_chunks
 
 _MAX_ITERATIONS = 100
 _MIN_ITERATIONS = 15

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from openset.config.options import OpenMaxOptions
-from openset.stages.geometry import class_means, distances, in_chunks, shrunk_class_means, unit
 from openset.stages.heads.base import HeadOutput
 from openset.stages.heads.linear import LinearHead, log_odds_against
 from openset.stages.stage import Task
+from openset.vectors.geometry import class_means, distances, in_chunks, shrunk_class_means, unit
 
 _EUCLIDEAN_SCALE = 200
 _PAPER_CLASSES = 1000

@@ -14,9 +14,9 @@ from torch import Tensor
 from openset.config.options import SvmOptions
 from openset.data.sample import Array
 from openset.errors import OpenSetError
-from openset.stages.geometry import distances
 from openset.stages.heads.classic import ClassicHead
 from openset.stages.stage import Task
+from openset.vectors.geometry import distances
 
 MAX_CLASSES = 200
 

@@ -7,8 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from openset.stages.examples import Examples
-from openset.stages.geometry import class_means, distances, unit, whitening
+from openset.vectors.geometry import class_means, distances, unit, whitening
 
 # Whitening by half did best on classes that it was not fitted on.
 _SHRINKAGE = 0.5
@@ -24,9 +23,9 @@ class Space:
     whiten: Tensor
 
     @classmethod
-    def fit(cls, examples: Examples, shrinkage: float = _SHRINKAGE) -> Self:
-        classes, labels = examples.labels.unique(return_inverse=True)
-        rows = unit(examples.embeddings)
+    def fit(cls, embeddings: Tensor, labels: Tensor, shrinkage: float = _SHRINKAGE) -> Self:
+        classes, labels = labels.unique(return_inverse=True)
+        rows = unit(embeddings)
         means = class_means(rows, labels, len(classes))
         return cls(means.mean(0), whitening(rows - means[labels], shrinkage))
 
@@ -62,14 +61,14 @@ class MeasurementSpace(Space):
         return means
 
 
-def can_learn_space(known: Examples, length_matters: bool) -> bool:
-    return len(known.labels.unique()) >= _LEAST_CLASSES and not length_matters
+def can_learn_space(labels: Tensor, length_matters: bool) -> bool:
+    return len(labels.unique()) >= _LEAST_CLASSES and not length_matters
 
 
-def space_for(known: Examples, length_matters: bool) -> Space:
-    if can_learn_space(known, length_matters):
-        return Space.fit(known)
-    features = known.embeddings.shape[1]
+def space_for(embeddings: Tensor, labels: Tensor, length_matters: bool) -> Space:
+    if can_learn_space(labels, length_matters):
+        return Space.fit(embeddings, labels)
+    features = embeddings.shape[1]
     if length_matters:
-        return MeasurementSpace(known.embeddings.mean(0), torch.eye(features))
+        return MeasurementSpace(embeddings.mean(0), torch.eye(features))
     return Space(torch.zeros(features), torch.eye(features))

@@ -6,8 +6,8 @@ from sklearn.metrics import adjusted_rand_score
 from support import Blobs
 
 from openset.extensions.pairwise.network import PairNetwork
-from openset.stages.geometry import distances
-from openset.stages.linkage import link
+from openset.vectors.geometry import distances
+from openset.vectors.linkage import link
 
 
 @pytest.mark.parametrize("method", ["average", "complete"])

@@ -1,0 +1,1 @@
+"""Arithmetic on embeddings: distances, whitening, nearest neighbours and linkage."""
