@@ -14,6 +14,7 @@ from openset.data.splits import Role
 from openset.openworld.merge_tree import STRAY
 from openset.openworld.neighbour_tree import NeighbourTree
 from openset.stages.examples import Examples
+from openset.vectors.metric import COSINE, EUCLIDEAN
 
 
 def find_clusters(model, rows, count=None, min_size=None):
@@ -23,7 +24,7 @@ def find_clusters(model, rows, count=None, min_size=None):
 def knowing(blobs, n_classes):
     rows, labels = blobs.draw([30] * n_classes)
     stored = Examples.of(rows, labels, np.arange(len(rows)), Role.CROSS)
-    return SimpleNamespace(real_examples=stored, modality=SimpleNamespace(length_matters=False))
+    return SimpleNamespace(real_examples=stored, task=SimpleNamespace(metric=COSINE))
 
 
 @pytest.mark.parametrize("n_known", [1, 2, 12])
@@ -205,7 +206,7 @@ def test_names_are_suggested(run, tiny_siglip, paints, model, tmp_path, text):
 
 def knowing_measurements(blobs):
     model = knowing(blobs, 4)
-    model.modality.length_matters = True
+    model.task.metric = EUCLIDEAN
     return model
 
 

@@ -2,15 +2,14 @@
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from openset.auditing.collecting import Collection
 from openset.data.sample import Array
 from openset.model.example_record import NO_HASH
-from openset.model.recognising import MAX_PAIRS, are_copies, nearest_rows
+from openset.model.recognising import are_copies, nearest_rows
 from openset.vectors.geometry import unit
+from openset.vectors.linkage import components
 
 # A picture's cosine distance to its nearest neighbour, as a share of that to the fourth. Another
 # shot of one scene is hardly ever as near as the first. Up to the second, the layouts must agree.
@@ -36,9 +35,7 @@ def copy_sets(found: Collection, originals: Array) -> Array:
     # A table's rows have no fingerprint: similar measurements are still two examples.
     if len(distinct) > 1 and found.checked[0].fingerprint.size:
         pairs += [distinct[some.numpy()] for some in _inexact_pairs(found, distinct)]
-    ends = np.concatenate(pairs, axis=1)
-    links = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(count, count))
-    return np.asarray(connected_components(links, directed=False)[1])
+    return components(np.concatenate(pairs, axis=1), count)
 
 
 def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
@@ -59,10 +56,7 @@ def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
 
 def _neighbours(vectors: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's distances to the nearest others, and whose they are."""
-    parts = [
-        nearest_rows(part, vectors, 1) for part in vectors.split(1 + MAX_PAIRS // len(vectors))
-    ]
-    distances, nearest = (torch.cat(column) for column in zip(*parts, strict=True))
+    distances, nearest = nearest_rows(vectors, vectors, 1)
     # An equal row may come before the row itself, and then takes its place.
     is_own = nearest == torch.arange(len(vectors))[:, None]
     return distances[:, 1:], torch.where(is_own, nearest[:, :1], nearest)[:, 1:]

@@ -18,6 +18,7 @@ from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Sample
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
+from openset.vectors.metric import metric_for
 
 _MAX_DOUBTFUL = 40
 _DOUBTFUL_STRAY = 0.2
@@ -47,15 +48,14 @@ class Examination:
         self._groups = modality.find_groups(
             checked, self._labels, config.calibration.burst_cut, hints
         )
-        comparer = Comparer(
-            embeddings, self._labels, self._groups, length_matters=modality.length_matters
-        )
+        metric = metric_for(modality.length_matters)
+        comparer = Comparer(embeddings, self._labels, self._groups, metric)
         self._doubts = doubt_labels(comparer, self._groups, config.seed)
         self._is_judged = self._doubts.log_odds.isfinite().numpy()
         self._is_judged &= np.bincount(self._labels)[self._labels] >= _LEAST_CLASS
         self._is_judged &= [not modality.is_mostly_missing(one.sample) for one in checked]
         self._chances = self._doubts.log_odds.sigmoid().numpy() * self._is_judged
-        self._strays = stray_scores(comparer, length_matters=modality.length_matters).numpy()
+        self._strays = stray_scores(comparer).numpy()
         self._confused = self._find_confused()
         self._from_mean = (comparer.rows - comparer.means[comparer.labels]).norm(dim=1).numpy()
 

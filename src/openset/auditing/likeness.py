@@ -1,6 +1,6 @@
 """How like each class every example is, judged by the others: never by its own group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -8,7 +8,10 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, assign_folds, members_of
-from openset.vectors.geometry import CHUNK, class_means, distances, unit, whitening
+from openset.vectors.geometry import CHUNK, class_means
+from openset.vectors.metric import Metric
+from openset.vectors.neighbours import kneighbors
+from openset.vectors.space import Space
 
 _FOLDS = 10
 _FEW_ROWS = 10_000  # more get half the folds
@@ -32,27 +35,21 @@ class Likeness:
 
 
 class Comparer:
-    def __init__(
-        self, embeddings: Tensor, labels: Array, groups: Array, *, length_matters: bool
-    ) -> None:
-        self.rows = embeddings if length_matters else unit(embeddings)
+    def __init__(self, embeddings: Tensor, labels: Array, groups: Array, metric: Metric) -> None:
+        self.rows, self.metric = metric.normalised(embeddings), metric
         self.labels, self._groups = torch.from_numpy(labels), groups
-        self.n_classes, self._length_matters = int(labels.max()) + 1, length_matters
+        self.n_classes = int(labels.max()) + 1
         # A group that is most of its class would be judged by the few others, which may be wrong.
         parts = np.unique(np.stack([labels, groups]), axis=1, return_inverse=True)[1].ravel()
         self._may_hold_out = 2 * np.bincount(parts)[parts] <= np.bincount(labels)[labels]
 
         self.means = class_means(self.rows, self.labels, self.n_classes)
         rows, means = self._projected(torch.ones_like(self.labels, dtype=torch.bool), self.means)
-        self.candidates = torch.cat(
-            [
-                self._closeness(part, means)
-                .scatter(1, own[:, None], torch.inf)
-                .topk(min(_MAX_CANDIDATES, self.n_classes))
-                .indices
-                for part, own in zip(rows.split(CHUNK), self.labels.split(CHUNK), strict=True)
-            ]
-        )
+        nearest = kneighbors(rows, means, _MAX_CANDIDATES, metric.dissimilarity).indices
+        own = self.labels[:, None]
+        # The own class comes first. Where it is not among the nearest, the farthest makes room.
+        others = (nearest == own).argsort(dim=1, stable=True)[:, :-1]
+        self.candidates = torch.cat([own, nearest.gather(1, others)], dim=1)
 
     def compare(self, trusted: Tensor, rng: np.random.Generator) -> Likeness:
         """Only the `trusted` rows say what a class looks like."""
@@ -64,7 +61,7 @@ class Comparer:
             fitted = others & (trusted | ~torch.isin(self.labels, self.labels[others & trusted]))
             means = class_means(self.rows[fitted], self.labels[fitted], self.n_classes)
             whitened, whitened_means = self._projected(fitted, means)
-            plain = self._scaled(self.rows - means.mean(0))
+            plain = self.metric.normalised(self.rows - means.mean(0))
             references = self._references(fitted, rng)
             for part in (~others).nonzero()[:, 0].split(CHUNK // 4):
                 to_each = (
@@ -79,17 +76,19 @@ class Comparer:
 
     def class_likeness(self) -> Tensor:
         """Classes x classes, in deviations from that of a usual pair."""
-        means = self._scaled(self.means - self.means.mean(0))
+        means = self.metric.normalised(self.means - self.means.mean(0))
         pairs = self._closeness(means, means)
         others = pairs[~torch.eye(self.n_classes, dtype=torch.bool)]
         return (pairs - others.mean()) / others.std().clamp_min(1e-3)
 
     def _projected(self, fitted: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
         sample = fitted.nonzero()[:: 1 + int(fitted.sum()) // _MAX_WHITENED, 0]
-        whiten = whitening(self.rows[sample] - means[self.labels[sample]], _SHRINKAGE)
+        residuals = self.rows[sample] - means[self.labels[sample]]
+        space = Space.around(self.metric, means, residuals, _SHRINKAGE)
         # The one class's mean would be the centre itself, and have no direction.
-        centre = means.mean(0) * (self.n_classes > 1)
-        return self._scaled((self.rows - centre) @ whiten), self._scaled((means - centre) @ whiten)
+        space = replace(space, centre=space.centre * (self.n_classes > 1))
+        rows, means = (self.metric.normalised(space.whitened(one)) for one in (self.rows, means))
+        return rows, means
 
     def _references(self, fitted: Tensor, rng: np.random.Generator) -> Tensor:
         """Classes x rows, filled up with -1."""
@@ -104,8 +103,5 @@ class Comparer:
         nearest = closeness.topk(min(_NEIGHBOURS, references.shape[1])).values
         return nearest.nan_to_num(neginf=0).sum(2) / nearest.isfinite().sum(2)
 
-    def _scaled(self, rows: Tensor) -> Tensor:
-        return rows if self._length_matters else unit(rows)
-
     def _closeness(self, rows: Tensor, others: Tensor) -> Tensor:
-        return -distances(rows, others) if self._length_matters else rows @ others.T
+        return self.metric.dissimilarity(rows, others).neg_()

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from openset.auditing.likeness import Comparer
-from openset.vectors.geometry import distances, in_chunks, unit
+from openset.vectors.geometry import distances, unit
+from openset.vectors.neighbours import kneighbors
 
 # Of the median example's cosine to its nearest class. No clean example of five data sets had less.
 _LEAST_LIKENESS = 0.35
@@ -15,29 +16,27 @@ _WORTH_A_LOOK = 0.5
 # In a table, a stray has not even this many rows within so many times the usual distance to a mean.
 _COMPANY = 3
 _ALONE = 3
-_AT_ONCE = 256
 
 
-def stray_scores(comparer: Comparer, *, length_matters: bool) -> Tensor:
+def stray_scores(comparer: Comparer) -> Tensor:
     """From 0 to 1, with 0.5 at the limit of either measure."""
-    rows, means = comparer.rows, comparer.means
-    if length_matters:  # a rare answer among a few possible ones is far from the mean, and no fault
+    rows, means, metric = comparer.rows, comparer.means, comparer.metric
+    if not metric.is_angular:
+        # A rare answer among a few possible ones is far from the mean, and no fault.
         measured = [len(column.unique()) > _FEW_VALUES for column in rows.T]
         rows, means = rows[:, measured], means[:, measured]
-    away = in_chunks(lambda part: distances(part, means).amin(1), rows)
+    away = kneighbors(rows, means, 1, distances).distances[:, 0]
     excess = away - away.median()
     # Where most rows are equal, the median deviation is 0.
     deviation = max(1.48 * float(excess.abs().median()), float(excess.abs().mean()) / 2, 1e-6)
     oddness = excess.clamp_min(0) / deviation / _MOST_DEVIATIONS
-    if length_matters:
-        # So is the long tail of a measurement, where rows still have company.
-        odd = (oddness > _WORTH_A_LOOK).nonzero()[:, 0]
-        rank, reach = min(_COMPANY + 1, len(away)), _ALONE * away.median().clamp_min(1e-6)
-        for part in odd.split(_AT_ONCE):
-            apart = distances(rows[part], rows).kthvalue(rank).values
-            oddness[part] = oddness[part].minimum(apart / reach)
-    else:
-        cosines = in_chunks(lambda part: (part @ unit(means).T).amax(1), rows)
+    if metric.is_angular:
+        cosines = -kneighbors(rows, unit(means), 1, metric.dissimilarity).distances[:, 0]
         shortfall = (1 - cosines / cosines.median()) / (1 - _LEAST_LIKENESS)
         oddness = oddness.maximum(shortfall)
+    else:
+        # The long tail of a measurement is no fault either, where its rows have neighbours.
+        far, reach = oddness > _WORTH_A_LOOK, _ALONE * away.median().clamp_min(1e-6)
+        apart = kneighbors(rows[far], rows, _COMPANY + 1, distances).distances[:, -1]
+        oddness[far] = oddness[far].minimum(apart / reach)
     return torch.sigmoid(_SHARPNESS * oddness.double().log())

@@ -17,10 +17,9 @@ from openset.model.classifier import OpenSetClassifier
 from openset.prediction import Prediction
 from openset.reports.charts import KNOWN_COLOUR, UNKNOWN_COLOUR
 from openset.vectors.geometry import class_means, in_chunks, unit
-from openset.vectors.space import Space, space_for
+from openset.vectors.space import LEAST_SHRINKAGE, Space
 
 _NEAREST = 3
-_SHRINKAGE = 0.01
 _SHOWN_SIZE = 224
 _MOST_TINT = 0.75
 
@@ -67,14 +66,15 @@ class Explainer:
     """Distances are to each class's mean: cosine for images, and Euclidean for a table."""
 
     def __init__(self, model: OpenSetClassifier) -> None:
-        stored, self._model = model.stored, model
+        stored, metric, self._model = model.stored, model.task.metric, model
         known = stored[stored.labels < len(model.classes)]
-        if model.modality.length_matters or len(model.classes) == 1:
-            self._space = space_for(known.embeddings, known.labels, model.modality.length_matters)
-        else:  # whitened as the default head does, so that the nearest is mostly the one it names
-            self._space = Space.fit(known.embeddings, known.labels, _SHRINKAGE)
+        if metric.is_angular and len(model.classes) > 1:
+            # Whitened as the default head does, so that the nearest is mostly the one it names.
+            self._space = Space.fit(metric, known.embeddings, known.labels, LEAST_SHRINKAGE)
+        else:
+            self._space = Space.unwhitened(metric, known.embeddings)
         rows = in_chunks(self._space.project, known.embeddings)
-        self._means = self._space.normalised(class_means(rows, known.labels, len(model.classes)))
+        self._means = metric.normalised(class_means(rows, known.labels, len(model.classes)))
         means = class_means(unit(known.embeddings), known.labels, len(model.classes))
         self._directions = means - means.mean(0) * (len(means) > 1)
 
@@ -95,7 +95,8 @@ class Explainer:
         return Explanation(prediction, nearest, heat, pixels)
 
     def _distances(self, embeddings: Tensor) -> Tensor:
-        return self._space.distance(self._space.project(embeddings), self._means)[0].clamp_min(0)
+        rows = self._space.project(embeddings)
+        return self._space.metric.distance(rows, self._means)[0].clamp_min(0)
 
     def _likeness(self, label: int, embeddings: Tensor) -> Tensor:
         """Not whitened: that sets positions against each other, and scatters the map."""

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple, Self
 
-import torch
 from torch import Tensor
 
 from openset.stages.examples import Examples
 from openset.stages.stage import Task
 from openset.vectors.geometry import class_means, distances
+from openset.vectors.neighbours import kneighbors
 
 _MAX_EXAMPLES = 1000
 _TIGHT_QUANTILE = 0.01
@@ -26,7 +26,6 @@ class Landmarks(NamedTuple):
         known = stored[stored.labels < task.n_classes]
         rows, step = task.prepare(known.embeddings), 1 + len(known) // _MAX_EXAMPLES
         some, groups = rows[::step] - rows[::step].mean(0), known.groups[::step]
-        apart = distances(some, some).masked_fill(groups[:, None] == groups, torch.inf)
-        nearest = apart.amin(1).nan_to_num(posinf=0)
-        tight = _TIGHT_SHARE * float(nearest.quantile(_TIGHT_QUANTILE))
+        nearest = kneighbors(some, some, 1, distances, excluded=groups[:, None] == groups).distances
+        tight = _TIGHT_SHARE * float(nearest.nan_to_num(posinf=0).quantile(_TIGHT_QUANTILE))
         return cls(class_means(rows, known.labels, task.n_classes), tight)

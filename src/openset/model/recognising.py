@@ -10,11 +10,12 @@ from openset.data.images.thumbnails import DETAIL, stands_out_in_detail
 from openset.data.sample import NEW as NEW
 from openset.data.sample import RIVAL, Checked
 from openset.model.example_record import NO_HASH, ExampleRecord
+from openset.vectors.geometry import CHUNK
+from openset.vectors.neighbours import Neighbours, kneighbors
 
 # In grey levels. Copies of photos lie within 1, and other shots of the same scene beyond 4.
 _MAX_DISTANCE = 4.0
 _MAX_SHARE_OF_RIVAL = 0.45
-MAX_PAIRS = 2**24
 
 
 class Recogniser:
@@ -34,7 +35,7 @@ class Recogniser:
         rows = self.exact_rows(samples)
         unmatched = (rows == NEW).nonzero()[:, 0]
         if len(self._fingerprints) and len(unmatched):
-            for part in unmatched.split(max(1, MAX_PAIRS // len(self._fingerprints))):
+            for part in unmatched.split(CHUNK):
                 queries = np.stack([samples[index].fingerprint for index in part.tolist()])
                 rows[part] = self._originals(torch.from_numpy(queries), labels[part])
             self._add_edited(rows, samples, labels)
@@ -56,7 +57,7 @@ class Recogniser:
         return next((self._row_of[d] for d in digests if d in self._row_of), NEW)
 
     def _originals(self, queries: Tensor, labels: Tensor) -> Tensor:
-        nearest = nearest_rows(queries, self._fingerprints)[1]
+        nearest = nearest_rows(queries, self._fingerprints).indices
         is_copy = are_copies(queries, self._fingerprints[nearest])
         rows = self._fingerprinted[nearest[:, 0]]
         return rows.masked_fill(~is_copy | (self._record.labels[rows] != labels), NEW)
@@ -73,12 +74,12 @@ class Recogniser:
                 rows[places] = self._fingerprinted[own[found]].masked_fill(found == NEW, NEW)
 
 
-def nearest_rows(queries: Tensor, rows: Tensor, extra: int = 0) -> tuple[Tensor, Tensor]:
+def nearest_rows(queries: Tensor, rows: Tensor, extra: int = 0) -> Neighbours:
     """The distances from the nearest to the rival, or `extra` further, and whose they are."""
-    nearest = torch.cdist(queries, rows).topk(min(RIVAL + extra, len(rows)), largest=False).indices
-    # Measured again, because cdist rounds too coarsely for the smallest distances.
-    distances, order = (rows[nearest] - queries[:, None]).norm(dim=2).sort(stable=True)
-    return distances, nearest.gather(1, order)
+    found = kneighbors(queries, rows, RIVAL + extra)
+    # The search rounds too coarsely to order the smallest distances.
+    distances, order = found.distances.sort(stable=True)
+    return Neighbours(distances, found.indices.gather(1, order))
 
 
 def are_copies(fingerprints: Tensor, neighbours: Tensor) -> Tensor:

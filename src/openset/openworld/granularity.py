@@ -6,9 +6,11 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from openset.stages.examples import Examples
 from openset.vectors.linkage import link
-from openset.vectors.space import Space, can_learn_space, space_for
+from openset.vectors.metric import Metric
+from openset.vectors.space import HALF_SHRINKAGE, Space
 
 _ROUNDS = 4
+_LEAST_CLASSES = 4  # fewer classes are too few to whiten by
 _CLASSES_PER_ROUND = 30
 _ROWS_PER_CLASS = 40
 _MIN_CLUSTER = 5
@@ -16,11 +18,14 @@ _MIN_CLUSTER = 5
 _SINGLE_CLASS_MARGIN = 2
 
 
-def learn_granularity(known: Examples, seed: int, length_matters: bool) -> tuple[Space, float]:
+def learn_granularity(known: Examples, seed: int, metric: Metric) -> tuple[Space, float]:
     """The space, and the height of average linkage at which known classes are best recovered."""
     classes, rng = known.labels.unique().numpy(), np.random.default_rng(seed)
-    learned = can_learn_space(known.labels, length_matters)
-    space = space_for(known.embeddings, known.labels, length_matters)
+    learned = metric.is_angular and len(classes) >= _LEAST_CLASSES
+    if learned:
+        space = Space.fit(metric, known.embeddings, known.labels, HALF_SHRINKAGE)
+    else:
+        space = Space.unwhitened(metric, known.embeddings)
     heights = []
     for _ in range(_ROUNDS):
         trial_classes, trial_space = classes, space
@@ -28,7 +33,7 @@ def learn_granularity(known: Examples, seed: int, length_matters: bool) -> tuple
             # New classes will not have shaped the space, so neither may those of the trial.
             trial_classes = rng.permutation(classes)[: min(len(classes) // 2, _CLASSES_PER_ROUND)]
             others = known[~np.isin(known.labels, trial_classes)]
-            trial_space = Space.fit(others.embeddings, others.labels)
+            trial_space = Space.fit(metric, others.embeddings, others.labels, HALF_SHRINKAGE)
         members = (np.flatnonzero(known.labels == label) for label in trial_classes)
         rows = [rng.permutation(of_class)[:_ROWS_PER_CLASS] for of_class in members]
         heights += _best_heights(known[torch.from_numpy(np.concatenate(rows))], trial_space)
@@ -37,7 +42,7 @@ def learn_granularity(known: Examples, seed: int, length_matters: bool) -> tuple
 
 def _best_heights(trial: Examples, space: Space) -> list[float]:
     """The lowest cut with the best NMI, and the highest with the right count."""
-    tree = link(space.project(trial.embeddings), space.distance, "average")
+    tree = link(space.project(trial.embeddings), space.metric.distance, "average")
     rows, n_classes = len(trial), len(trial.labels.unique())
     if n_classes == 1:
         return [_SINGLE_CLASS_MARGIN * float(tree.heights[-1])]

@@ -9,8 +9,8 @@ from torch import Tensor
 from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.model.recorded import RecordedModel
-from openset.vectors.geometry import class_means, in_chunks
-from openset.vectors.linkage import Dendrogram, Distance
+from openset.vectors.geometry import Distance, class_means, in_chunks
+from openset.vectors.linkage import Dendrogram
 
 STRAY = -1
 MAX_LINKED = 20_000

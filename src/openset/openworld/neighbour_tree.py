@@ -36,13 +36,13 @@ class NeighbourTree(MergeTree):
     """Ward's linkage on smoothed rows. Those with too few others near them are strays."""
 
     def _grow(self, model: RecordedModel, embeddings: Tensor) -> None:
-        known, length_matters = model.real_examples, model.modality.length_matters
-        self._space, self._height = learn_granularity(known, self._seed, length_matters)
-        self._rows = in_chunks(self._space.project, embeddings)
-        self._distance, self._plain = self._space.distance, self._rows[self._linked]
-        near = Neighbourhoods.of(self._plain, self._space)
+        self._metric = metric = model.task.metric
+        space, self._height = learn_granularity(model.real_examples, self._seed, metric)
+        self._rows = in_chunks(space.project, embeddings)
+        self._distance, self._plain = metric.distance, self._rows[self._linked]
+        near = Neighbourhoods(self._plain, metric)
         self._lonely = ~near.have_company(self._min_size - 1, self._height).numpy()
-        self._smooth = smoothed(self._plain, near.links(self._height), self._space)
+        self._smooth = smoothed(self._plain, near.links(self._height), metric)
         # One wild row would move the mean so far that float32 could not tell the others apart.
         centred = self._smooth - self._smooth.median(0).values
         self._tree = link(centred, lambda a, b: distances(a, b).square(), "ward")
@@ -64,7 +64,7 @@ class NeighbourTree(MergeTree):
                     self._smooth[placed],
                     clusters[placed],
                 )
-                gap = self._space.usual_gap(squared_gaps(plain, clusters))
+                gap = self._metric.typical_distance(squared_gaps(plain, clusters))
                 are_kinds = gap >= _LEAST_GAP * self._height
                 found[count] = _Quality(are_kinds, separation(plain, smooth, clusters))
         return found
@@ -97,10 +97,10 @@ class NeighbourTree(MergeTree):
     def _moved_to_centres(self, clusters: Array) -> Array:
         """A merge cannot be undone, so rows then move to the nearest centre, as in k-means."""
         placed, count = clusters != STRAY, int(clusters.max()) + 1
-        rows = self._space.normalised((self._plain + self._smooth)[placed] / 2)
+        rows = self._metric.normalised((self._plain + self._smooth)[placed] / 2)
         labels = torch.from_numpy(clusters[placed])
         for _ in range(_REFINEMENTS if count > 1 else 0):
-            centres = self._space.normalised(class_means(rows, labels, count))
+            centres = self._metric.normalised(class_means(rows, labels, count))
             moved = self._distance(rows, centres).argmin(1)
             if moved.bincount(minlength=count).min() < labels.bincount().min().clamp_max(
                 self._min_size
@@ -112,4 +112,4 @@ class NeighbourTree(MergeTree):
 
     def _representatives(self, members: list[Array]) -> tuple[Tensor, Tensor]:
         means = torch.stack([self._rows[rows].mean(0) for rows in members])
-        return self._space.normalised(means), torch.arange(len(members))
+        return self._metric.normalised(means), torch.arange(len(members))

@@ -4,36 +4,24 @@ The styles of one kind run into each other, so they are drawn together. Differen
 neighbours in common, and stay apart.
 """
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from openset.vectors.geometry import CHUNK
-from openset.vectors.space import Space
+from openset.vectors.metric import Metric
+from openset.vectors.neighbours import kneighbors
 
 _NEIGHBOURS = 3, 10
 _ROWS_PER_NEIGHBOUR = 12  # a small pile has small clusters, which more neighbours would blur
 _STEPS = 3
 
 
-@dataclass(frozen=True)
 class Neighbourhoods:
     """Each row's nearest rows, starting with itself."""
 
-    distances: Tensor
-    indices: Tensor
-
-    @classmethod
-    def of(cls, rows: Tensor, space: Space) -> Self:
-        count = min(len(rows), 1 + _NEIGHBOURS[1])
-        found = [
-            space.distance(part, rows).topk(count, largest=False) for part in rows.split(CHUNK)
-        ]
-        return cls(*(torch.cat(parts) for parts in zip(*found, strict=True)))
+    def __init__(self, rows: Tensor, metric: Metric) -> None:
+        self.distances, self.indices = kneighbors(rows, rows, 1 + _NEIGHBOURS[1], metric.distance)
 
     def have_company(self, count: int, reach: float) -> Tensor:
         """A mask of the rows with `count` others within reach, or all that were looked for."""
@@ -49,8 +37,8 @@ class Neighbourhoods:
         return halves + halves.T
 
 
-def smoothed(rows: Tensor, links: csr_array, space: Space) -> Tensor:
+def smoothed(rows: Tensor, links: csr_array, metric: Metric) -> Tensor:
     values, weights = rows.numpy(), links.sum(1)[:, None]
     for _ in range(_STEPS):
         values = links @ values / weights
-    return space.normalised(torch.from_numpy(values))
+    return metric.normalised(torch.from_numpy(values))

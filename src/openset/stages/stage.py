@@ -10,7 +10,7 @@ from torch import Tensor
 from openset.config.options import Options
 from openset.config.schema import Config
 from openset.stages.fitted import Fitted
-from openset.vectors.geometry import unit
+from openset.vectors.metric import Metric, metric_for
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Task:
     catch_all: bool = False  # if so, negatives come with the label `n_classes`
     published: bool = False  # follow the paper's own procedure and constants
     seed: int = 0
-    length_matters: bool = False  # an image embedding's says little; a measurement's says much
+    length_matters: bool = False  # the stored form of `metric`
     trained_layer: bool = False  # a head's linear layer trained with the backbone, so it stays
     described: tuple[int, ...] = ()  # classes whose examples are all synthetic
     zero_is_blank: bool = False  # an embedding of zeros stands for an input with no content
@@ -33,8 +33,12 @@ class Task:
     def n_outputs(self) -> int:
         return self.n_classes + self.catch_all
 
+    @property
+    def metric(self) -> Metric:
+        return metric_for(self.length_matters)
+
     def prepare(self, embeddings: Tensor) -> Tensor:
-        return embeddings if self.length_matters else unit(embeddings)
+        return self.metric.normalised(embeddings)
 
 
 class Stage(Fitted):

@@ -1,1 +1,1 @@
-"""Arithmetic on embeddings: distances, whitening, nearest neighbours and linkage."""
+"""Arithmetic on embeddings: metrics, whitening, nearest neighbours and linkage."""

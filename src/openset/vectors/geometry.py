@@ -9,6 +9,8 @@ from torch.nn import functional
 # Rows scored at once; it bounds every rows x references matrix.
 CHUNK = 2048
 
+Distance = Callable[[Tensor, Tensor], Tensor]  # all pairs of two sets of rows
+
 
 def unit(vectors: Tensor) -> Tensor:
     return functional.normalize(vectors, dim=-1)
@@ -20,16 +22,9 @@ def distances(rows: Tensor, references: Tensor) -> Tensor:
     return (squared + references.square().sum(1)).clamp_min(0).sqrt()
 
 
-def closeness(rows: Tensor, references: Tensor) -> Tensor:
-    """Orders each row's references as `distances` does, nearest largest, in one pass."""
-    return torch.addmm(-0.5 * references.square().sum(1), rows, references.T)
-
-
-def nearest(rows: Tensor, references: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The distances to the k nearest references, in ascending order, and their indices."""
-    indices = closeness(rows, references).topk(k).indices
-    # Measured again directly: the matrix product is inexact, and varies by batch, near zero.
-    return (rows[:, None] - references[indices]).norm(dim=2), indices
+def reduced_distances(rows: Tensor, references: Tensor) -> Tensor:
+    """Orders each row's references as `distances` does, in one pass."""
+    return torch.addmm(0.5 * references.square().sum(1), -rows, references.T)
 
 
 def class_means(values: Tensor, labels: Tensor, n_classes: int) -> Tensor:
@@ -55,18 +50,3 @@ def in_chunks(function: Callable[..., Tensor], *columns: Tensor) -> Tensor:
     """Apply a row-wise function in bounded memory."""
     chunks = zip(*(column.split(CHUNK) for column in columns), strict=True)
     return torch.cat([function(*chunk) for chunk in chunks])
-
-
-def whitening(residuals: Tensor, min_shrinkage: float = 0.01) -> Tensor:
-    """W such that residuals @ W has about unit covariance, under Ledoit-Wolf shrinkage."""
-    rows, features = residuals.shape
-    covariance = (residuals.T @ residuals).double() / rows
-    target = torch.eye(features).double() * (covariance.trace() / features).clamp_min(1e-12)
-    fourth_moment = residuals.norm(dim=1).double().pow(4).mean()
-    noise = (fourth_moment - covariance.square().sum()) / rows
-    # The floor keeps the result invertible where the estimate is 0, as with two rows a class.
-    gap = (covariance - target).square().sum().clamp_min(1e-30)
-    shrinkage = (noise / gap).clamp(min_shrinkage, 1)
-    factor = torch.linalg.cholesky(torch.lerp(covariance, target, shrinkage))
-    inverse: Tensor = torch.linalg.inv(factor)
-    return inverse.T.float().contiguous()

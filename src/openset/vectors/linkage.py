@@ -3,7 +3,6 @@
 SciPy's would hold two float64 copies, which for 20,000 rows is twice the memory.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,8 +13,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from openset.data.sample import Array
+from openset.vectors.geometry import Distance
 
-Distance = Callable[[Tensor, Tensor], Tensor]  # all pairs of two sets of rows
 Linkage = Literal["average", "complete", "ward"]
 _ROWS_AT_ONCE = 256
 
@@ -29,9 +28,7 @@ class Dendrogram:
     sizes: Array
 
     def clusters_after(self, merges: int) -> Array:
-        count = len(self.heights) + 1
-        graph = coo_array((np.ones(merges), tuple(self.rows[:merges].T)), shape=(count, count))
-        return np.asarray(connected_components(graph, directed=False)[1])
+        return components(self.rows[:merges].T, len(self.heights) + 1)
 
     def merges_below(self, height: float) -> int:
         return int(np.searchsorted(self.heights, height, side="right"))
@@ -46,6 +43,12 @@ class Dendrogram:
         at_first = (len(self.heights) + 1) * (min_size <= 1)
         miss = np.abs(np.cumsum([at_first, *change]) - clusters)
         return int(np.flatnonzero(miss == miss.min())[-1])
+
+
+def components(pairs: Array, count: int) -> Array:
+    """A number for each of `count` rows, which linked rows share. `pairs` is 2 x links."""
+    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1])
 
 
 @torch.no_grad()

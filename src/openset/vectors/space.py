@@ -1,74 +1,63 @@
-"""A measure of distance between embeddings, learned from a model's known classes."""
+"""Embeddings whitened by the variation within classes, which plays down pose and light."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from openset.vectors.geometry import class_means, distances, unit, whitening
+from openset.vectors.geometry import class_means
+from openset.vectors.metric import Metric
 
+# The floor keeps a covariance invertible where its estimate is 0, as with two rows a class.
+LEAST_SHRINKAGE = 0.01
 # Whitening by half did best on classes that it was not fitted on.
-_SHRINKAGE = 0.5
-# With fewer classes, the plain cosine is used.
-_LEAST_CLASSES = 4
+HALF_SHRINKAGE = 0.5
 
 
 @dataclass(frozen=True)
 class Space:
-    """Embeddings whitened by the known classes' own variation, which plays down pose and light."""
-
+    metric: Metric
     centre: Tensor
     whiten: Tensor
 
     @classmethod
-    def fit(cls, embeddings: Tensor, labels: Tensor, shrinkage: float = _SHRINKAGE) -> Self:
+    def fit(cls, metric: Metric, embeddings: Tensor, labels: Tensor, shrinkage: float) -> Self:
         classes, labels = labels.unique(return_inverse=True)
-        rows = unit(embeddings)
+        rows = metric.normalised(embeddings)
         means = class_means(rows, labels, len(classes))
-        return cls(means.mean(0), whitening(rows - means[labels], shrinkage))
+        return cls.around(metric, means, rows - means[labels], shrinkage)
+
+    @classmethod
+    def around(cls, metric: Metric, means: Tensor, residuals: Tensor, shrinkage: float) -> Self:
+        """From the class means of normalised rows, and each row's offset from its class's mean."""
+        return cls(metric, means.mean(0), whitening(residuals, shrinkage))
+
+    @classmethod
+    def unwhitened(cls, metric: Metric, embeddings: Tensor) -> Self:
+        """Centring would change angles, and only makes Euclidean distances more precise."""
+        features = embeddings.shape[1]
+        centre = torch.zeros(features) if metric.is_angular else embeddings.mean(0)
+        return cls(metric, centre, torch.eye(features))
+
+    def whitened(self, rows: Tensor) -> Tensor:
+        """Of normalised rows, or of their means."""
+        return (rows - self.centre) @ self.whiten
 
     def project(self, embeddings: Tensor) -> Tensor:
-        return unit((unit(embeddings) - self.centre) @ self.whiten)
-
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        return 1 - first @ second.T
-
-    def usual_gap(self, squares: Tensor) -> float:
-        """As a `distance`, from the squares of Euclidean ones."""
-        return float(squares.mean()) / 2
-
-    def normalised(self, means: Tensor) -> Tensor:
-        """Means of rows, made fit for `distance`."""
-        return unit(means)
+        """Whitened, and ready for the metric's `distance`."""
+        return self.metric.normalised(self.whitened(self.metric.normalised(embeddings)))
 
 
-class MeasurementSpace(Space):
-    """A table's rows keep their length, so the distance is Euclidean."""
-
-    def project(self, embeddings: Tensor) -> Tensor:
-        return (embeddings - self.centre) @ self.whiten
-
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        return distances(first, second)
-
-    def usual_gap(self, squares: Tensor) -> float:
-        """The lower quartile: these have no upper limit, so far clusters would hide near ones."""
-        return math.sqrt(squares.quantile(0.25, interpolation="lower"))
-
-    def normalised(self, means: Tensor) -> Tensor:
-        return means
-
-
-def can_learn_space(labels: Tensor, length_matters: bool) -> bool:
-    return len(labels.unique()) >= _LEAST_CLASSES and not length_matters
-
-
-def space_for(embeddings: Tensor, labels: Tensor, length_matters: bool) -> Space:
-    if can_learn_space(labels, length_matters):
-        return Space.fit(embeddings, labels)
-    features = embeddings.shape[1]
-    if length_matters:
-        return MeasurementSpace(embeddings.mean(0), torch.eye(features))
-    return Space(torch.zeros(features), torch.eye(features))
+def whitening(residuals: Tensor, min_shrinkage: float = LEAST_SHRINKAGE) -> Tensor:
+    """W such that residuals @ W has about unit covariance, under Ledoit-Wolf shrinkage."""
+    rows, features = residuals.shape
+    covariance = (residuals.T @ residuals).double() / rows
+    target = torch.eye(features).double() * (covariance.trace() / features).clamp_min(1e-12)
+    fourth_moment = residuals.norm(dim=1).double().pow(4).mean()
+    noise = (fourth_moment - covariance.square().sum()) / rows
+    gap = (covariance - target).square().sum().clamp_min(1e-30)
+    shrinkage = (noise / gap).clamp(min_shrinkage, 1)
+    factor = torch.linalg.cholesky(torch.lerp(covariance, target, shrinkage))
+    inverse: Tensor = torch.linalg.inv(factor)
+    return inverse.T.float().contiguous()

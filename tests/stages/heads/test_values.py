@@ -13,7 +13,7 @@ from sklearn.covariance import ledoit_wolf
 from sklearn.linear_model import LogisticRegression
 from support import Blobs, fitted_pipeline, new_pipeline, rejected_share
 
-from openset.vectors.geometry import whitening
+from openset.vectors.space import whitening
 
 BLOBS = Blobs(spread=0.9)
 ROWS, LABELS = BLOBS.draw([80] * 4)

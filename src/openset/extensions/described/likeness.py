@@ -10,9 +10,9 @@ from torch import Tensor
 from openset.stages.calibration import Surprise
 from openset.stages.fitted import Fitted
 from openset.stages.stage import Task
-from openset.vectors.geometry import class_means, distances, unit, whitening
+from openset.vectors.geometry import class_means, distances, unit
+from openset.vectors.space import HALF_SHRINKAGE, Space
 
-_SHRINKAGE = 0.5
 # An unknown is often as like a real class as a described one, and a described class's input is not.
 _REAL_WEIGHT = 0.5
 
@@ -31,18 +31,22 @@ class Likeness(Fitted):
         self.surprise = Surprise()
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
-        rows = self._task.prepare(embeddings)
+        metric, rows = self._task.metric, self._task.prepare(embeddings)
         means = class_means(rows, labels, self._task.n_classes)
         residuals = rows - means[labels]
         # A table's columns each have a unit of their own.
-        spread = residuals.std(0).clamp_min(1e-6) if self._task.length_matters else torch.ones(1)
-        self.centre = means.mean(0)
-        self.whiten = whitening(residuals / spread, _SHRINKAGE) / spread[:, None]
-        self.means = (means - self.centre) @ self.whiten
+        spread = torch.ones(1) if metric.is_angular else residuals.std(0).clamp_min(1e-6)
+        space = Space.around(metric, means, residuals / spread, HALF_SHRINKAGE)
+        self.centre, self.whiten = space.centre, space.whiten / spread[:, None]
+        self.means = self._space.whitened(means)
+
+    @property
+    def _space(self) -> Space:
+        return Space(self._task.metric, self.centre, self.whiten)
 
     def unlikeness(self, embeddings: Tensor, is_described: Tensor) -> Tensor:
-        rows = (self._task.prepare(embeddings) - self.centre) @ self.whiten
-        if self._task.length_matters:
+        rows = self._space.whitened(self._task.prepare(embeddings))
+        if not self._task.metric.is_angular:
             return distances(rows, self.means).masked_fill(~is_described, torch.inf).amin(1)
         cosines = unit(rows) @ unit(self.means).T
         described, real = (

@@ -18,11 +18,11 @@ from openset.extensions.described.likeness import Likeness
 from openset.stages.fitted import Fitted
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.stages.stage import Reviser, Task
-from openset.vectors.geometry import class_means, in_chunks, unit, whitening
+from openset.vectors.geometry import class_means, in_chunks, unit
+from openset.vectors.space import HALF_SHRINKAGE, whitening
 
 SLOPE = 0.2
 _SHARPNESS = 20
-_SHRINKAGE = 0.5
 
 
 class SemanticDecoder(Fitted):
@@ -110,7 +110,8 @@ class DescribedClasses(Reviser):
             self.offsets = -centre @ self.toward_means
         else:
             # Minus half the whitened squared distance to each mean, up to a constant for the row.
-            whiten = whitening(embeddings - means[labels], _SHRINKAGE) / embeddings.shape[1] ** 0.25
+            whiten = whitening(embeddings - means[labels], HALF_SHRINKAGE)
+            whiten /= embeddings.shape[1] ** 0.25
             whitened = (means - centre) @ whiten
             self.toward_means = whiten @ whitened.T
             self.offsets = -centre @ self.toward_means - whitened.square().sum(1) / 2

@@ -10,7 +10,8 @@ from torch import Tensor
 from openset.config.options import ClusterOptions
 from openset.stages.filters.base import Filter
 from openset.stages.stage import Task
-from openset.vectors.geometry import nearest, shrunk_class_means
+from openset.vectors.geometry import shrunk_class_means
+from openset.vectors.neighbours import kneighbors
 
 _MIN_ROWS_PER_CLUSTER = 10
 # A cluster of one point has no radius, so each borrows this many average rows.
@@ -36,10 +37,10 @@ class ClusterFilter(Filter):
         count = max(1, min(self.options.clusters, len(rows.unique(dim=0)) // _MIN_ROWS_PER_CLUSTER))
         clusters = KMeans(count, n_init=1, random_state=self.task.seed).fit(rows.numpy())
         self.centres = torch.from_numpy(clusters.cluster_centers_)
-        distance, member = (found[:, 0] for found in nearest(rows, self.centres, 1))
+        distance, member = (found[:, 0] for found in kneighbors(rows, self.centres, 1))
         variance = shrunk_class_means(distance.square(), member, count, _PRIOR_ROWS)
         self.radius = variance.sqrt().clamp_min(1e-9)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        distance, member = nearest(embeddings - self.origin, self.centres, 1)
+        distance, member = kneighbors(embeddings - self.origin, self.centres, 1)
         return (distance / self.radius[member])[:, 0]

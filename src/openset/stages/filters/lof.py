@@ -4,15 +4,13 @@ score = the neighbours' mean local density over the row's own, where density is 
 mean reachability distance max(d(x, o), k-distance(o)) to the k nearest references o.
 """
 
-import torch
 from torch import Tensor
 
 from openset.config.options import LofOptions
 from openset.stages.filters.base import Filter
 from openset.stages.stage import Task
-from openset.vectors.geometry import nearest
+from openset.vectors.neighbours import kneighbors
 
-_FIT_CHUNK = 512
 # Near-copies have almost no distance between them, which would make their density unbounded.
 _MIN_RADIUS = 0.01
 
@@ -39,16 +37,14 @@ class LofFilter(Filter):
         distinct = embeddings.unique(dim=0)
         self.centre = distinct.mean(0)
         self.references = distinct - self.centre
-        with_self = min(self._k + 1, len(distinct))
-        chunks = self.references.split(_FIT_CHUNK)
-        found = [nearest(rows, self.references, with_self) for rows in chunks]
-        distance, indices = (torch.cat(parts)[:, -self._k :] for parts in zip(*found, strict=True))
+        with_self = kneighbors(self.references, self.references, self._k + 1)
+        distance, indices = (found[:, -self._k :].contiguous() for found in with_self)
         floor = _MIN_RADIUS * self.references.norm(dim=1).mean() + 1e-9
         self.radius = distance[:, -1].maximum(floor)
         self.density = 1 / self._reach(distance, indices)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        distance, indices = nearest(embeddings - self.centre, self.references, self._k)
+        distance, indices = kneighbors(embeddings - self.centre, self.references, self._k)
         return self.density[indices].mean(1) * self._reach(distance, indices)
 
     def _reach(self, distance: Tensor, indices: Tensor) -> Tensor:

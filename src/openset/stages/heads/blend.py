@@ -29,14 +29,10 @@ from openset.stages.heads.base import HeadOutput
 from openset.stages.heads.blend_weights import Weights, choose_weights
 from openset.stages.heads.linear import LinearHead
 from openset.stages.stage import Task
-from openset.vectors.geometry import (
-    class_means,
-    distances,
-    nearest,
-    shrunk_class_means,
-    unit,
-    whitening,
-)
+from openset.vectors.geometry import class_means, distances, shrunk_class_means, unit
+from openset.vectors.metric import COSINE
+from openset.vectors.neighbours import kneighbors
+from openset.vectors.space import LEAST_SHRINKAGE, Space
 
 _VIEWS = len(Weights._fields)
 _ANGLE, _NEIGHBOUR = map(Weights._fields.index, ("angle", "neighbour"))
@@ -79,9 +75,8 @@ class BlendHead(LinearHead):
     def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
         rows = self.task.prepare(embeddings)
         means = class_means(rows, labels, self.task.n_classes)
-        self.centre = means.mean(0)
-        self.whiten = whitening(rows - means[labels])
-        means = (means - self.centre) @ self.whiten
+        space = Space.around(self.task.metric, means, rows - means[labels], LEAST_SHRINKAGE)
+        self.centre, self.whiten, means = space.centre, space.whiten, space.whitened(means)
         directions = torch.linalg.svd(means, full_matrices=False).Vh
         self.basis = directions[: self.task.n_classes - 1].T.contiguous()
         self.means = means @ self.basis
@@ -132,11 +127,12 @@ class BlendHead(LinearHead):
         return radii.clamp_max(radii.quantile(_WIDEST_QUANTILE)).clamp_min(_MIN_ANGLE)
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
-        return (self.task.prepare(embeddings) - self.centre) @ self.whiten
+        space = Space(self.task.metric, self.centre, self.whiten)
+        return space.whitened(self.task.prepare(embeddings))
 
     def _angle_to(self, classes: Tensor, whitened: Tensor) -> Tensor:
         """From the chord, because a small angle's cosine rounds towards 1."""
-        if self.task.length_matters:
+        if not self.task.metric.is_angular:
             return torch.zeros_like(whitened[:, 0])
         chord = (unit(whitened) - unit(self.means[classes] @ self.basis.T)).norm(dim=1)
         angle: Tensor = 2 * (chord / 2).clamp_max(1).asin()
@@ -148,8 +144,8 @@ class BlendHead(LinearHead):
         projected = whitened @ self.basis
         mean_lengths = self.means.norm(dim=1).clamp_min(1e-12)
         along = projected @ self.means.T / mean_lengths
-        if self.task.length_matters:
-            distance = nearest(projected, self.means, 1)[0][:, 0]
+        distance = kneighbors(projected, self.means, 1).distances[:, 0]
+        if not self.task.metric.is_angular:
             aside = (whitened - projected @ self.basis.T).norm(dim=1)
             whole = (distance.square() + aside.square()).sqrt()
             closeness = -distances(projected, self.means).square() / _USUAL_SHARPNESS
@@ -158,10 +154,9 @@ class BlendHead(LinearHead):
         logits, centred = self.known_logits(embeddings), embeddings - self.origin
         logit, winner = logits.max(1)
         reach = (along / mean_lengths / length.sqrt()).amax(1)
-        distance = nearest(projected, self.means, 1)[0][:, 0]
         boundaries = ((logit[:, None] - logits) / self.normals[winner]).mean(1)
         boundary = boundaries / centred.norm(dim=1).clamp_min(1e-12)
-        cosines = unit(centred) @ self.references.T
-        neighbour = cosines.topk(min(_NEIGHBOURS, len(self.references))).values.mean(1)
-        views = [-logit, -reach, distance, -boundary, -embeddings.norm(dim=1), -neighbour]
+        nearest = kneighbors(unit(centred), self.references, _NEIGHBOURS, COSINE.dissimilarity)
+        neighbour = nearest.distances.mean(1)
+        views = [-logit, -reach, distance, -boundary, -embeddings.norm(dim=1), neighbour]
         return views, along / length

@@ -38,7 +38,7 @@ def choose_weights(options: BlendOptions, task: Task) -> Tensor:
     """If the user gives any weight, the others are those for many classes."""
     given = {name: getattr(options, f"{name}_weight") for name in Weights._fields}
     given = {name: weight for name, weight in given.items() if weight is not None}
-    if given or task.length_matters:
+    if given or not task.metric.is_angular:
         return torch.tensor(MANY_CLASSES._replace(**given))
     few, many, trained = map(torch.tensor, (FEW_CLASSES, MANY_CLASSES, WELL_TRAINED))
     if task.trained_per_class:

@@ -17,7 +17,8 @@ from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, assign_folds, balanced_sample
 from openset.stages.heads.base import ChosenSetting, Head, HeadOutput
 from openset.stages.stage import Task
-from openset.vectors.geometry import balancing_weights, closeness, nearest
+from openset.vectors.geometry import balancing_weights
+from openset.vectors.neighbours import kneighbors
 
 _FOLDS = 5
 _MAX_CHOICE_ROWS = 1500
@@ -105,9 +106,10 @@ class ClassicHead(Head):
         rows = self.task.prepare(embeddings) - self.centre
         probabilities = self.classify(rows)
         others = self.labels != probabilities.argmax(1, keepdim=True)
-        closest = closeness(rows, self.references).masked_fill_(others, -torch.inf).max(1).indices
-        score = (rows - self.references[closest]).norm(dim=1)
-        lead = score - nearest(rows, self.negatives, 1)[0][:, 0] if self.task.catch_all else None
+        score = kneighbors(rows, self.references, 1, excluded=others).distances[:, 0]
+        lead = None
+        if self.task.catch_all:
+            lead = score - kneighbors(rows, self.negatives, 1).distances[:, 0]
         return HeadOutput(probabilities, score, lead)
 
     def _centred(self, rows: Tensor) -> Tensor:

@@ -15,7 +15,9 @@ from openset.config.options import KnnOptions
 from openset.data.sample import Array
 from openset.stages.heads.classic import ClassicHead
 from openset.stages.stage import Task
-from openset.vectors.geometry import closeness, unit
+from openset.vectors.geometry import reduced_distances, unit
+from openset.vectors.metric import COSINE
+from openset.vectors.neighbours import kneighbors
 
 
 class KnnHead(ClassicHead):
@@ -44,7 +46,7 @@ class KnnHead(ClassicHead):
         self.vote_weights = by_rank if (weights > 1).any() else torch.empty(0)
 
     def classify(self, rows: Tensor) -> Tensor:
-        neighbours = self._closeness(rows, self.references).topk(len(self.voters)).indices
+        neighbours = kneighbors(rows, self.references, len(self.voters), self._distance).indices
         classes = torch.arange(self.task.n_classes, device=rows.device)
         votes = (self.labels[neighbours][:, :, None] == classes).float()
         if not len(self.vote_weights):
@@ -55,19 +57,20 @@ class KnnHead(ClassicHead):
     def try_settings(
         self, rows: Array, labels: Array, queries: Array, settings: Sequence[float]
     ) -> list[Array]:
-        near = self._closeness(torch.from_numpy(queries), torch.from_numpy(rows))
-        order = near.topk(min(int(max(settings)), len(rows))).indices.numpy()
+        tested, fitted = torch.from_numpy(queries), torch.from_numpy(rows)
+        order = kneighbors(tested, fitted, int(max(settings)), self._distance).indices.numpy()
         votes = labels[order, None] == np.arange(self.task.n_classes)
         return [votes[:, : int(k)].sum(1).argmax(1) for k in settings]
 
-    def _closeness(self, rows: Tensor, references: Tensor) -> Tensor:
+    def _distance(self, rows: Tensor, references: Tensor) -> Tensor:
+        """Only the order of each row's distances counts."""
         if self.options.metric == "euclidean":
-            return closeness(rows, references)
+            return reduced_distances(rows, references)
         if self.options.metric == "cosine":
-            return unit(rows) @ unit(references).T
+            return COSINE.dissimilarity(unit(rows), unit(references))
         if torch.compiler.is_compiling():  # cdist does not export
-            return -(rows[:, None] - references).abs().sum(2)
-        return -torch.cdist(rows, references, p=1)
+            return (rows[:, None] - references).abs().sum(2)
+        return torch.cdist(rows, references, p=1)
 
     def _centred(self, rows: Tensor) -> Tensor:
         return rows if self.options.metric == "cosine" else super()._centred(rows)

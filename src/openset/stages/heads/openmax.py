@@ -20,6 +20,7 @@ from openset.stages.heads.base import HeadOutput
 from openset.stages.heads.linear import LinearHead, log_odds_against
 from openset.stages.stage import Task
 from openset.vectors.geometry import class_means, distances, in_chunks, shrunk_class_means, unit
+from openset.vectors.metric import COSINE
 
 _EUCLIDEAN_SCALE = 200
 _PAPER_CLASSES = 1000
@@ -96,7 +97,7 @@ class OpenMaxHead(LinearHead):
 
     def _distances(self, logits: Tensor) -> Tensor:
         euclidean = distances(logits, self.means)
-        cosine = 1 - unit(logits) @ unit(self.means).T
+        cosine = COSINE.distance(unit(logits), unit(self.means))
         if self.options.distance == "eucos":
             return euclidean / _EUCLIDEAN_SCALE + cosine
         return euclidean if self.options.distance == "euclidean" else cosine
