@@ -33,7 +33,7 @@ CAMERAS: list[Callable[[Image.Image], Image.Image]] = [
 def observe(model: Any, files: list[Any]) -> list[Observation]:
     embedded, verdicts = model.judge_all([Sample(n, file) for n, file in enumerate(files)], None)
     predictions = model.name_verdicts(verdicts, range(len(files)))
-    return [*map(Observation, predictions, embedded.embeddings.numpy())]
+    return [*map(Observation, predictions, embedded.embeddings)]
 
 
 def share_rejected(stream: list[Observation]) -> float:

@@ -16,7 +16,6 @@ from benchmark_data import images, known_classes, print_means, run_parts
 from made_images import darkened, first_images, jittered, mnist_folders
 
 import openset
-from openset.backbones.embedding import embed
 from openset.data.images.bursts import find_bursts
 from openset.data.sample import Sample
 from openset.model.classifier import OpenSetClassifier
@@ -138,7 +137,7 @@ def field_photos(data: Path, tested: Path, name: str, count: int, *, apart: bool
         groups = np.arange(len(pool))
         if apart:
             samples = [Sample(row, file) for row, (file, _) in enumerate(pool)]
-            embeddings = embed(model.encoder, samples, model.config).embeddings.numpy()
+            embeddings = model.embed_checked(samples).numpy()
             groups = find_bursts(labels, model.config.calibration.burst_cut, embeddings=embeddings)
         used = {pool[row] for row in np.flatnonzero(np.isin(groups, groups[chosen]))}
         test = [row for row in rows_of(tested / "test") if row not in used]

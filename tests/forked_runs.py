@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 import openset
-from openset.exporting import runner
+from openset.engine import onnx_runtime
 
-runner.usable_cores = lambda: 2
+onnx_runtime.usable_cores = lambda: 2
 torch.set_num_threads(2)
 inputs = list(np.random.default_rng(0).integers(0, 256, (64, 8, 8), dtype=np.uint8))
 

@@ -20,7 +20,8 @@ def test_embeddings_are_those_of_transformers(tiny_siglip, paints):
     pixels = painted("red", 3, np.random.default_rng(0))
     theirs = SiglipModel.from_pretrained(tiny_siglip).vision_model
     expected = theirs(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1).pooler_output
-    torch.testing.assert_close(model.encoder.embed_batch(pixels), expected, atol=1e-4, rtol=1e-4)
+    embeddings = torch.from_numpy(model.runtime.run(pixels).embeddings)
+    torch.testing.assert_close(embeddings, expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

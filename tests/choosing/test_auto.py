@@ -130,10 +130,10 @@ def test_a_clear_loser_embeds_only_a_third_of_the_sample(corners, monkeypatch, c
     monkeypatch.setattr(contest, "_FIRST_LOOK_FROM", 100)
     embed = contest.embed_checked
 
-    def useless_siglip(encoder, samples, config, processes):
-        rows = embed(encoder, samples, config, processes)
-        counts[config.backbone] += len(rows)
-        return torch.ones_like(rows) if config.backbone == "siglip2" else rows
+    def useless_siglip(runtime, samples, cache, processes):
+        rows = embed(runtime, samples, cache, processes)
+        counts[runtime.config.backbone] += len(rows)
+        return torch.ones_like(rows) if runtime.config.backbone == "siglip2" else rows
 
     counts = Counter()
     monkeypatch.setattr(contest, "embed_checked", useless_siglip)

@@ -14,8 +14,9 @@ from support import KNOWN, ROOT, Blobs, fitted_pipeline, write_classes
 import openset
 from openset import OpenSetError
 from openset.config.methods import HEADS
+from openset.engine.onnx_runtime import OnnxRuntime, open_session
 from openset.exporting import graphs
-from openset.exporting.runner import OUTPUTS, OnnxClassifier, open_session
+from openset.exporting.runner import OUTPUTS, OnnxClassifier
 
 FILTER_OF = {"blend": "lof", "softmax": "iforest", "doc": "lof", "knn": "iforest", "svm": "lof"}
 
@@ -175,15 +176,12 @@ def test_another_rate_names_the_same_stage_as_the_pipeline():
     rows, _ = blobs.draw([40] * 8)
     runner = OnnxClassifier.__new__(OnnxClassifier)
     session = open_session(graphs.pipeline_graph(pipeline).SerializeToString())
-    runner._session = SimpleNamespace(
-        run=lambda names, _: session.run(names, {graphs.PIPELINE_INPUT: rows.numpy()})
-    )
-    runner.modality = SimpleNamespace(input_name="pixels")
-    runner._widths = dict.fromkeys(output.name for output in session.get_outputs())
+    modality = SimpleNamespace(input_name=graphs.PIPELINE_INPUT)
+    outputs = OnnxRuntime(session, modality).run(rows.numpy())
     runner._lowest_rate = pipeline.calibration.lowest_rate
     for rate in (0.001, 0.05, 0.3):
         expected = pipeline(rows, rate).rejected_by.tolist()
-        assert runner.judge_batch(rows, rate).verdicts[-1].tolist() == expected
+        assert runner.decide(outputs, rate)[-1].tolist() == expected
     assert set(expected) == {0, 1, 2, 3}
 
 
@@ -244,7 +242,7 @@ def test_a_large_model_keeps_its_weights_in_a_second_file(model, photos, tmp_pat
 
 
 def test_a_failing_gpu_prints_nothing_among_the_results(exported, monkeypatch, capsys):
-    import onnxruntime  # after the runner, which turns its telemetry off
+    import onnxruntime  # after the engine, which turns its telemetry off
 
     def failing_over(model, options, providers, start=onnxruntime.InferenceSession):
         print("EP Error: falling back to the CPU")

@@ -14,7 +14,7 @@ from torch.utils import backend_registration
 
 import openset
 from openset import OpenSetError
-from openset.backbones import encoders
+from openset.engine import torch_runtime
 from openset.runtime import devices
 from openset.training.network import NetworkTraining
 
@@ -96,8 +96,8 @@ def test_bfloat16_where_it_is_fast_but_not_for_older_models(model_file, photos, 
 
     older = ROOT / "tests/model/released/format-2-trained.ckpt"
     exact = scores(model_file), scores(older)
-    monkeypatch.setattr(encoders, "has_fast_bfloat16", lambda device: True)
-    monkeypatch.setattr(encoders, "_LARGE_NETWORK", 0)
+    monkeypatch.setattr(torch_runtime, "has_fast_bfloat16", lambda device: True)
+    monkeypatch.setattr(torch_runtime, "_LARGE_NETWORK", 0)
     rounded = scores(model_file)
     assert 0.98 < np.corrcoef(rounded, exact[0])[0, 1] < 1 - 1e-9
     assert scores(older) == pytest.approx(exact[1], abs=1e-3, rel=1e-4)

@@ -46,15 +46,15 @@ def test_it_answers_as_predict_does(client, model):
 
 def test_requests_that_wait_share_a_batch_and_too_many_are_refused(client, monkeypatch):
     live, sizes, busy, go = client.service.live, [], Event(), Event()
-    judge = live.model.judge_batch
+    run = live.model.runtime.run
 
-    def held(batch, rate):
+    def held(batch):
         sizes.append(len(batch))
         busy.set()
         go.wait()
-        return judge(batch, rate)
+        return run(batch)
 
-    monkeypatch.setattr(live.model, "judge_batch", held)
+    monkeypatch.setattr(live.model.runtime, "run", held)
     monkeypatch.setattr(live.payloads, "max_queued", 6)
     colours = ["red", "blue"] * 3
     with ThreadPoolExecutor(6) as pool:

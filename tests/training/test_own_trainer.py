@@ -12,6 +12,7 @@ from torchvision.datasets import ImageFolder
 
 import openset
 from openset.config.methods import FILTERS, HEADS
+from openset.engine import torch_runtime
 
 
 class Sharpness(BaseModel):
@@ -156,6 +157,25 @@ def test_test_takes_a_loader_of_the_user_s_own(model_file, photos, tmp_path):
     assert tested["test_auroc"] == pytest.approx(
         openset.evaluate(model_file, photos).metrics["auroc"], abs=1e-3
     )
+
+
+@pytest.mark.parametrize("calibrated_in", [torch.float32, torch.bfloat16])
+def test_the_model_and_not_the_trainer_sets_the_precision(
+    model_file, photos, tmp_path, monkeypatch, calibrated_in
+):
+    rounds = calibrated_in == torch.bfloat16
+    monkeypatch.setattr(torch_runtime, "has_fast_bfloat16", lambda device: rounds)
+    monkeypatch.setattr(torch_runtime, "_LARGE_NETWORK", 0)
+    module, seen = openset.OpenSetModule.load_from_checkpoint(model_file), set()
+    first = next(layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
+    first.register_forward_hook(lambda layer, inputs, output: seen.add(output.dtype))
+    trainer = own_trainer(tmp_path, precision="32-true" if rounds else "bf16-mixed")
+    own = torch.utils.data.DataLoader([(torch.rand(3, 16, 16), label) for label in (0, 1)], 2)
+    for run in (trainer.validate, trainer.test, trainer.predict):
+        for data in (openset.OpenSetDataModule(photos), own):
+            seen.clear()
+            run(module, data)
+            assert seen == {calibrated_in}, (run.__name__, data)
 
 
 def test_a_built_in_name_cannot_be_taken():

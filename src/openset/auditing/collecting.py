@@ -7,13 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from openset.backbones.embedding import embed, embed_checked
-from openset.backbones.encoders import Encoder, encoder_kind
+from openset.backbones.encoders import encoder_kind
 from openset.config.schema import Config
 from openset.data.exclusions import without_listed
 from openset.data.modality import Modality
 from openset.data.names import in_order
 from openset.data.sample import Checked, Sample
+from openset.engine.decoder import Decoder
+from openset.engine.engine import Engine
+from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.runtime.devices import choose_device
 from openset.runtime.memory import memory_advice
 from openset.runtime.messages import quiet
@@ -52,12 +54,13 @@ def collect(data: Any, config: Config) -> Collection:
         test = []
         if modality.has_test_part(data):
             test = modality.read_data(data, "test", config, config.data_root, classes)
-    embeddings = embed_checked(encoder, usable, config)
+    runtime = TorchRuntime(encoder, config)
+    embeddings = embed_checked(runtime, usable, runtime.open_cache())
     done = {
         (c.sample.name, c.sample.label): (c, row) for c, row in zip(usable, embeddings, strict=True)
     }
     read = {s: done.pop((s.name, s.label)) for s in training if (s.name, s.label) in done}
-    rest, unreadable = _read(encoder, [s for s in (*training, *test) if s not in read], config)
+    rest, unreadable = _read(runtime, [s for s in (*training, *test) if s not in read])
     read |= rest
 
     checked, rows = zip(*(read[s] for s in (*training, *test) if s in read), strict=True)
@@ -66,16 +69,13 @@ def collect(data: Any, config: Config) -> Collection:
 
 
 def _read(
-    encoder: Encoder, samples: list[Sample], config: Config
+    runtime: TorchRuntime, samples: list[Sample]
 ) -> tuple[dict[Sample, tuple[Checked, Tensor]], dict[Sample, str]]:
-    checked: dict[int, Checked] = {}
-
-    def keep(rows: list[int], batch: list[Checked]) -> list[bool]:
-        checked.update(zip(rows, batch, strict=True))
-        return [False] * len(rows)
-
     if not samples:
         return {}, {}
-    embedded = embed(encoder, samples, config, skip=keep)
-    read = {samples[row]: (one, embedded.embeddings[row]) for row, one in checked.items()}
+    runtime.report_device()
+    decoder = Decoder(runtime.encoder.modality, checks=True)
+    embedded = Engine(decoder, runtime, runtime.open_cache()).collect(samples)
+    pairs = zip(embedded.rows, torch.from_numpy(embedded.embeddings), strict=True)
+    read = {samples[row]: (embedded.checks[row], embedding) for row, embedding in pairs}
     return read, {samples[row]: error for row, error in embedded.errors.items()}

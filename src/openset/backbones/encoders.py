@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
@@ -12,28 +11,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.backbones.families import choose_mode, find_architecture, starting_network
-from openset.config.schema import CUSTOM_BACKBONE, Config
+from openset.config.schema import Config
 from openset.data.images.blank import MAX_CONTRAST, patch_side
 from openset.data.images.modality import Images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import typical_size
 from openset.data.modality import Modality
-from openset.data.sample import Array, Sample
+from openset.data.sample import Sample
 from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
 from openset.runtime.devices import (
-    has_fast_bfloat16,
     memory_format_for,
-    name_of,
     survive_forks,
-    true_float32,
 )
-from openset.runtime.memory import Halving, is_out_of_memory, memory_advice
-from openset.runtime.messages import log
+from openset.runtime.memory import is_out_of_memory, memory_advice
 
-_GPU_BATCH_FACTOR = 8
-_BFLOAT16_BATCH_FACTOR = 4  # the weights are laid out anew for each batch
-_LARGE_NETWORK = 10_000_000  # weights
 _SCRATCH_SIZES = 16, 64
 _SMALLEST_FINETUNE_SIZE = 128
 _SIZE_STEP = 32
@@ -54,8 +46,6 @@ class Encoder(nn.Module, ABC):
         survive_forks()
         self.modality = modality
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # shows the device
-        self._may_round = False
-        self._halving = Halving()
 
     @staticmethod
     def settle(config: Config) -> Config:
@@ -88,35 +78,12 @@ class Encoder(nn.Module, ABC):
         raise OpenSetError("a table has no backbone")
 
     def follow(self, config: Config) -> None:
-        """A network of the user's own may not be fit for bfloat16."""
-        self._may_round = config.precision == "auto" and config.backbone != CUSTOM_BACKBONE
-
-    @torch.no_grad()
-    def embed_batch(self, values: Array) -> Tensor:
-        """In the precision that suits the device, and in parts if its memory is short."""
-
-        def embed(part: Tensor) -> Tensor:
-            reduced = torch.autocast(kind, torch.bfloat16) if self.uses_bfloat16 else nullcontext()
-            with true_float32(self.device), reduced:
-                return self.embed_values(part.to(self.device)).float()
-
-        kind = self.eval().device.type
-        return self._halving(embed, torch.from_numpy(values))
-
-    @property
-    def uses_bfloat16(self) -> bool:
-        """A small network would gain too little to pay for the rounding."""
-        if not (self._may_round and has_fast_bfloat16(self.device)):
-            return False
-        return sum(weights.numel() for weights in self.parameters()) > _LARGE_NETWORK
+        """Take over what the modality needs of the config."""
+        return
 
     def use_plain_layout(self) -> None:
         """Keep tensors in torch's usual order in memory, until the next move to a device."""
         return
-
-    def report_device(self) -> None:
-        precision = "bfloat16" if self.uses_bfloat16 else "float32"
-        log.info("Embedding on the %s, in %s.", name_of(self.device), precision)
 
     def chosen_settings(self) -> dict[str, Any]:
         """The keys of the config that `start` has decided."""
@@ -125,13 +92,6 @@ class Encoder(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self.anchor.device
-
-    @property
-    def batch_size(self) -> int:
-        on_cpu = _BFLOAT16_BATCH_FACTOR if self.uses_bfloat16 else 1
-        return self.modality.batch_size * (
-            on_cpu if self.device.type == "cpu" else _GPU_BATCH_FACTOR
-        )
 
 
 class ImageEncoder(Encoder):
@@ -189,7 +149,6 @@ class ImageEncoder(Encoder):
         other.modality.preprocessing = replace(
             self.modality.preprocessing, size=steps.size, mean=steps.mean, std=steps.std
         )
-        other.follow(config)
         with memory_advice():
             return other.to(self.device)
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.backbones.embedding import embed_checked
 from openset.backbones.encoders import Encoder
 from openset.backbones.joined import join_embeddings
 from openset.choosing.rounds import Outcome, Round, draw_rounds, play_rounds
 from openset.config.schema import JOINED, Config
 from openset.data.sample import Array, Checked
 from openset.data.splits import balanced_sample, rotating_splits
+from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.runtime.messages import counted, log
 from openset.runtime.processes import Processes
 
@@ -92,7 +92,7 @@ class Contest:
         is_worth_it = len(rows) >= _FIRST_LOOK_FROM
         self._first_rounds = draw_rounds(*first, rounds, rng) if is_worth_it else []
         self._config = config.model_copy(update={"mode": "frozen"})
-        self._tried = {config.backbone: _Tried(encoder, embeddings[rows])}
+        self._tried = {config.backbone: _Tried(TorchRuntime(encoder, config), embeddings[rows])}
         self._encoder = encoder
 
     def enter(self, backbone: str) -> Entry:
@@ -107,9 +107,9 @@ class Contest:
         """The encoder of a backbone that has entered, and its embeddings of all the samples."""
         # Part by part, so that the cache has what the contest embedded.
         names = backbone.split(JOINED)
-        embeddings = _together([self._embed(n, self._tried[n].encoder, samples) for n in names])
+        embeddings = _together([self._tried[n].embed(samples) for n in names])
         tried = self._tried.get(backbone)
-        return tried.encoder if tried else self._encoder_for(backbone), embeddings
+        return (tried.runtime if tried else self._runtime_for(backbone)).encoder, embeddings
 
     def _play(self, backbone: str, rows: Array, rounds: Sequence[Round]) -> Entry:
         log.info("Trying %s on %s.", backbone, counted(len(rows), "training image"))
@@ -123,36 +123,36 @@ class Contest:
 
     def _try(self, name: str, rows: Array) -> "_Tried":
         if name not in self._tried:
-            encoder = self._encoder_for(name)
-            blank = torch.full((len(self.samples), encoder.count_features()), torch.nan)
-            self._tried[name] = _Tried(encoder, blank)
+            runtime = self._runtime_for(name)
+            blank = torch.full((len(self.samples), runtime.encoder.count_features()), torch.nan)
+            self._tried[name] = _Tried(runtime, blank)
         tried = self._tried[name]
         if missing := rows[tried.embeddings[rows, 0].isnan().numpy()].tolist():
-            samples = [self.samples[row] for row in missing]
-            tried.embeddings[missing] = self._embed(name, tried.encoder, samples)
+            tried.embeddings[missing] = tried.embed([self.samples[row] for row in missing])
         return tried
 
-    def _encoder_for(self, name: str) -> Encoder:
+    def _runtime_for(self, name: str) -> TorchRuntime:
         config = self._config.model_copy(update={"backbone": name})
-        return self._encoder.with_backbone(config, [one.sample for one in self.samples])
-
-    def _embed(self, name: str, encoder: Encoder, samples: Sequence[Checked]) -> Tensor:
-        config = self._config.model_copy(update={"backbone": name})
-        return embed_checked(encoder, samples, config, Processes.current())
+        encoder = self._encoder.with_backbone(config, [one.sample for one in self.samples])
+        return TorchRuntime(encoder, config)
 
 
 @dataclass
 class _Tried:
-    encoder: Encoder
+    runtime: TorchRuntime
     embeddings: Tensor  # NaN for rows that it has not embedded
+
+    def embed(self, samples: Sequence[Checked]) -> Tensor:
+        return embed_checked(self.runtime, samples, self.runtime.open_cache(), Processes.current())
 
     @cached_property
     def seconds_per_image(self) -> float:
         """Timed apart, since the embeddings may have come from the cache."""
-        values, seconds = self.encoder.made_up_values(self.encoder.batch_size // 2).numpy(), []
+        values = self.runtime.encoder.made_up_values(self.runtime.batch_size // 2).numpy()
+        seconds = []
         for _ in range(2):  # the first call sets things up
             start = time.perf_counter()
-            self.encoder.embed_batch(values).cpu()
+            self.runtime.run(values)
             seconds.append(time.perf_counter() - start)
         return min(seconds) / len(values)
 

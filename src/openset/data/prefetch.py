@@ -7,11 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
-from openset.data.sample import Sample
 from openset.errors import OpenSetError, UnreadableInputError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-Batch = list[tuple[Sample, Result | UnreadableInputError]]
+Batch = list[tuple[Item, Result | UnreadableInputError]]
 _MAX_THREADS = 64
 
 
@@ -22,23 +22,23 @@ def usable_cores() -> int:
 
 
 def read_batches(
-    samples: Iterable[Sample], read: Callable[[Sample], Result], batch_size: int
-) -> Iterator[Batch[Result]]:
+    samples: Iterable[Item], read: Callable[[Item], Result], batch_size: int
+) -> Iterator[Batch[Item, Result]]:
     """Each sample beside what `read` gave for it, or the reason that it could not be read."""
 
-    def attempt(sample: Sample) -> Result | UnreadableInputError:
+    def attempt(sample: Item) -> Result | UnreadableInputError:
         try:
             return read(sample)
         except UnreadableInputError as error:
             # A fresh error lets go of the traceback, and of the pixels that it holds.
             return UnreadableInputError(str(error))
 
-    def read_all(batch: list[Sample]) -> Batch[Result]:
+    def read_all(batch: list[Item]) -> Batch[Item, Result]:
         return [(sample, attempt(sample)) for sample in batch]
 
     threads = min(usable_cores(), _MAX_THREADS)
     remaining = iter(samples)
-    pending: deque[Future[Batch[Result]]] = deque()
+    pending: deque[Future[Batch[Item, Result]]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         while batch := list(islice(remaining, batch_size)):

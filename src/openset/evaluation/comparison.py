@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.backbones.embedding import embed_checked
 from openset.config.merging import ConfigSource, files_in_settings, make_config, merge_settings
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import Config, heads_with_published_rule
@@ -170,4 +169,4 @@ def _nudged(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Te
     changed = [one for row in rows if (one := model.modality.nudged(samples[row], rng))]
     if not changed:
         return None
-    return torch.from_numpy(rows), embed_checked(model.encoder, changed, model.config)
+    return torch.from_numpy(rows), model.embed_checked(changed)

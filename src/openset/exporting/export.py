@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 
+from openset.engine.onnx_runtime import open_session
+from openset.engine.torch_runtime import TorchRuntime
 from openset.errors import OpenSetError
 from openset.exporting.contents import describe_contents
 from openset.exporting.metadata import CONTENTS, as_json, metadata_of
-from openset.exporting.runner import OUTPUTS, open_session, require_packages
+from openset.exporting.runner import OUTPUTS, require_packages
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
 from openset.outputs import check_output_file, starts_with
@@ -57,7 +59,8 @@ def export(
     if int8 and not model.encoder.has_network:
         raise OpenSetError("--int8 quantises a backbone, and this model has none")
     # The export computes in float32, and is checked against the same.
-    model.encoder.follow(model.config.model_copy(update={"precision": "float32"}))
+    in_float32 = model.config.model_copy(update={"precision": "float32"})
+    model.runtime = TorchRuntime(model.encoder, in_float32)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     side_file = Path(f"{output}.data") if size > large.MAX_EMBEDDED else None
     if side_file and int8:

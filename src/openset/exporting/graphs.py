@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from openset.backbones.encoders import Encoder
+from openset.engine.onnx_runtime import EMBEDDING
 from openset.errors import OpenSetError
 from openset.exporting.large import put_back
-from openset.exporting.runner import EMBEDDING, OUTPUTS, checksum_entry
+from openset.exporting.runner import OUTPUTS, checksum_entry
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import silenced
 from openset.stages.pipeline import Pipeline

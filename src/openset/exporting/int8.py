@@ -9,19 +9,17 @@ import onnx
 import torch
 from torch import Tensor
 
-from openset.backbones.embedding import embed_checked
-from openset.data.prefetch import read_batches
 from openset.data.sample import Sample
 from openset.data.splits import balanced_sample
-from openset.errors import OpenSetError
+from openset.engine.decoder import Decoder
+from openset.engine.engine import Engine, refuse_changed
+from openset.engine.onnx_runtime import OnnxRuntime, open_session
 from openset.exporting.quantising import quantise
 from openset.exporting.recalibration import choose_recalibration
-from openset.exporting.runner import open_session
 from openset.model.classifier import OpenSetClassifier
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of, read_data
 from openset.model.refitting import record_descent
-from openset.runtime.messages import progress
 from openset.vectors.geometry import unit
 
 _RANGE_IMAGES = 64
@@ -44,7 +42,7 @@ def to_int8(
     needed = sorted({*plan.rows, *compared})
     embeddings = torch.empty(len(samples), model.pipeline.task.n_features)
     embeddings[needed] = _embed(model, quantised, [samples[row] for row in needed])
-    exact = embed_checked(model.encoder, [samples[row] for row in compared], model.config)
+    exact = model.embed_checked([samples[row] for row in compared])
     before, rounded = map(model.pipeline.judge, (exact, embeddings[compared]))
     is_known = (labels[compared] != UNKNOWN) & (labels[compared] < len(model.classes))
     shift = _shift(before.score[is_known], rounded.score[is_known])
@@ -78,12 +76,7 @@ def _shift(exact: Tensor, rounded: Tensor) -> float:
 
 
 def _embed(model: OpenSetClassifier, encoder: onnx.ModelProto, samples: Sequence[Sample]) -> Tensor:
-    session, parts = open_session(encoder.SerializeToString()), []
-    with progress("Embedding in int8", len(samples)) as advance:
-        for batch in read_batches(samples, model.modality.read, model.modality.batch_size):
-            pixels = [outcome for _, outcome in batch if isinstance(outcome, np.ndarray)]
-            if len(pixels) < len(batch):
-                raise OpenSetError("the data changed during the run")
-            parts.append(session.run(None, {model.modality.input_name: np.stack(pixels)})[0])
-            advance(len(batch))
-    return torch.from_numpy(np.concatenate(parts))
+    runtime = OnnxRuntime(open_session(encoder.SerializeToString()), model.modality)
+    embedded = Engine(Decoder(model.modality), runtime).collect(samples, task="Embedding in int8")
+    refuse_changed(embedded.errors_by_name)
+    return torch.from_numpy(embedded.embeddings)

@@ -2,27 +2,18 @@
 
 import base64
 import io
-from collections.abc import Sequence
-from itertools import compress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
-from openset.backbones.embedding import Embedded, Skip
 from openset.config.schema import Config
-from openset.data.prefetch import read_batches
-from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError
 from openset.exporting.metadata import CALIBRATION, LANDMARKS, RECORD
 from openset.exporting.runner import OnnxClassifier
 from openset.model.file import record_in
 from openset.model.landmarks import Landmarks
 from openset.model.recorded import RecordedModel
-from openset.runtime.messages import progress
 from openset.stages.calibration import Calibration
-from openset.stages.pipeline import Verdicts
 from openset.stages.stage import Task
 
 
@@ -63,33 +54,3 @@ class RecordedExport(OnnxClassifier, RecordedModel):
     @property
     def calibration(self) -> Calibration:
         return self._calibration
-
-    def judge_all(
-        self, samples: Sequence[Sample], rate: float | None, skip: Skip | None = None
-    ) -> tuple[Embedded, Verdicts]:
-        def read(sample: Sample) -> tuple[Any, Array]:
-            with self.modality.open(sample) as opened:
-                values = opened.values()
-                return skip and self.modality.as_checked(sample, opened.digest(), values), values
-
-        count, done = len(samples), 0
-        embedded = Embedded(torch.full((count, self.n_features), torch.nan), {}, set())
-        blanks = 0, 0.0, torch.inf, 0.0, 1
-        verdicts = Verdicts(*(torch.full((count,), blank) for blank in blanks))
-        self.report_device()
-        with progress("Embedding", count) as advance:
-            for batch in read_batches(samples, read, self.batch_size):
-                outcomes = {row: outcome for row, (_, outcome) in enumerate(batch, start=done)}
-                reads = {row: one for row, one in outcomes.items() if isinstance(one, tuple)}
-                embedded.errors |= {row: str(e) for row, e in outcomes.items() if row not in reads}
-                if skip:
-                    unwanted = skip(list(reads), [checked for checked, _ in reads.values()])
-                    embedded.skipped |= set(compress(reads, unwanted))
-                if rows := [row for row in reads if row not in embedded.skipped]:
-                    judged = self.judge_batch(np.stack([reads[row][1] for row in rows]), rate)
-                    embedded.embeddings[rows] = torch.from_numpy(judged.embeddings)
-                    for column, values in zip(verdicts, judged.verdicts, strict=True):
-                        column[rows] = torch.from_numpy(values).to(column.dtype)
-                done += len(batch)
-                advance(len(batch))
-        return embedded, verdicts

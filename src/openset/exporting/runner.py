@@ -1,36 +1,27 @@
-"""Runs an exported model. Imports no torch."""
+"""An exported model, opened to predict. Imports no torch."""
 
 import hashlib
 import json
-import os
-import sys
-from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from openset.data.images.modality import Images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.modality import Modality
-from openset.data.prefetch import usable_cores
 from openset.data.sample import Array
 from openset.data.tables.columns import Column
 from openset.data.tables.modality import Tables
+from openset.engine.onnx_runtime import EMBEDDING, OnnxRuntime, open_session
+from openset.engine.runtime import Outputs
 from openset.errors import OpenSetError
-from openset.model.predictor import Judged, Predictor
+from openset.model.predictor import Predictor
 from openset.prediction import rejecting_stage
-from openset.runtime.messages import log, percent
-
-# ONNX Runtime reports to its maker unless it finds this as it starts, which is on its import. Every
-# module that imports it imports this one first.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+from openset.runtime.messages import percent
 
 FORMAT_VERSION = 3
 OUTPUTS = ("nearest", "confidence", "score", "p_value", "rejected_by", "filter_p_value", "caught")
-# An output from format 2 on. A network may have a value called "embedding" of its own.
-EMBEDDING = "backbone_output"
 # The file ends with one more entry of metadata: this key, and the SHA-256 of all before the entry.
 # In protobuf: field 14 of 82 bytes, a key of 14, and a value of 64.
 _CHECKSUM_ENTRY = b"\x72\x52\x0a\x0eopenset_sha256\x12\x40"
@@ -44,31 +35,6 @@ def checksum_entry(content: bytes) -> bytes:
 def require_packages(*names: str) -> None:
     if missing := [name for name in names if not find_spec(name)]:
         raise OpenSetError(f'ONNX needs {", ".join(missing)}; run pip install ".[onnx]"')
-
-
-def open_session(model: Path | bytes, device: str = "cpu") -> Any:
-    import onnxruntime
-
-    # For a program that had imported it already, and for Windows builds that ignore the variable.
-    onnxruntime.disable_telemetry_events()
-    providers = ["CPUExecutionProvider"]
-    has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-    if device == "mps" or (device == "cuda" and not has_cuda):
-        raise OpenSetError(f"this ONNX Runtime cannot use the {device} device")
-    if has_cuda and device != "cpu":
-        providers.insert(0, "CUDAExecutionProvider")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()
-    options.log_severity_level = 4  # its errors reach the caller as exceptions
-    # Threads that spin while they wait would take the cores from the image decoders.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # When CUDA fails it says so on standard output, where the predictions go.
-    with redirect_stdout(sys.stderr):
-        session = onnxruntime.InferenceSession(model, options, providers)
-    session.disable_fallback()
-    if device == "cuda" and session.get_providers()[0] != providers[0]:
-        raise OpenSetError("ONNX Runtime could not start on the cuda device; pass --device cpu")
-    return session
 
 
 class OnnxClassifier(Predictor):
@@ -85,8 +51,8 @@ class OnnxClassifier(Predictor):
         if has_checksum and content[start:] != checksum_entry(content[:start]):
             raise OpenSetError(damaged)
         try:
-            self._session = open_session(model, device)
-            metadata = self._session.get_modelmeta().custom_metadata_map
+            session = open_session(model, device)
+            metadata = session.get_modelmeta().custom_metadata_map
             version = int(metadata["openset_format"])
             if version > FORMAT_VERSION:
                 raise OpenSetError(f"{model} has format {version}; upgrade openset")
@@ -101,20 +67,17 @@ class OnnxClassifier(Predictor):
                         raise OpenSetError(f"{file.name} is damaged, or is another export's")
             self.classes = json.loads(metadata["classes"])
             self.modality = _modality_of(metadata)
+            self.runtime = OnnxRuntime(session, self.modality)
             self._lowest_rate = float(metadata["lowest_rate"])
             self.path, self.metadata = model, metadata
             self._id = metadata.get("id") or hashlib.sha256(content).hexdigest()[:12]
-            self._widths = {one.name: one.shape[-1] for one in self._session.get_outputs()}
+            self._widths = {one.name: one.shape[-1] for one in session.get_outputs()}
         except OpenSetError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other base
             if has_checksum:  # then it is whole, but its weights may be missing
                 raise OpenSetError(f"ONNX Runtime cannot load {model}: {error}") from error
             raise OpenSetError(f"{model} is truncated, or is not from openset export") from error
-
-    def report_device(self) -> None:
-        provider = self._session.get_providers()[0].removesuffix("ExecutionProvider")
-        log.info("Embedding with ONNX Runtime on %s, in the file's own precision.", provider)
 
     @property
     def lowest_rate(self) -> float:
@@ -140,16 +103,14 @@ class OnnxClassifier(Predictor):
             rule = f"rejects {percent(self.reject_rate)} of knowns"
         return self.describe("ONNX model", rule)
 
-    def judge_batch(self, batch: Array, reject_rate: float | None) -> Judged:
-        results = self._session.run(list(self._widths), {self.modality.input_name: batch})
-        outputs = dict(zip(self._widths, results, strict=True))
-        *verdicts, filter_p_value, caught = (outputs[name] for name in OUTPUTS)
+    def decide(self, outputs: Outputs, reject_rate: float | None) -> list[Array]:
+        *verdicts, filter_p_value, caught = (outputs.others[name] for name in OUTPUTS)
         if reject_rate is not None:
             # The file's own threshold is a constant, so another rate is applied to its p-values.
             rate = np.float32(max(reject_rate, self._lowest_rate))
             rejected = verdicts[OUTPUTS.index("p_value")] <= rate
             verdicts[-1] = rejecting_stage(rejected, filter_p_value <= rate, caught)
-        return Judged(verdicts, outputs.get(EMBEDDING, np.empty((len(batch), 0), np.float32)))
+        return verdicts
 
 
 def _modality_of(metadata: dict[str, str]) -> Modality:

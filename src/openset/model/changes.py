@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.backbones.embedding import embed_checked
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Sample
 from openset.data.splits import Origin
@@ -63,7 +62,7 @@ def parents_verdicts(
 ) -> Verdicts:
     """On the given samples, whose embeddings in the new model these are."""
     if old.modality.stored() != new.modality.stored():  # it adapted to them
-        embeddings = embed_checked(old.encoder, samples, old.config)
+        embeddings = old.embed_checked(samples)
     return old.pipeline.judge(embeddings)
 
 

@@ -6,20 +6,22 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from openset.backbones.embedding import Embedded, Skip, embed
 from openset.backbones.encoders import Encoder
 from openset.config.methods import COMPANIONS
 from openset.config.schema import Config
-from openset.data.sample import Array, Sample
+from openset.data.sample import Checked, Sample
+from openset.engine.runtime import Outputs
+from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.errors import NotFittedError, OpenSetError
 from openset.model.file import make_checkpoint, write_checkpoint
 from openset.model.identity import content_id
-from openset.model.predictor import Judged, as_decimal
+from openset.model.predictor import as_decimal
 from openset.model.record import ModelRecord
 from openset.model.recorded import RecordedModel
 from openset.runtime.files import StrPath
 from openset.runtime.memory import memory_advice
 from openset.runtime.messages import percent
+from openset.runtime.processes import ALONE, Processes
 from openset.stages.calibration import Calibration
 from openset.stages.examples import Examples
 from openset.stages.pipeline import Pipeline, Verdicts
@@ -29,12 +31,15 @@ from openset.stages.stage import Companion, Task
 class OpenSetClassifier(nn.Module, RecordedModel):
     """An encoder and a pipeline. Get one from `openset.train` or `openset.load`."""
 
+    runtime: TorchRuntime
+
     def __init__(self, record: ModelRecord, encoder: Encoder) -> None:
         super().__init__()
         self.classes, self.history, self.examples = record.classes, record.history, record.examples
         self.modality = encoder.modality
         self.encoder = encoder
         encoder.follow(record.config)
+        self.runtime = TorchRuntime(encoder, record.config)
         self.pipeline = Pipeline(record.config, record.task)
         for name, kind in COMPANIONS.load_all().items():
             needed = kind.is_needed(record.config)
@@ -80,10 +85,6 @@ class OpenSetClassifier(nn.Module, RecordedModel):
         return self.encoder.device
 
     @property
-    def batch_size(self) -> int:
-        return self.encoder.batch_size
-
-    @property
     def lowest_rate(self) -> float:
         self.require_fitted()
         return as_decimal(self.pipeline.calibration.lowest_rate)
@@ -100,9 +101,6 @@ class OpenSetClassifier(nn.Module, RecordedModel):
             rule = f"rejects {percent(self.reject_rate)} of knowns"
         return self.describe(type(self).__name__, self.modality.title(self.config), rule)
 
-    def report_device(self) -> None:
-        self.encoder.report_device()
-
     def require_fitted(self) -> None:
         if not self.pipeline.calibration.is_fitted:
             raise NotFittedError(
@@ -115,17 +113,15 @@ class OpenSetClassifier(nn.Module, RecordedModel):
         verdicts: Verdicts = self.pipeline(self.encoder(images), reject_rate)
         return verdicts
 
-    @torch.no_grad()
-    def judge_batch(self, batch: Array, reject_rate: float | None) -> Judged:
+    def decide(self, outputs: Outputs, reject_rate: float | None) -> Verdicts:
         self.require_fitted()
-        embeddings = self.eval().encoder.embed_batch(batch)
-        return Judged(self.pipeline(embeddings, reject_rate), embeddings.cpu())
+        return self.pipeline.eval().judge(torch.from_numpy(outputs.embeddings), reject_rate)
 
-    def judge_all(
-        self, samples: Sequence[Sample], rate: float | None, skip: Skip | None = None
-    ) -> tuple[Embedded, Verdicts]:
-        embedded = embed(self.encoder, samples, self.config, skip=skip)
-        return embedded, self.pipeline.judge(embedded.embeddings, rate)
+    def embed_checked(
+        self, samples: Sequence[Sample | Checked], processes: Processes = ALONE
+    ) -> Tensor:
+        """The embeddings of samples that were readable a moment ago."""
+        return embed_checked(self.runtime, samples, self.frozen_cache(), processes)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """torch sends `half`, `to` and their like through here."""

@@ -18,7 +18,7 @@ from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of, report_seen
 from openset.model.recognising import NEW, Recogniser
 from openset.model.recorded import RecordedModel
-from openset.prediction import FIELDS, Prediction, Predictions, as_frame
+from openset.prediction import FIELDS, Predictions, as_frame
 from openset.runtime.messages import counted, listing, log, percent
 from openset.stages.pipeline import Verdicts
 
@@ -100,36 +100,33 @@ def evaluate_samples(
             *map(listing, (unknowns, model.classes)),
         )
     recogniser = Recogniser(model.examples[model.examples.used])
-    checked: dict[int, Checked] = {}
     excluded = set(model.history.excluded)
 
     def are_seen(rows: list[int], batch: list[Checked]) -> list[bool]:
-        checked.update(zip(rows, batch, strict=True))
         seen = (recogniser.rows_of(batch, labels[rows]) != NEW).tolist()
         return [was or one.digests[0] in excluded for was, one in zip(seen, batch, strict=True)]
 
     embedded, verdicts = model.judge_all(samples, reject_rate, are_seen)
-    if listed := sum(checked[row].digests[0] in excluded for row in embedded.skipped):
+    predictions, checks = model.predictions_of(embedded, verdicts), embedded.checks
+    skipped = [one for row, one in checks.items() if row not in predictions]
+    if listed := sum(one.digests[0] in excluded for one in skipped):
         log.info("Left out %s that `train --exclude` listed.", counted(listed, "example"))
-    report_seen(len(embedded.skipped) - listed, len(samples) - listed)
+    report_seen(len(skipped) - listed, len(samples) - listed)
 
-    predictions = model.name_verdicts(verdicts, (sample.name for sample in samples))
-    for row, error in embedded.errors.items():
-        predictions[row] = Prediction(samples[row].name, "error", error=error)
-    new = [row for row in range(len(samples)) if row not in embedded.skipped]
-    _warn_of_seen_groups(model, [samples[row] for row in new])
-    causes = {p.input: p.error for row in new if (p := predictions[row]).error}
+    _warn_of_seen_groups(model, [samples[row] for row in predictions])
+    causes = {one.input: one.error for one in predictions.values() if one.error}
     scored = torch.nonzero(verdicts.score.isfinite())[:, 0]
     if not len(scored):
         raise none_readable(causes, "the new inputs")
     warn_of_unreadable(causes)
-    verdicts, truth = verdicts.take(scored), truth[scored]
+    rows = [embedded.rows[place] for place in scored.tolist()]
+    verdicts, truth = verdicts.take(scored), truth[rows]
     return Evaluation(
         compute_metrics(verdicts, truth, model.classes),
-        Predictions(predictions[row] for row in new),
-        [samples[row].label for row in new],
-        [checked[row] for row in scored.tolist()],
-        embedded.embeddings[scored],
+        Predictions(predictions.values()),
+        [samples[row].label for row in predictions],
+        [checks[row] for row in rows],
+        torch.from_numpy(embedded.embeddings)[scored],
         verdicts,
         truth,
     )

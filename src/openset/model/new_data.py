@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from openset.backbones.embedding import embed_checked
 from openset.data.modality import Hints, Part
 from openset.data.names import in_order, is_negative, match_classes
 from openset.data.sample import Checked, Sample
@@ -92,7 +91,7 @@ def new_examples(
     """
     samples = [one.sample for one in checked]
     model.modality.admit(checked)
-    embeddings = embed_checked(model.encoder, checked, model.config)
+    embeddings = model.embed_checked(checked)
     labels = labels_of(model, samples, negatives=True)
     groups = groups_of(model, checked, embeddings, labels)
     roles = model.examples.roles_open_to(groups, role)

@@ -1,52 +1,30 @@
 """From inputs to predictions, for any runtime. Imports no torch."""
 
-import ctypes
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
-from weakref import WeakSet
+from typing import Any
 
 import numpy as np
 
 from openset.data.modality import Modality, warn_of_unreadable
-from openset.data.prefetch import read_batches
 from openset.data.sample import Array, Sample
-from openset.errors import OpenSetError, UnreadableInputError
+from openset.engine.decoder import Decoder
+from openset.engine.engine import Embedded, Engine
+from openset.engine.runtime import Outputs, Runtime
+from openset.errors import OpenSetError
 from openset.prediction import STAGES, Prediction, Predictions
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent
 
-
-class Judged(NamedTuple):
-    """Of a batch, as arrays or tensors on the CPU."""
-
-    verdicts: Sequence[Any]  # the five columns of `Verdicts`
-    embeddings: Any
-
-
-_alive: WeakSet["Predictor"] = WeakSet()
-
-
-def _keep_inherited() -> None:
-    """In a forked child. To free a session, ONNX Runtime waits for threads that the child lacks."""
-    for predictor in _alive:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(predictor))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_keep_inherited)
+_NO_VERDICTS = [np.empty(0)] * 5
 
 
 class Predictor(ABC):
     classes: list[str]
     modality: Modality
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        _alive.add(predictor := super().__new__(cls))
-        return predictor
+    runtime: Runtime
 
     @property
     @abstractmethod
@@ -68,17 +46,21 @@ class Predictor(ABC):
     def lowest_rate(self) -> float:
         """The lowest reject rate that the calibration data can keep."""
 
+    @abstractmethod
+    def decide(self, outputs: Outputs, reject_rate: float | None) -> Sequence[Any]:
+        """From the runtime's outputs to the five columns of `Verdicts`, on the CPU."""
+
+    @property
+    def engine(self) -> Engine:
+        """Without a cache, since inputs to predict seldom come twice."""
+        return Engine(Decoder(self.modality), self.runtime)
+
     @property
     def batch_size(self) -> int:
-        return self.modality.batch_size
+        return self.runtime.batch_size
 
-    @abstractmethod
     def report_device(self) -> None:
-        """Say where it runs, and in which precision."""
-
-    @abstractmethod
-    def judge_batch(self, batch: Array, reject_rate: float | None) -> Judged:
-        """From values as the modality reads them."""
+        self.runtime.report_device()
 
     def describe(self, kind: str, *facts: str) -> str:
         """For `repr`."""
@@ -140,18 +122,22 @@ class Predictor(ABC):
     def judge_and_embed(
         self, samples: Iterable[Sample], rate: float | None
     ) -> Iterator[tuple[Prediction, Array | None]]:
-        for batch in read_batches(samples, self.modality.read, self.batch_size):
-            readable = {s: values for s, values in batch if isinstance(values, np.ndarray)}
-            results: Iterator[tuple[Prediction, Array]] = iter(())
-            if readable:
-                verdicts, embeddings = self.judge_batch(np.stack(list(readable.values())), rate)
-                predictions = self.name_verdicts(verdicts, (s.name for s in readable))
-                results = zip(predictions, np.asarray(embeddings), strict=True)
-            for sample, outcome in batch:
-                if isinstance(outcome, UnreadableInputError):
-                    yield Prediction(sample.name, "error", error=str(outcome)), None
-                else:
-                    yield next(results)
+        for batch in self.engine.stream(samples):
+            predictions = self.predictions_of(batch, self.verdicts_of(batch, rate))
+            embeddings = dict(zip(batch.rows, batch.embeddings, strict=True))
+            yield from ((one, embeddings.get(row)) for row, one in predictions.items())
+
+    def verdicts_of(self, embedded: Embedded, rate: float | None) -> Sequence[Any]:
+        """Of the rows that were embedded, which may be none."""
+        return self.decide(embedded.outputs, rate) if embedded.rows else _NO_VERDICTS
+
+    def predictions_of(self, embedded: Embedded, verdicts: Sequence[Any]) -> dict[int, Prediction]:
+        """By row and in order, for all the samples that were not skipped."""
+        named = self.name_verdicts(verdicts, (embedded.samples[row].name for row in embedded.rows))
+        predictions = dict(zip(embedded.rows, named, strict=True))
+        for row, error in embedded.errors.items():
+            predictions[row] = Prediction(embedded.samples[row].name, "error", error=error)
+        return dict(sorted(predictions.items()))
 
     def _prediction(
         self, name: str | int, nearest: int, confidence: float, score: float, p: float, stage: int

@@ -4,14 +4,18 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from openset.backbones.embedding import Embedded, Skip
+import torch
+
 from openset.config.schema import Config
 from openset.data.sample import Sample
 from openset.data.splits import Origin
+from openset.engine.decoder import Decoder
+from openset.engine.engine import Embedded, Engine, Skip
 from openset.model.example_record import ExampleRecord
 from openset.model.landmarks import Landmarks
 from openset.model.predictor import Predictor
 from openset.model.record import History
+from openset.runtime.cache import EmbeddingCache
 from openset.stages.calibration import Calibration
 from openset.stages.examples import Examples
 from openset.stages.pipeline import Verdicts
@@ -34,11 +38,18 @@ class RecordedModel(Predictor):
     @abstractmethod
     def calibration(self) -> Calibration: ...
 
-    @abstractmethod
+    def frozen_cache(self) -> EmbeddingCache | None:
+        """Other runs have the same weights only where the backbone is frozen."""
+        return self.runtime.open_cache() if self.config.mode == "frozen" else None
+
     def judge_all(
         self, samples: Sequence[Sample], rate: float | None, skip: Skip | None = None
     ) -> tuple[Embedded, Verdicts]:
-        """A row for each sample. The score of one that is skipped or unreadable is infinite."""
+        """The verdicts are those of the rows that were embedded."""
+        self.report_device()
+        decoder = Decoder(self.modality, checks=bool(skip))
+        embedded = Engine(decoder, self.runtime, self.frozen_cache()).collect(samples, skip)
+        return embedded, Verdicts(*map(torch.as_tensor, self.verdicts_of(embedded, rate)))
 
     def require_examples(self, purpose: str) -> None:
         """Refuse if the record of examples, which is needed for that purpose, was left behind."""

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from openset.data.modality import warn_of_unreadable
 from openset.errors import OpenSetError
 from openset.loading import load_recorded
 from openset.model.predictor import Predictor
 from openset.monitoring.monitor import Drift, Monitor, Observation
-from openset.prediction import Prediction
 from openset.runtime.files import StrPath
 
 
@@ -26,8 +27,8 @@ def drift(
     embedded, verdicts = recorded.judge_all(samples, None)
     if len(embedded.errors) == len(samples):
         raise OpenSetError("the inputs hold nothing that can be read")
-    warn_of_unreadable({samples[row].name: error for row, error in embedded.errors.items()})
-    predictions = recorded.name_verdicts(verdicts, (sample.name for sample in samples))
-    for row, error in embedded.errors.items():
-        predictions[row] = Prediction(samples[row].name, "error", error=error)
-    return Monitor(recorded).examine([*map(Observation, predictions, embedded.embeddings.numpy())])
+    warn_of_unreadable(embedded.errors_by_name)
+    embeddings = np.full((len(samples), recorded.n_features), np.nan, np.float32)
+    embeddings[embedded.rows] = embedded.embeddings
+    predictions = recorded.predictions_of(embedded, verdicts).values()
+    return Monitor(recorded).examine([*map(Observation, predictions, embeddings)])

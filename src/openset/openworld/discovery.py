@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from openset.backbones.embedding import embed
 from openset.data.modality import warn_of_unreadable
 from openset.data.sample import Sample
+from openset.engine.decoder import Decoder
+from openset.engine.engine import Engine
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
@@ -109,9 +111,11 @@ def discover(
     suggester = None if names is None else Suggester(model, names)
 
     # The weights are final now, so the cache can spare a run with another count the embedding.
-    embedded = embed(model.encoder, samples, model.config.model_copy(update={"mode": "frozen"}))
-    warn_of_unreadable({samples[row].name: error for row, error in embedded.errors.items()})
-    verdicts = model.pipeline.judge(embedded.embeddings, reject_rate)
+    model.report_device()
+    cache = model.runtime.open_cache()
+    embedded = Engine(Decoder(model.modality), model.runtime, cache).collect(samples)
+    warn_of_unreadable(embedded.errors_by_name)
+    verdicts = Verdicts(*map(torch.as_tensor, model.verdicts_of(embedded, reject_rate)))
     scored = verdicts.score.isfinite()
     if not scored.any():
         raise OpenSetError("the inputs hold nothing that can be read")
@@ -120,10 +124,10 @@ def discover(
     rows = wanted.nonzero()[:, 0]
     log.info("Clustering %d of %s.", len(rows), counted(int(scored.sum()), "input"))
 
-    embeddings = embedded.embeddings[rows]
+    embeddings = torch.from_numpy(embedded.embeddings)[rows]
     pile = _Pile(
         model,
-        [samples[row] for row in rows.tolist()],
+        [samples[embedded.rows[row]] for row in rows.tolist()],
         embeddings,
         verdicts.nearest[rows],
         _TREES[method](model, embeddings, min_size=min_size, seed=seed),

@@ -71,6 +71,10 @@ class EmbeddingCache:
             self._database.execute("PRAGMA synchronous = OFF")  # the checksums guard each entry
             self._database.executescript(_SCHEMA)
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """Another process opens a connection of its own."""
+        return type(self), (self._recipe,)
+
     def __enter__(self) -> None:
         """Meanwhile `put` writes on its own thread, so that a GPU does not wait for the disk."""
         self._writer = ThreadPoolExecutor(1)

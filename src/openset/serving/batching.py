@@ -7,10 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Condition, Thread
 from typing import NamedTuple
 
-import numpy as np
-
 from openset.data.prefetch import usable_cores
 from openset.data.sample import Array, Sample
+from openset.engine.decoder import Decoded
 from openset.errors import TooManyPixelsError, UnreadableInputError
 from openset.model.predictor import Predictor
 from openset.prediction import Prediction
@@ -26,7 +25,7 @@ _MAX_WAIT = 0.05
 class _Job(NamedTuple):
     model: Predictor
     name: str | int
-    values: Array
+    decoded: Decoded
     result: Future[Result]
 
 
@@ -67,7 +66,7 @@ class Batcher:
 
     def _decode(self, model: Predictor, sample: Sample, result: Future[Result]) -> None:
         try:
-            job = _Job(model, sample.name, model.modality.read(sample), result)
+            job = _Job(model, sample.name, model.engine.decoder.decode(sample), result)
         except TooManyPixelsError as error:
             result.set_exception(TooLargeError(f"input {sample.name}: {error}"))
         except UnreadableInputError as error:
@@ -105,12 +104,13 @@ class Batcher:
     def _judge(self, batch: list[_Job]) -> None:
         model = batch[0].model
         try:
-            verdicts, embeddings = model.judge_batch(np.stack([job.values for job in batch]), None)
+            outputs = model.engine.run([job.decoded for job in batch])
+            verdicts = model.decide(outputs, None)
             predictions = model.name_verdicts(verdicts, (job.name for job in batch))
         except Exception as error:  # it is each request's to report, and the next batch must run
             for job in batch:
                 job.result.set_exception(error)
             return
         self._on_batch(len(batch))
-        for job, prediction, row in zip(batch, predictions, np.asarray(embeddings), strict=True):
+        for job, prediction, row in zip(batch, predictions, outputs.embeddings, strict=True):
             job.result.set_result((prediction, row.copy()))

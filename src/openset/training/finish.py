@@ -5,7 +5,6 @@ from functools import partial
 import torch
 from lightning_fabric.loggers.logger import Logger
 
-from openset.backbones.embedding import embed_checked
 from openset.model.refitting import fit_again
 from openset.model.summary import report_outlook
 from openset.runtime.processes import Processes
@@ -23,7 +22,7 @@ def finish(run: Run, logger: Logger | None = None) -> Examples:
     rows = plan.used_rows
     if plan.embeddings is None:
         samples = [plan.samples[row] for row in rows]
-        examples = plan.examples(embed_checked(model.encoder, samples, model.config, processes))
+        examples = plan.examples(model.embed_checked(samples, processes))
     else:
         examples = plan.examples(plan.embeddings[rows])
     fit_again(model, examples, processes)

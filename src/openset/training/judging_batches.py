@@ -1,13 +1,11 @@
 """The batches of `Trainer.validate`, `test` and `predict`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import compress
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from openset.data.sample import Sample
 from openset.data.splits import Role
@@ -15,38 +13,32 @@ from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import UNKNOWN, labels_of, read_data, report_seen
 from openset.model.recognising import NEW, Recogniser
-from openset.training.batches import Batch, already_collated
 
 
-class Labelled(Dataset[Batch]):
-    def __init__(self, model: OpenSetClassifier, samples: Sequence[Sample], labels: Tensor) -> None:
-        self._modality, self._samples, self._labels = model.modality, samples, labels
+class Inputs:
+    """A batch of samples for the engine, which Lightning is not to look into."""
 
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def __getitems__(self, rows: list[int]) -> Batch:
-        values = np.stack([self._modality.read(self._samples[row]) for row in rows])
-        return Batch(torch.from_numpy(values), self._labels[rows], torch.tensor(rows))
+    def __init__(self, entries: list[tuple[int, tuple[Sample, int]]]) -> None:
+        self.rows = [row for row, _ in entries]
+        self.samples = [sample for _, (sample, _) in entries]
+        self.labels = [label for _, (_, label) in entries]
 
 
-def validation_part(model: OpenSetClassifier, data: Any) -> DataLoader[Batch]:
+def validation_part(model: OpenSetClassifier, data: Any) -> DataLoader[Any]:
     """The examples that were held out for validation while the backbone trained."""
     samples, labels, rows = _recognised(model, data, "train")
     wanted = (rows != NEW) & (model.examples.roles[rows] == Role.TUNE)
     if not wanted.any():
         raise OpenSetError("the data has none of the model's validation examples; use Trainer.test")
-    return _loader(model, samples, labels, wanted)
+    return _loader(model, compress(zip(samples, labels.tolist(), strict=True), wanted))
 
 
-def test_part(model: OpenSetClassifier, data: Any) -> DataLoader[Batch]:
+def test_part(model: OpenSetClassifier, data: Any) -> DataLoader[Any]:
     """What `evaluate` would measure."""
     samples, labels, rows = _recognised(model, data, "test")
     is_new = (rows == NEW) | ~model.examples.used[rows]
     report_seen(int((~is_new).sum()), len(samples))
-    return _loader(
-        model, samples, labels.masked_fill(labels == len(model.classes), UNKNOWN), is_new
-    )
+    return _loader(model, compress(zip(samples, labels.tolist(), strict=True), is_new))
 
 
 def prediction_rows(model: OpenSetClassifier, data: Any) -> DataLoader[Any]:
@@ -61,15 +53,7 @@ def prediction_rows(model: OpenSetClassifier, data: Any) -> DataLoader[Any]:
         if has_test_part
         else model.modality.read_inputs(data, root)
     )
-    samples: Any = list(found)
-    return DataLoader(samples, batch_size=model.batch_size, collate_fn=Inputs)
-
-
-class Inputs:
-    """A batch of samples, which Lightning is not to look into."""
-
-    def __init__(self, samples: list[Sample]) -> None:
-        self.samples = samples
+    return _loader(model, ((sample, UNKNOWN) for sample in found))
 
 
 def _recognised(
@@ -81,8 +65,6 @@ def _recognised(
     return samples, labels, Recogniser(model.examples).rows_of(checked, labels)
 
 
-def _loader(
-    model: OpenSetClassifier, samples: list[Sample], labels: Tensor, wanted: Tensor
-) -> DataLoader[Batch]:
-    dataset = Labelled(model, list(compress(samples, wanted)), labels[wanted])
-    return DataLoader(dataset, batch_size=model.batch_size, collate_fn=already_collated)  # type: ignore[arg-type]
+def _loader(model: OpenSetClassifier, labelled: Iterable[tuple[Sample, int]]) -> DataLoader[Any]:
+    entries: Any = list(enumerate(labelled))
+    return DataLoader(entries, batch_size=model.batch_size, collate_fn=Inputs)

@@ -1,4 +1,7 @@
-"""`Trainer.validate`, `test` and `predict`, on a finished model."""
+"""`Trainer.validate`, `test` and `predict`, on a finished model.
+
+They run in the precision that the model was calibrated in. The trainer's is for training alone.
+"""
 
 from typing import Any
 
@@ -7,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from openset.engine.engine import refuse_changed
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN
+from openset.runtime.devices import true_float32
 from openset.runtime.processes import Processes
 from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Verdicts
-from openset.training.batches import Batch
 from openset.training.judging_batches import Inputs
 from openset.training.network import NetworkTraining
 
@@ -35,18 +39,18 @@ class JudgingSteps(NetworkTraining):
             figures = {k: v for point in curves for k, v in point.items() if k.startswith("val_")}
             self.log_dict(figures, batch_size=1)
         else:
-            batch, embeddings = self._embedded(batch)
-            head = self.model.pipeline.head
-            if isinstance(head, LinearHead):
-                logits = head.linear(self.model.pipeline.scaled(embeddings)).float()
-                losses = head.loss(logits, batch.labels)
-            else:
-                logits = (
-                    self.model.pipeline.scores(embeddings).head.probabilities.clamp_min(1e-6).log()
-                )
-                logits = functional.pad(logits, (0, 1), value=logits.min().item())  # the catch-all
-                losses = functional.nll_loss(logits, batch.labels, reduction="none")
-            self.note_validated(batch, losses, logits.argmax(1) == batch.labels)
+            rows, labels, embeddings = self._embedded(batch)
+            with true_float32(self.model.device):
+                self.note_validated(rows, labels, *self._losses_and_hits(embeddings, labels))
+
+    def _losses_and_hits(self, embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        pipeline = self.model.pipeline
+        if isinstance(head := pipeline.head, LinearHead):
+            logits = head.linear(pipeline.scaled(embeddings))
+            return head.loss(logits, labels), logits.argmax(1) == labels
+        logits = pipeline.scores(embeddings).head.probabilities.clamp_min(1e-6).log()
+        logits = functional.pad(logits, (0, 1), value=logits.min().item())  # the catch-all
+        return functional.nll_loss(logits, labels, reduction="none"), logits.argmax(1) == labels
 
     def on_validation_epoch_end(self) -> None:
         if self._validated:
@@ -54,12 +58,10 @@ class JudgingSteps(NetworkTraining):
 
     def test_step(self, batch: Any, batch_idx: int) -> None:
         """A label that is negative, or past the last class, is an unknown."""
-        batch, embeddings = self._embedded(batch)
-        is_known = (batch.labels >= 0) & (batch.labels < len(self.model.classes))
-        columns = batch.rows, batch.labels.masked_fill(~is_known, UNKNOWN)
-        self._tested.append(
-            [column.cpu() for column in (*columns, *self.model.pipeline(embeddings))]
-        )
+        rows, labels, embeddings = self._embedded(batch)
+        is_known = (labels >= 0) & (labels < len(self.model.classes))
+        columns = rows, labels.masked_fill(~is_known, UNKNOWN), *self.model.pipeline(embeddings)
+        self._tested.append([column.cpu() for column in columns])
 
     def on_test_epoch_end(self) -> None:
         parts = [part for mine in Processes.current().gather(self._tested) for part in mine]
@@ -75,15 +77,23 @@ class JudgingSteps(NetworkTraining):
         """The fields of each `Prediction` for a data module; `Verdicts` for a batch of tensors."""
         if isinstance(batch, Inputs):
             return [vars(one) for one in self.model.judge_samples(batch.samples, None)]
-        verdicts: Verdicts = self(batch if isinstance(batch, Tensor) else batch[0])
+        images = batch if isinstance(batch, Tensor) else batch[0]
+        verdicts: Verdicts = self.model.pipeline(self.model.runtime.embed_tensor(images))
         return verdicts
 
-    def _embedded(self, batch: Any) -> tuple[Batch, Tensor]:
-        """From the data module, or images and labels from the user's own loader."""
+    def _embedded(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Rows, labels and embeddings, from the data module or from the user's own loader."""
         self.model.require_fitted()
-        if isinstance(batch, Batch):
-            return batch, self.model.encoder.embed_values(batch.pixels).float()
-        images, labels = batch
-        start, self._rows_seen = self._rows_seen, self._rows_seen + len(labels)
-        rows = torch.arange(start, self._rows_seen) * self.trainer.world_size + self.global_rank
-        return Batch(images, labels, rows), self.model.encoder(images).float()
+        if isinstance(batch, Inputs):
+            rows, labels = torch.tensor(batch.rows), torch.tensor(batch.labels)
+            parts = list(self.model.engine.stream(batch.samples))
+            for part in parts:
+                refuse_changed(part.errors_by_name)
+            embeddings = torch.cat([torch.from_numpy(part.embeddings) for part in parts])
+        else:
+            images, labels = batch
+            start, self._rows_seen = self._rows_seen, self._rows_seen + len(labels)
+            rows = torch.arange(start, self._rows_seen) * self.trainer.world_size + self.global_rank
+            embeddings = self.model.runtime.embed_tensor(images)
+        device = self.model.device
+        return rows.to(device), labels.to(device), embeddings.to(device)

@@ -116,10 +116,10 @@ class NetworkTraining(LightningModule):
         return losses.mean()
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.note_validated(batch, *self._step(as_images(batch.pixels), batch))
+        self.note_validated(batch.rows, batch.labels, *self._step(as_images(batch.pixels), batch))
 
-    def note_validated(self, batch: Batch, losses: Tensor, correct: Tensor) -> None:
-        columns = batch.rows, batch.labels, losses, correct
+    def note_validated(self, rows: Tensor, labels: Tensor, losses: Tensor, correct: Tensor) -> None:
+        columns = rows, labels, losses, correct
         self._validated.append(torch.stack([column.float() for column in columns], dim=1).cpu())
 
     def on_validation_epoch_end(self) -> None:

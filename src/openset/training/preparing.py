@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from openset.backbones.embedding import embed_checked
 from openset.backbones.encoders import Encoder, encoder_kind
 from openset.choosing import auto
 from openset.choosing.contest import ROUNDS, Contest
@@ -23,6 +22,7 @@ from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
 from openset.data.sample import Array, Sample
 from openset.data.splits import Role
+from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
@@ -81,8 +81,8 @@ def prepare(
         classes = with_learned_classes(source, classes, unknown_classes, config)
     embeddings = None  # before fine-tuning, they find the bursts and start the linear layer
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
-        as_frozen = config.model_copy(update={"mode": "frozen"})
-        embeddings = embed_checked(encoder, checked, as_frozen, processes)
+        runtime = TorchRuntime(encoder, config)
+        embeddings = embed_checked(runtime, checked, runtime.open_cache(), processes)
 
     needs_test = bool(config.known or config.hold_out) and not trained
     set_test_aside = needs_test and not modality.has_test_part(data)

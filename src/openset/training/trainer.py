@@ -106,5 +106,5 @@ def _precision(model: OpenSetClassifier, images_seen: int) -> Any:
         return asked
     if model.device.type == "cuda":
         return "bf16-mixed" if is_fast else "16-mixed"
-    is_worth_it = model.encoder.uses_bfloat16 or images_seen >= _LONG_RUN
+    is_worth_it = model.runtime.uses_bfloat16 or images_seen >= _LONG_RUN
     return "bf16-mixed" if is_fast and is_worth_it else "32-true"

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from openset.backbones.embedding import embed_checked
 from openset.data.names import folded
 from openset.data.sample import Array, Sample
 from openset.data.splits import members_of
@@ -50,7 +49,7 @@ class PairwiseTask(SideTask):
 
     def finish(self, model: Any) -> None:
         """Learn where merging stops: the median cut that gives drawn classes their true number."""
-        embeddings = embed_checked(model.encoder, self._validation, model.config)
+        embeddings = model.embed_checked(self._validation)
         classes, rng = _by_class(self._validation), np.random.default_rng(model.config.seed)
         count, pairs, heights = max(2, min(len(classes), len(model.classes))), model.pairs.cpu(), []
         for _ in range(_ROUNDS):

@@ -7,11 +7,11 @@ import pytest
 import torch
 from support import picture, write_classes
 
-from openset.backbones.embedding import embed
 from openset.backbones.encoders import ImageEncoder
 from openset.config.merging import make_config
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.sources import read_samples
+from openset.engine.torch_runtime import TorchRuntime, embed_checked
 
 FROZEN = make_config({"mode": "frozen"})
 
@@ -38,9 +38,8 @@ def samples(tmp_path, monkeypatch):
 def embedded(samples, network=None, size=256, config=FROZEN):
     """The embeddings, and how many the network had to compute."""
     network = network or Counting()
-    return embed(
-        ImageEncoder(network, Preprocessing(size)), samples, config
-    ).embeddings, network.images
+    runtime = TorchRuntime(ImageEncoder(network, Preprocessing(size)), config)
+    return embed_checked(runtime, samples, runtime.open_cache()), network.images
 
 
 def test_a_second_run_computes_nothing(samples):

@@ -1,0 +1,1 @@
+"""The one way from samples to embeddings. Start at `engine.py`."""

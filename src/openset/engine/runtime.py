@@ -1,0 +1,45 @@
+"""What the engine needs of a library that runs networks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from openset.data.sample import Array
+from openset.runtime.cache import EmbeddingCache
+
+
+class Outputs(NamedTuple):
+    """Arrays on the CPU, each with a row for every input."""
+
+    embeddings: Array  # float32, inputs x features
+    others: Mapping[str, Array] = {}  # an export's graph also computes the verdicts
+
+
+class Runtime(ABC):
+    """Runs one model's network on batches of decoded values.
+
+    A runtime decides the device, the precision and the size of a batch. It never sees a file, an
+    unreadable input or a cached embedding: the engine deals with those. `OnnxRuntime` is the
+    shortest example, and docs/architecture.md says where a model gets its runtime.
+    """
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int:
+        """The most inputs that `run` is given at once. `Modality.batch_size` suits a CPU."""
+
+    @abstractmethod
+    def run(self, values: Array) -> Outputs:
+        """The outputs for one or more inputs, in their order.
+
+        `values` are stacked as the modality reads them: batch x size x size x 3 bytes for images,
+        and batch x features in float32 for a table. No row may depend on the rest of its batch.
+        """
+
+    @abstractmethod
+    def report_device(self) -> None:
+        """Log where the network runs, and in which precision."""
+
+    def open_cache(self) -> EmbeddingCache | None:
+        """A cache whose key holds all that decides an embedding, or None if no key can."""
+        return None
