@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -16,10 +17,25 @@ RIVAL = 4
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
+    """Its identity is the content of its source, and the frame and box within that."""
+
     name: str | int
     source: Any  # only its modality looks inside
     label: str = ""
     group: str = ""
+    frame: int | None = None  # of a video, counted from 0
+    box: tuple[float, float, float, float] | None = None  # left, top, right, bottom, in pixels
+
+    def digest(self, of_source: int) -> int:
+        """The hash that models store and the cache is keyed by. A whole source keeps its own."""
+        if self.frame is None and self.box is None:
+            return of_source
+        place = [-1 if self.frame is None else self.frame, *(self.box or ())]
+        return digest_of_array(np.array(place, "<f8"), str(of_source))
+
+    def with_values(self, values: Array) -> Self:
+        """With decoded values as its source. Those are of its frame and box already."""
+        return replace(self, source=values, frame=None, box=None)
 
 
 @dataclass

@@ -88,7 +88,9 @@ class Images(Modality):
     @contextmanager
     def open(self, sample: Sample) -> Iterator[Opened]:
         with open_image(sample.source, self.preprocessing.colour_managed) as image:
-            yield Opened(image.digest, lambda: image.pixels(self.preprocessing))
+            yield Opened(
+                lambda: sample.digest(image.digest()), lambda: image.pixels(self.preprocessing)
+            )
 
     def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
         from openset.data.images.survey import picture_of
@@ -150,7 +152,7 @@ class Images(Modality):
         pixels = self.read(sample).copy()
         y, x = rng.integers(len(pixels), size=2)
         pixels[y, x] = np.where(pixels[y, x] < 128, 255, 0)
-        return replace(sample, source=pixels)
+        return sample.with_values(pixels)
 
     def export_metadata(self) -> dict[str, str]:
         steps, size = json.dumps(asdict(self.preprocessing)), str(self.preprocessing.size)

@@ -108,7 +108,7 @@ def _read(
         if defer_deep and (extent := extent_of(decoded)):
             return extent
         pixels = to_square(decoded, preprocessing)
-        return picture_of(sample, image.digest(), pixels, keep_pixels=keep_pixels)
+        return picture_of(sample, sample.digest(image.digest()), pixels, keep_pixels=keep_pixels)
 
 
 def _without_copies(readings: Sequence[Picture]) -> list[Picture]:

@@ -1,6 +1,5 @@
 """What Shu, Xu and Liu 2018 train beside the classifier: a pairwise network and an auto-encoder."""
 
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -76,7 +75,7 @@ def _validation_samples(model: OpenSetClassifier) -> list[Sample]:
     chosen = [classes[i][:_MAX_PER_CLASS] for i in rng.permutation(len(classes))[:_MAX_CLASSES]]
     checked = model.modality.check([samples[row] for row in np.concatenate(chosen)])
     pixels = {one.sample: model.modality.read(one.sample) for one in checked}
-    return [replace(s, source=255 - p if options.invert else p) for s, p in pixels.items()]
+    return [s.with_values(255 - p if options.invert else p) for s, p in pixels.items()]
 
 
 def _by_class(samples: list[Sample]) -> list[Array]:
