@@ -10,9 +10,9 @@ from support import KNOWN, Blobs, write_classes
 
 import openset
 from openset import OpenSetError
-from openset.auditing.likeness import Comparer
+from openset.auditing.similarity import ClassSimilarity
 from openset.auditing.strays import stray_scores
-from openset.auditing.wrong_labels import doubt_labels
+from openset.auditing.wrong_labels import score_labels
 from openset.vectors.metric import COSINE
 
 
@@ -132,7 +132,7 @@ def test_a_mislabelled_burst_does_not_vouch_for_itself():
     rows = scenes.repeat_interleave(6, 0) + 0.02 * blobs.noise(576)
     groups, labels = np.arange(576) // 6, truth.repeat_interleave(6).numpy().copy()
     labels[:6] = 5
-    doubts = doubt_labels(Comparer(rows, labels, groups, COSINE), groups, 0)
+    doubts = score_labels(ClassSimilarity(rows, labels, groups, COSINE), groups, 0)
     assert (doubts.log_odds > 0).nonzero()[:, 0].tolist() == list(range(6))
     assert doubts.suggested[:6].tolist() == [0] * 6
 
@@ -141,8 +141,8 @@ def test_a_stray_is_like_no_class():
     blobs = Blobs(features=64, spread=0.6)
     rows, labels = blobs.draw([30] * 8)
     rows[:2] = blobs.noise(2)
-    comparer = Comparer(rows, labels.numpy(), np.arange(240), COSINE)
-    assert torch.nonzero(stray_scores(comparer) > 0.5)[:, 0].tolist() == [0, 1]
+    similarity = ClassSimilarity(rows, labels.numpy(), np.arange(240), COSINE)
+    assert torch.nonzero(stray_scores(similarity) > 0.5)[:, 0].tolist() == [0, 1]
 
 
 def test_a_brightened_picture_looks_the_same(model, photos, tmp_path):

@@ -8,7 +8,7 @@ from support import Blobs, fitted_pipeline, rejected_share
 from openset.data.images.bursts import find_bursts
 from openset.data.splits import Role
 from openset.model.summary import rate_range
-from openset.stages.calibration import Calibration, Surprise
+from openset.stages.calibration import Calibration, ScoreNormaliser
 
 SCORES = st.lists(st.integers(-50, 50).map(float), min_size=1, max_size=200).map(torch.tensor)
 
@@ -38,10 +38,10 @@ def test_the_threshold_rejects_what_the_p_value_does(scores, rate, random):
 
 
 @given(SCORES)
-def test_surprise_rises_strictly_also_past_the_last_score(scores):
-    surprise = Surprise()
-    surprise.fit(scores)
-    values = surprise(torch.arange(-80.0, 80.0))
+def test_a_normalised_score_rises_strictly_also_past_the_last_score(scores):
+    normaliser = ScoreNormaliser()
+    normaliser.fit(scores)
+    values = normaliser(torch.arange(-80.0, 80.0))
     assert values.isfinite().all()
     assert (values.diff() > 0).all()
 

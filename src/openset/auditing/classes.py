@@ -40,11 +40,11 @@ def confused_classes(names: Sequence[str], labels: Array, likeliest: Array) -> l
     return sorted(found, key=lambda pair: -pair.share)
 
 
-def typical_rows(labels: Array, groups: Array, oddness: Array) -> list[list[int]]:
+def typical_rows(labels: Array, groups: Array, outlyingness: Array) -> list[list[int]]:
     """For each class: its least odd rows, from different groups where it has them."""
     typical = []
     for rows in members_of(labels):
-        rows = rows[np.argsort(oddness[rows], kind="stable")]
+        rows = rows[np.argsort(outlyingness[rows], kind="stable")]
         firsts = np.sort(np.unique(groups[rows], return_index=True)[1])[:_TYPICAL]
         typical.append(list(dict.fromkeys([*rows[firsts], *rows[:_TYPICAL]]))[:_TYPICAL])
     return typical

@@ -9,9 +9,9 @@ from openset.auditing.classes import confused_classes, thin_classes, typical_row
 from openset.auditing.collecting import Collection
 from openset.auditing.copies import copy_sets, exact_originals
 from openset.auditing.findings import CONFIDENT, ISSUES, Audit, Confusion, Finding, Issue
-from openset.auditing.likeness import Comparer
+from openset.auditing.similarity import ClassSimilarity
 from openset.auditing.strays import stray_scores
-from openset.auditing.wrong_labels import doubt_labels
+from openset.auditing.wrong_labels import score_labels
 from openset.config.schema import Config
 from openset.data.modality import Hints
 from openset.data.names import CATCH_ALL, in_order
@@ -28,7 +28,7 @@ _LEAST_CLASS = 3  # fewer examples do not show what a class looks like
 
 
 class Examination:
-    """Labels are judged on `_rows`: the training part, without negatives and exact repeats."""
+    """Labels are scored on `_rows`: the training part, without negatives and exact repeats."""
 
     def __init__(self, found: Collection, config: Config) -> None:
         self._found, self._originals = found, exact_originals(found)
@@ -49,15 +49,16 @@ class Examination:
             checked, self._labels, config.calibration.burst_cut, hints
         )
         metric = metric_for(modality.length_matters)
-        comparer = Comparer(embeddings, self._labels, self._groups, metric)
-        self._doubts = doubt_labels(comparer, self._groups, config.seed)
-        self._is_judged = self._doubts.log_odds.isfinite().numpy()
-        self._is_judged &= np.bincount(self._labels)[self._labels] >= _LEAST_CLASS
-        self._is_judged &= [not modality.is_mostly_missing(one.sample) for one in checked]
-        self._chances = self._doubts.log_odds.sigmoid().numpy() * self._is_judged
-        self._strays = stray_scores(comparer).numpy()
+        similarity = ClassSimilarity(embeddings, self._labels, self._groups, metric)
+        self._label_scores = score_labels(similarity, self._groups, config.seed)
+        self._is_scored = self._label_scores.log_odds.isfinite().numpy()
+        self._is_scored &= np.bincount(self._labels)[self._labels] >= _LEAST_CLASS
+        self._is_scored &= [not modality.is_mostly_missing(one.sample) for one in checked]
+        self._chances = self._label_scores.log_odds.sigmoid().numpy() * self._is_scored
+        self._strays = stray_scores(similarity).numpy()
         self._confused = self._find_confused()
-        self._from_mean = (comparer.rows - comparer.means[comparer.labels]).norm(dim=1).numpy()
+        residuals = similarity.rows - similarity.means[similarity.labels]
+        self._from_mean = residuals.norm(dim=1).numpy()
 
     def result(self) -> Audit:
         """An input is listed once, with the first of its issues that is certain enough."""
@@ -69,36 +70,37 @@ class Examination:
             replace(one, score=round(one.score, 6))
             for one in sorted(findings.values(), key=lambda f: (-f.score, ISSUES.index(f.issue)))
         ]
-        judged = self._is_judged
-        names = (self._samples[row].name for row in self._rows[judged])
+        scored = self._is_scored
+        names = (self._samples[row].name for row in self._rows[scored])
         return Audit(
             len(self._samples) + len(self._found.unreadable),
             [one for one in ranked if one.score >= CONFIDENT],
             [one for one in ranked if one.score < CONFIDENT][:_MAX_DOUBTFUL],
             thin_classes(self._names, self._labels, self._groups),
             self._confused,
-            int((~judged).sum())
+            int((~scored).sum())
             + sum(s.label == CATCH_ALL for s in self._samples[: self._found.n_training]),
-            dict(zip(names, self._chances[judged].tolist(), strict=True)),
+            dict(zip(names, self._chances[scored].tolist(), strict=True)),
         )
 
     def _find_confused(self) -> list[Confusion]:
         """Between two such classes no label is clearly wrong, so those become doubtful."""
-        rows = self._is_judged & (self._strays < CONFIDENT)
+        rows = self._is_scored & (self._strays < CONFIDENT)
         found = confused_classes(
-            self._names, self._labels[rows], self._doubts.likeliest.numpy()[rows]
+            self._names, self._labels[rows], self._label_scores.likeliest.numpy()[rows]
         )
         pairs = {frozenset((pair.first, pair.second)) for pair in found}
         for index in np.flatnonzero(self._chances >= CONFIDENT):
-            ends = self._labels[index], self._doubts.suggested[index]
+            ends = self._labels[index], self._label_scores.suggested[index]
             if frozenset(self._names[end] for end in ends) in pairs:
                 self._chances[index] = CONFIDENT - 0.01
         return found
 
     def typical(self) -> dict[str, list[Sample]]:
         suspects = (self._chances > _DOUBTFUL_LABEL) | (self._strays > _DOUBTFUL_STRAY)
-        oddness = self._from_mean + self._from_mean.max() * suspects
-        chosen = zip(self._names, typical_rows(self._labels, self._groups, oddness), strict=True)
+        outlyingness = self._from_mean + self._from_mean.max() * suspects
+        typical = typical_rows(self._labels, self._groups, outlyingness)
+        chosen = zip(self._names, typical, strict=True)
         return {name: [self._samples[row] for row in self._rows[rows]] for name, rows in chosen}
 
     def _unreadable(self) -> Iterator[Finding]:
@@ -107,10 +109,10 @@ class Examination:
 
     def _copies(self) -> Iterator[Finding]:
         """The test part keeps its copy. Otherwise the largest with the likeliest label stays."""
-        judged = self._is_judged
+        scored = self._is_scored
         chance_of = {
             (self._originals[row], self._samples[row].label): chance
-            for row, chance in zip(self._rows[judged], self._chances[judged], strict=True)
+            for row, chance in zip(self._rows[scored], self._chances[scored], strict=True)
         }
 
         def doubt(row: int) -> tuple[str, float]:
@@ -139,9 +141,9 @@ class Examination:
                     yield self._finding(row, "in-two-splits", self._samples[kept].name, 1.0)
 
     def _of_labels(self) -> Iterator[Finding]:
-        looks_other = (self._doubts.likeliest.numpy() != self._labels) & self._is_judged
+        looks_other = (self._label_scores.likeliest.numpy() != self._labels) & self._is_scored
         for index in np.flatnonzero(looks_other | (self._chances > _DOUBTFUL_LABEL)):
-            suggested = self._names[self._doubts.suggested[index]]
+            suggested = self._names[self._label_scores.suggested[index]]
             yield self._finding(self._rows[index], "wrong-label", suggested, self._chances[index])
         for index in np.flatnonzero(self._strays > _DOUBTFUL_STRAY):
             yield self._finding(self._rows[index], "stray", None, self._strays[index])

@@ -1,9 +1,9 @@
 """The chance that each label is wrong, from a model of how the labels came about.
 
-An example's true class is a softmax of its likeness to each. Its label is that class, or with some
-chance another. All of this is fitted to the given labels by maximum likelihood, so that clean data
-gives a chance near 0 and its hard examples are not flagged. The fit also learns two habits:
-whether wrong labels go to look-alike classes, and whether they strike lone examples or groups.
+An example's true class is a softmax of its similarity to each class. Its label is that class, or
+with some chance another. All of this is fitted to the given labels by maximum likelihood, so that
+clean data gives a chance near 0 and its hard examples are not flagged. The fit also learns whether
+wrong labels go to look-alike classes, and whether they strike lone examples or groups.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from openset.auditing.likeness import Comparer, Likeness
+from openset.auditing.similarity import ClassSimilarity, HeldOutViews
 from openset.data.sample import Array
 
 _MAX_CHANCE = 0.5
@@ -35,36 +35,36 @@ _USUAL, _PENALTY, _LOW, _HIGH = torch.tensor(
 
 
 @dataclass
-class Doubts:
-    log_odds: Tensor  # that the label is wrong; minus infinity where it could not be judged
+class LabelScores:
+    log_odds: Tensor  # that the label is wrong; minus infinity where it could not be scored
     suggested: Tensor  # the likeliest other class
     likeliest: Tensor  # the class that the example looks like, whatever its label
 
 
-def doubt_labels(comparer: Comparer, groups: Array, seed: int) -> Doubts:
+def score_labels(similarity: ClassSimilarity, groups: Array, seed: int) -> LabelScores:
     """The second pass goes without the first one's suspects. Their mean evens out the folds."""
-    rng, labels = np.random.default_rng(seed), comparer.labels
-    first = comparer.compare(torch.ones_like(labels, dtype=torch.bool), rng)
-    if comparer.n_classes == 1 or not first.judged.any():
-        return Doubts(torch.full(labels.shape, -torch.inf), labels, labels)
+    rng, labels = np.random.default_rng(seed), similarity.labels
+    first = similarity.held_out_views(torch.ones_like(labels, dtype=torch.bool), rng)
+    if similarity.n_classes == 1 or not first.scored.any():
+        return LabelScores(torch.full(labels.shape, -torch.inf), labels, labels)
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    model = _LabelModel(comparer, torch.from_numpy(sizes[group_of]))
-    second = comparer.compare(model.doubts(first, rng).log_odds < 0, rng)
-    both = Likeness((first.views + second.views) / 2, first.judged & second.judged)
-    return model.doubts(both, rng)
+    model = _LabelModel(similarity, torch.from_numpy(sizes[group_of]))
+    second = similarity.held_out_views(model.scores(first, rng).log_odds < 0, rng)
+    both = HeldOutViews((first.views + second.views) / 2, first.scored & second.scored)
+    return model.scores(both, rng)
 
 
 class _LabelModel:
-    def __init__(self, comparer: Comparer, group_sizes: Tensor) -> None:
-        self._candidates, self._log_group_sizes = comparer.candidates, group_sizes.log()
-        self._log_class_sizes = comparer.labels.bincount().clamp_max(_ENOUGH_EXAMPLES).log()
-        self._pairs = comparer.class_likeness().double()
+    def __init__(self, similarity: ClassSimilarity, group_sizes: Tensor) -> None:
+        self._candidates, self._log_group_sizes = similarity.candidates, group_sizes.log()
+        self._log_class_sizes = similarity.labels.bincount().clamp_max(_ENOUGH_EXAMPLES).log()
+        self._pairs = similarity.between_classes().double()
 
-    def doubts(self, likeness: Likeness, rng: np.random.Generator) -> Doubts:
-        judged = likeness.views[:, likeness.judged]
-        spread = (judged - judged.mean(2, keepdim=True)).std((1, 2), keepdim=True)
-        views = likeness.views.double() / spread.clamp_min(1e-9)
-        rows = torch.from_numpy(rng.permutation(np.flatnonzero(likeness.judged))[:_MAX_FITTED])
+    def scores(self, held_out: HeldOutViews, rng: np.random.Generator) -> LabelScores:
+        scored = held_out.views[:, held_out.scored]
+        spread = (scored - scored.mean(2, keepdim=True)).std((1, 2), keepdim=True)
+        views = held_out.views.double() / spread.clamp_min(1e-9)
+        rows = torch.from_numpy(rng.permutation(np.flatnonzero(held_out.scored))[:_MAX_FITTED])
 
         @torch.enable_grad()
         def loss(values: Array) -> tuple[float, Array]:
@@ -77,8 +77,8 @@ class _LabelModel:
         best = minimize(loss, _USUAL.numpy(), method="L-BFGS-B", jac=True, bounds=bounds).x
         looks, joint = self._joint(torch.from_numpy(best), views, torch.arange(views.shape[1]))
         log_odds = joint[:, 1:].logsumexp(1) - joint[:, 0]
-        return Doubts(
-            log_odds.masked_fill(~likeness.judged, -torch.inf),
+        return LabelScores(
+            log_odds.masked_fill(~held_out.scored, -torch.inf),
             self._candidates[:, 1:].gather(1, looks[:, 1:].argmax(1, keepdim=True))[:, 0],
             self._candidates.gather(1, looks.argmax(1, keepdim=True))[:, 0],
         )

@@ -91,13 +91,13 @@ class Explainer:
             pixels = encoder.modality.read(sample)
         except UnreadableInputError:  # it was readable a moment ago
             return Explanation(prediction, nearest)
-        heat = evidence_map(encoder, pixels, partial(self._likeness, own))
+        heat = evidence_map(encoder, pixels, partial(self._similarity, own))
         return Explanation(prediction, nearest, heat, pixels)
 
     def _distances(self, embeddings: Tensor) -> Tensor:
         rows = self._space.project(embeddings)
         return self._space.metric.distance(rows, self._means)[0].clamp_min(0)
 
-    def _likeness(self, label: int, embeddings: Tensor) -> Tensor:
+    def _similarity(self, label: int, embeddings: Tensor) -> Tensor:
         """Not whitened: that sets positions against each other, and scatters the map."""
         return unit(embeddings)[0] @ self._directions[label]

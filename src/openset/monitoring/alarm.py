@@ -1,8 +1,8 @@
-"""Looks through a stream for a window in which far too many inputs were rejected.
+"""Looks through a stream for a window in which far too many inputs were rejected, or unreadable.
 
-A window must pass three tests. Its share must be twice the promised one, which is an effect that
-matters. It must be too high for chance, although windows are tried again and again. And it must be
-too high for a threshold that was only set on a finite sample.
+A window of rejects must pass three tests. Its share must be twice the promised one, which is an
+effect that matters. It must be too high for chance, although windows are tried again and again.
+And it must be too high for a threshold that was only set on a finite sample.
 """
 
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ _STUCK_SHARE = 0.9
 _BY_CHANCE = 1.5e-4
 _BY_CALIBRATION = 4e-3
 _USUAL_STREAM = 1000
+_OUTAGE_RUN = 100
+_LEAST_LIVE_INPUTS = 10  # a service's first bad requests are someone trying it out
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,28 @@ class Alarm:
         narrowing = (counts * (counts - 1) / self._class_shares).sum() / (count * (count - 1))
         expected = float(counts @ self._class_rates / count)
         return max(self._rate, expected), self._n_examples / max(1, narrowing)
+
+
+def find_outage(unreadable: Array, *, only_last: bool) -> slice | None:
+    """A run in which half the inputs or more could not be read: the whole stream, or its worst run.
+
+    With `only_last`, the run that ends with the stream.
+    """
+    count, totals = len(unreadable), np.concatenate([[0], unreadable.cumsum()])
+    length = min(count, _OUTAGE_RUN)
+    start = (
+        count - length
+        if only_last
+        else int((totals[length:] - totals[: count - length + 1]).argmax())
+    )
+    runs = [slice(start, start + length)]
+    if not only_last:
+        runs.insert(0, slice(0, count))
+    elif count < _LEAST_LIVE_INPUTS:
+        return None
+    return next(
+        (run for run in runs if 2 * unreadable[run].sum() >= max(1, len(unreadable[run]))), None
+    )
 
 
 def _chance_of(share: Array, count: Array, rate: float) -> Array:

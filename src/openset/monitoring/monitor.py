@@ -10,9 +10,8 @@ import torch
 
 from openset.data.sample import Array
 from openset.model.recorded import RecordedModel
-from openset.monitoring.alarm import Alarm
+from openset.monitoring.alarm import Alarm, find_outage
 from openset.monitoring.cause import Cause, find_cause
-from openset.monitoring.outage import find_outage
 from openset.monitoring.scenes import find_scenes
 from openset.prediction import Prediction
 from openset.runtime.messages import counted, percent

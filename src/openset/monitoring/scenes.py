@@ -2,6 +2,7 @@
 
 A step is judged by its rank: is the input before nearer than the others around it? In a stream of
 independent inputs that rank is uniform, whatever the data, so no distance has to be chosen.
+The search for bursts in `data/images/bursts` differs: it needs labels, and sees a whole class.
 """
 
 import numpy as np

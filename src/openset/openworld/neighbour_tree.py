@@ -11,10 +11,10 @@ from torch import Tensor
 from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.model.recorded import RecordedModel
-from openset.openworld.counting import separation, squared_gaps
 from openset.openworld.granularity import learn_granularity
 from openset.openworld.merge_tree import STRAY, MergeTree, by_size
-from openset.openworld.neighbourhoods import Neighbourhoods, smoothed
+from openset.openworld.neighbour_graph import NeighbourGraph, smoothed
+from openset.openworld.separation import separation, squared_gaps
 from openset.vectors.geometry import class_means, distances, in_chunks
 from openset.vectors.linkage import link
 
@@ -40,9 +40,9 @@ class NeighbourTree(MergeTree):
         space, self._height = learn_granularity(model.real_examples, self._seed, metric)
         self._rows = in_chunks(space.project, embeddings)
         self._distance, self._plain = metric.distance, self._rows[self._linked]
-        near = Neighbourhoods(self._plain, metric)
-        self._lonely = ~near.have_company(self._min_size - 1, self._height).numpy()
-        self._smooth = smoothed(self._plain, near.links(self._height), metric)
+        graph = NeighbourGraph(self._plain, metric)
+        self._is_noise = ~graph.core_rows(self._min_size - 1, self._height).numpy()
+        self._smooth = smoothed(self._plain, graph.adjacency(self._height), metric)
         # One wild row would move the mean so far that float32 could not tell the others apart.
         centred = self._smooth - self._smooth.median(0).values
         self._tree = link(centred, lambda a, b: distances(a, b).square(), "ward")
@@ -55,7 +55,7 @@ class NeighbourTree(MergeTree):
         counts = np.geomspace(2, max(2, most), _COUNTS_TRIED).round().astype(int)
         for count in np.unique(counts[counts <= most]).tolist():
             clusters = self._tree.clusters_after(self._tree.merges_for(count, self._min_size))
-            clusters = by_size(np.where(self._lonely, STRAY, clusters), self._min_size)
+            clusters = by_size(np.where(self._is_noise, STRAY, clusters), self._min_size)
             found[count] = _Quality(False, 0)
             if clusters.max() > 0:
                 placed = clusters != STRAY
@@ -88,7 +88,7 @@ class NeighbourTree(MergeTree):
         return self._tree.merges_for(best, self._min_size), self._min_size
 
     def _refined(self, clusters: Array, min_size: int, *, is_asked: bool) -> Array:
-        strays = self._lonely.copy()
+        strays = self._is_noise.copy()
         if is_asked:  # a cluster that is mostly strays may then be a kind that varies widely
             for rows in members_of(clusters):
                 strays[rows] &= 2 * (~strays[rows]).sum() > max(len(rows), 2 * min_size - 1)

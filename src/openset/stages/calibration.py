@@ -1,4 +1,4 @@
-"""From scores to p-values, using known inputs that nothing was fitted on."""
+"""From scores to conformal p-values, using known inputs that nothing was fitted on."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ _MIN_CLASS_ROWS = 10
 _KNOT_QUANTILES = (0.0, 0.2, 0.4, 0.6, 0.75, 0.9)
 
 
-class Surprise(Fitted):
+class ScoreNormaliser(Fitted):
     """Puts a stage's score on a common scale: about -log(the share of known inputs above it).
 
     It is piecewise linear and strictly increasing, and goes on past the last known score as an

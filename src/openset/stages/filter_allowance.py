@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from openset.stages.calibration import Surprise
+from openset.stages.calibration import ScoreNormaliser
 from openset.stages.fitted import Fitted
 
 _QUANTILES = 0.5, 0.95
@@ -22,12 +22,14 @@ class FilterAllowance(Fitted):
         super().__init__()
         self.declare("by_class", optional=True)
 
-    def fit(self, scores: Tensor, labels: Tensor, n_classes: int, surprise: Surprise) -> None:
+    def fit(
+        self, scores: Tensor, labels: Tensor, n_classes: int, normaliser: ScoreNormaliser
+    ) -> None:
         """From the filter's scores of those classes' held-out rows."""
-        usual = torch.tensor([surprise.offset - math.log1p(-q) for q in _QUANTILES])
+        usual = torch.tensor([normaliser.offset - math.log1p(-q) for q in _QUANTILES])
         self.by_class = torch.zeros(n_classes)
         for label in labels.unique():
-            own = surprise(scores[labels == label]).quantile(torch.tensor(_QUANTILES))
+            own = normaliser(scores[labels == label]).quantile(torch.tensor(_QUANTILES))
             middle, high = own - usual
             # New inputs will pass the highest of a few scores, so their spread is added once more.
             self.by_class[label] = (high + (high - middle).clamp_min(0)).clamp_min(0)

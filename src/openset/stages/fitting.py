@@ -13,7 +13,7 @@ from torch import Tensor
 from openset.data.splits import NEVER_HELD_OUT, Origin, Role, assign_folds, balanced_sample
 from openset.errors import OpenSetError
 from openset.runtime.messages import progress
-from openset.stages.calibration import Surprise
+from openset.stages.calibration import ScoreNormaliser
 from openset.stages.class_offsets import ClassOffsets
 from openset.stages.examples import Examples
 from openset.stages.filter_allowance import FilterAllowance
@@ -91,11 +91,11 @@ def fit_pipeline(
     apart &= (sets_scale & ~apart).any()
     stage_scores = gather(sets_scale & ~apart, _stage_scores)
     for copy, _ in copies:
-        for surprise, scores in zip(copy.surprise.children(), stage_scores.T, strict=True):
-            cast(Surprise, surprise).fit(scores)
+        for normaliser, scores in zip(copy.surprise.children(), stage_scores.T, strict=True):
+            cast(ScoreNormaliser, normaliser).fit(scores)
     if pipeline.filter and apart.any():
         scores = gather(apart, _stage_scores)[:, list(pipeline.surprise).index("filter")]
-        scale, labels = cast(Surprise, pipeline.surprise["filter"]), examples.labels[apart]
+        scale, labels = cast(ScoreNormaliser, pipeline.surprise["filter"]), examples.labels[apart]
         for copy, _ in copies:
             copy.filter_allowance.fit(scores, labels, pipeline.task.n_classes, scale)
     outcomes = _held_out(is_unseen.nonzero()[:, 0], gather(is_unseen, _outcomes))

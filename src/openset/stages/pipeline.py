@@ -11,7 +11,7 @@ from openset.config.methods import REVISERS
 from openset.config.schema import Config
 from openset.prediction import rejecting_stage
 from openset.runtime.devices import true_float32
-from openset.stages.calibration import Calibration, Surprise
+from openset.stages.calibration import Calibration, ScoreNormaliser
 from openset.stages.class_offsets import ClassOffsets
 from openset.stages.filter_allowance import FilterAllowance
 from openset.stages.filters.base import build_filter
@@ -65,7 +65,8 @@ class Pipeline(nn.Module):
         present = {"head": True, "filter": self.filter is not None, "catch-all": task.catch_all}
         # The head starts at 0 on the common scale, and a stage with a smaller share lower.
         odds = {name: share / (1 - share) for name, share in shares.items() if present[name]}
-        self.surprise = nn.ModuleDict({name: Surprise(math.log(odds[name])) for name in odds})
+        normalisers = {name: ScoreNormaliser(math.log(odds[name])) for name in odds}
+        self.surprise = nn.ModuleDict(normalisers)  # model files store them under this name
         self.filter_allowance = FilterAllowance()
         self.class_offsets = ClassOffsets()
         self.calibration = Calibration()
@@ -109,7 +110,7 @@ class Pipeline(nn.Module):
         return scaled
 
     def stage_scores(self, embeddings: Tensor) -> tuple[HeadOutput, dict[str, Tensor]]:
-        """The raw score of each stage in `surprise`."""
+        """The raw score of each stage, in the order of their normalisers."""
         embeddings = self.scaled(embeddings)
         head: HeadOutput = self.head(embeddings)
         scores = {"head": head.score}
@@ -122,19 +123,19 @@ class Pipeline(nn.Module):
         return head, scores
 
     def scores(self, embeddings: Tensor) -> Scores:
-        """The most surprised stage sets the score. The catch-all has a say only where it wins."""
+        """The highest normalised score stands. The catch-all has a say only where it wins."""
         head, raw = self.stage_scores(embeddings)
-        surprise = {name: self.surprise[name](score) for name, score in raw.items()}
-        filtered = surprise.get("filter", torch.full_like(head.score, -math.inf))
+        normalised = {name: self.surprise[name](score) for name, score in raw.items()}
+        filtered = normalised.get("filter", torch.full_like(head.score, -math.inf))
         filtered = self.filter_allowance(filtered, head.probabilities.argmax(1))
-        total = surprise["head"].maximum(filtered)
+        total = normalised["head"].maximum(filtered)
         for reviser in self.revisers.values():
             head = head._replace(probabilities=reviser(embeddings, head.probabilities))
             total = reviser.rescore(embeddings, head.probabilities.argmax(1), total)
         caught = torch.zeros_like(total, dtype=torch.bool)
         if self.task.catch_all:
             caught = raw["catch-all"] > 0
-            total = torch.where(caught, total.maximum(surprise["catch-all"]), total)
+            total = torch.where(caught, total.maximum(normalised["catch-all"]), total)
         nearest = head.probabilities.argmax(1)
         filtered, total = (self.class_offsets(score, nearest) for score in (filtered, total))
         if self.task.zero_is_blank and self.calibration.is_fitted:

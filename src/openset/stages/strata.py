@@ -11,7 +11,7 @@ from openset.stages.examples import Examples
 SHARED = {Origin.TRAINING: -1, Origin.EARLIER_FIELD: -2, Origin.FIELD: -3}
 # A class is thin with fewer examples than this, and than this share of the usual example's class.
 _THIN = 20, 0.25
-_TAUGHT_SHARE = 0.2
+_ENLARGED_SHARE = 0.2
 # A class is wide if most of it scores above this quantile of the median class, beyond chance.
 _TYPICAL_QUANTILE = 0.9
 _SHARE_BY_CHANCE = 0.15
@@ -24,13 +24,13 @@ def added_classes(examples: Examples, n_classes: int) -> Tensor:
     return ~torch.isin(torch.arange(n_classes), trained)
 
 
-def taught_classes(rows: Examples, n_classes: int) -> Tensor:
+def enlarged_classes(rows: Examples, n_classes: int) -> Tensor:
     """A mask of the old classes that gained many of these calibration rows, if most did not."""
     sizes = rows.labels.bincount(rows.weights, n_classes)
     learned = rows.labels.bincount(rows.weights * (rows.origins == Origin.LEARNED), n_classes)
     is_old = learned < sizes
-    taught = is_old & (learned > _TAUGHT_SHARE * sizes)
-    return taught & (2 * taught.sum() <= is_old.sum())
+    enlarged = is_old & (learned > _ENLARGED_SHARE * sizes)
+    return enlarged & (2 * enlarged.sum() <= is_old.sum())
 
 
 def thin_classes(examples: Examples, n_classes: int) -> Tensor:

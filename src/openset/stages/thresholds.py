@@ -13,8 +13,8 @@ from openset.stages.strata import (
     SHARED,
     added_classes,
     assign_strata,
+    enlarged_classes,
     largest_shared,
-    taught_classes,
     thin_classes,
     wide_classes,
 )
@@ -68,7 +68,7 @@ def _stratified(
     added, thin = added_classes(rows, n_classes), thin_classes(rows, n_classes)
     rows = rows[held_out.rows]
     broad = assign_strata(
-        rows, added | taught_classes(rows, n_classes), thin, pipeline.config.reject_rate
+        rows, added | enlarged_classes(rows, n_classes), thin, pipeline.config.reject_rate
     )
     strata = broad.clone()
     for stratum in SHARED.values():

@@ -8,8 +8,8 @@ import torch
 
 from openset.data.splits import Role, take_groups
 from openset.extensions.described.generator import Generator
-from openset.extensions.described.likeness import Likeness
 from openset.extensions.described.naming import DescribedClasses
+from openset.extensions.described.unknown_score import DescribedScore
 from openset.stages.examples import Examples
 from openset.stages.stage import Task
 from openset.vectors.geometry import balancing_weights
@@ -24,7 +24,7 @@ class Balance(NamedTuple):
     bias: float
     real_accuracy: float
     described_accuracy: float
-    unlikeness: torch.Tensor  # of the pretended classes' rows that the described side won
+    raw_scores: torch.Tensor  # of the pretended classes' rows that the described side won
 
 
 def choose_balance(generator: Generator, real: Examples, task: Task) -> Balance:
@@ -33,7 +33,7 @@ def choose_balance(generator: Generator, real: Examples, task: Task) -> Balance:
     count = max(1, min(len(task.described), len(classes) // 4))
     draws = (classes[rng.permutation(len(classes))[:count]] for _ in range(generator.rehearsals))
     trials = [_rehearse(generator, real, pretended, task, rng) for pretended in draws]
-    lead, real_gain, described_gain, unlikeness, is_pretended = torch.cat(trials).T
+    lead, real_gain, described_gain, raw_scores, is_pretended = torch.cat(trials).T
 
     # With the bias at minus a row's lead, that row and all with a larger lead go to the described.
     order = lead.argsort(descending=True)
@@ -47,7 +47,7 @@ def choose_balance(generator: Generator, real: Examples, task: Task) -> Balance:
     middle = (lead[order[best]] + lead[order[(last + 1).clamp_max(len(order) - 1)]]) / 2
     accuracies = float(on_real[best]), float(on_described[(best + last) // 2])
     won = (is_pretended > 0) & (lead >= middle)
-    return Balance(-float(middle), *accuracies, unlikeness[won] if won.any() else unlikeness)
+    return Balance(-float(middle), *accuracies, raw_scores[won] if won.any() else raw_scores)
 
 
 def _rehearse(
@@ -57,7 +57,7 @@ def _rehearse(
     task: Task,
     rng: np.random.Generator,
 ) -> torch.Tensor:
-    """For each test row: its lead, part of each side's accuracy, unlikeness and side."""
+    """For each test row: its lead, part of each side's accuracy, raw score and side."""
     is_pretended = torch.isin(real.labels, pretended)
     rest, unseen = real[~is_pretended], real[is_pretended]
     held_out = ~rest.have(Role.FIT)
@@ -71,7 +71,7 @@ def _rehearse(
     described = tuple(torch.searchsorted(classes, pretended).tolist())
     task = replace(task, n_classes=len(classes), described=described)
     stage = DescribedClasses(task, generator.decoder)
-    likeness = stage.likeness = Likeness(task, is_aligned=generator.is_aligned)
+    scorer = stage.likeness = DescribedScore(task, is_aligned=generator.is_aligned)
     results = []
     with torch.no_grad():
         stage.fit(training.embeddings, labels)
@@ -82,7 +82,7 @@ def _rehearse(
             correct = classes[logits.masked_fill(others, -torch.inf).argmax(1)] == rows.labels
             result = torch.zeros(len(rows), 5)
             result[:, 4] = side
-            result[:, 3] = likeness.unlikeness(rows.embeddings, stage.is_described)
+            result[:, 3] = scorer.raw_score(rows.embeddings, stage.is_described)
             result[:, 0], result[:, 1 + side] = lead, correct * balancing_weights(rows.labels)
             results.append(result)
     return torch.cat(results)

@@ -18,9 +18,9 @@ from openset.extensions.described.encoding import (
     sentence_vectors,
 )
 from openset.extensions.described.generator import Generator
-from openset.extensions.described.likeness import Likeness
 from openset.extensions.described.naming import DescribedClasses
 from openset.extensions.described.ridge import RidgeGenerator
+from openset.extensions.described.unknown_score import DescribedScore
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.refitting import Refit, fit_again, unfitted_copy
@@ -77,8 +77,8 @@ def add_described(
 
     stage = new.pipeline.described = DescribedClasses(new.pipeline.task, generator.decoder)
     stage.bias.fill_(balance.bias)
-    stage.likeness = Likeness(new.pipeline.task, is_aligned=kind.is_aligned)
-    stage.likeness.surprise.fit(balance.unlikeness)
+    stage.likeness = DescribedScore(new.pipeline.task, is_aligned=kind.is_aligned)
+    stage.likeness.surprise.fit(balance.raw_scores)
     log.info(
         "Added %s. With real classes standing in for them, %s of their images were rightly named, "
         "and %s of the others'.",

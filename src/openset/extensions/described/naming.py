@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.config.options import SoftmaxOptions
-from openset.extensions.described.likeness import Likeness
+from openset.extensions.described.unknown_score import DescribedScore
 from openset.stages.fitted import Fitted
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.stages.stage import Reviser, Task
@@ -63,7 +63,8 @@ class DescribedClasses(Reviser):
         self.register_buffer("is_described", mask, persistent=False)
         self.register_buffer("bias", torch.zeros(()))
         self.declare("toward_means", "offsets")
-        self.likeness: Likeness | None = None  # a model of an earlier release has none
+        # Model files store it under this name. A model of an earlier release has none.
+        self.likeness: DescribedScore | None = None
         self._use(decoder)
 
     @staticmethod
@@ -74,7 +75,7 @@ class DescribedClasses(Reviser):
         self._use(deepcopy(earlier.decoder))
         self.bias.copy_(earlier.bias)
         if earlier.likeness:
-            self.likeness = Likeness(self._task)
+            self.likeness = DescribedScore(self._task)
             self.likeness.load_state_dict(earlier.likeness.state_dict())
 
     def _use(self, decoder: SemanticDecoder | None) -> None:
@@ -89,7 +90,7 @@ class DescribedClasses(Reviser):
     ) -> None:
         """The file shows which parts there are, and how large the decoder is."""
         if prefix + "likeness.centre" in state_dict:
-            self.likeness = Likeness(self._task)
+            self.likeness = DescribedScore(self._task)
         weights = state_dict.get(prefix + "decoder.output.weight")
         if weights is not None and self.decoder is None:
             self._use(SemanticDecoder(self._task.n_features, *reversed(weights.shape)))

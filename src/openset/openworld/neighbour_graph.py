@@ -17,17 +17,17 @@ _ROWS_PER_NEIGHBOUR = 12  # a small pile has small clusters, which more neighbou
 _STEPS = 3
 
 
-class Neighbourhoods:
+class NeighbourGraph:
     """Each row's nearest rows, starting with itself."""
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.distances, self.indices = kneighbors(rows, rows, 1 + _NEIGHBOURS[1], metric.distance)
 
-    def have_company(self, count: int, reach: float) -> Tensor:
-        """A mask of the rows with `count` others within reach, or all that were looked for."""
+    def core_rows(self, count: int, reach: float) -> Tensor:
+        """A mask of DBSCAN's core points: `count` others, or all in the graph, are within reach."""
         return (self.distances[:, 1:] <= reach).sum(1) >= min(count, _NEIGHBOURS[1])
 
-    def links(self, reach: float) -> csr_array:
+    def adjacency(self, reach: float) -> csr_array:
         """1 between rows that are each other's neighbours, and 1/2 where only one is."""
         count = len(self.indices)
         used = 1 + int(np.clip(count // _ROWS_PER_NEIGHBOUR, *_NEIGHBOURS))
@@ -37,8 +37,8 @@ class Neighbourhoods:
         return halves + halves.T
 
 
-def smoothed(rows: Tensor, links: csr_array, metric: Metric) -> Tensor:
-    values, weights = rows.numpy(), links.sum(1)[:, None]
+def smoothed(rows: Tensor, adjacency: csr_array, metric: Metric) -> Tensor:
+    values, weights = rows.numpy(), adjacency.sum(1)[:, None]
     for _ in range(_STEPS):
-        values = links @ values / weights
+        values = adjacency @ values / weights
     return metric.normalised(torch.from_numpy(values))

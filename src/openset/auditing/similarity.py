@@ -1,4 +1,4 @@
-"""How like each class every example is, judged by the others: never by its own group."""
+"""How similar every example is to each class, measured without the example's own group."""
 
 from dataclasses import dataclass, replace
 
@@ -23,18 +23,18 @@ _MAX_WHITENED = 10_000
 
 
 @dataclass
-class Likeness:
+class HeldOutViews:
     """For each row and each of its candidate classes, of which the first is its own label.
 
-    The views are its closeness to the class's mean and to the class's nearest examples, both
+    The views are its similarity to the class's mean and to the class's nearest examples, both
     whitened, and to those examples as they are.
     """
 
     views: Tensor  # views x rows x candidates
-    judged: Tensor  # a mask of the rows that could be held out
+    scored: Tensor  # a mask of the rows that could be held out
 
 
-class Comparer:
+class ClassSimilarity:
     def __init__(self, embeddings: Tensor, labels: Array, groups: Array, metric: Metric) -> None:
         self.rows, self.metric = metric.normalised(embeddings), metric
         self.labels, self._groups = torch.from_numpy(labels), groups
@@ -51,7 +51,7 @@ class Comparer:
         others = (nearest == own).argsort(dim=1, stable=True)[:, :-1]
         self.candidates = torch.cat([own, nearest.gather(1, others)], dim=1)
 
-    def compare(self, trusted: Tensor, rng: np.random.Generator) -> Likeness:
+    def held_out_views(self, trusted: Tensor, rng: np.random.Generator) -> HeldOutViews:
         """Only the `trusted` rows say what a class looks like."""
         count = _FOLDS if len(self.rows) <= _FEW_ROWS else _FOLDS // 2
         found = assign_folds(self.labels.numpy(), self._groups, self._may_hold_out, count, rng)
@@ -65,19 +65,19 @@ class Comparer:
             references = self._references(fitted, rng)
             for part in (~others).nonzero()[:, 0].split(CHUNK // 4):
                 to_each = (
-                    self._closeness(whitened[part], whitened_means),
+                    self._similarity(whitened[part], whitened_means),
                     self._to_neighbours(whitened, part, references),
                     self._to_neighbours(plain, part, references),
                 )
                 views[:, part] = torch.stack(
                     [one.gather(1, self.candidates[part]) for one in to_each]
                 )
-        return Likeness(views, folds != NEVER_HELD_OUT)
+        return HeldOutViews(views, folds != NEVER_HELD_OUT)
 
-    def class_likeness(self) -> Tensor:
+    def between_classes(self) -> Tensor:
         """Classes x classes, in deviations from that of a usual pair."""
         means = self.metric.normalised(self.means - self.means.mean(0))
-        pairs = self._closeness(means, means)
+        pairs = self._similarity(means, means)
         others = pairs[~torch.eye(self.n_classes, dtype=torch.bool)]
         return (pairs - others.mean()) / others.std().clamp_min(1e-3)
 
@@ -98,10 +98,10 @@ class Comparer:
 
     def _to_neighbours(self, rows: Tensor, part: Tensor, references: Tensor) -> Tensor:
         present = references >= 0
-        closeness = torch.full((len(part), *references.shape), -torch.inf)
-        closeness[:, present] = self._closeness(rows[part], rows[references[present]])
-        nearest = closeness.topk(min(_NEIGHBOURS, references.shape[1])).values
+        similarity = torch.full((len(part), *references.shape), -torch.inf)
+        similarity[:, present] = self._similarity(rows[part], rows[references[present]])
+        nearest = similarity.topk(min(_NEIGHBOURS, references.shape[1])).values
         return nearest.nan_to_num(neginf=0).sum(2) / nearest.isfinite().sum(2)
 
-    def _closeness(self, rows: Tensor, others: Tensor) -> Tensor:
+    def _similarity(self, rows: Tensor, others: Tensor) -> Tensor:
         return self.metric.dissimilarity(rows, others).neg_()

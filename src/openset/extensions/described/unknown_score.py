@@ -7,7 +7,7 @@ score is scaled on real classes whose means were guessed in the same way.
 import torch
 from torch import Tensor
 
-from openset.stages.calibration import Surprise
+from openset.stages.calibration import ScoreNormaliser
 from openset.stages.fitted import Fitted
 from openset.stages.stage import Task
 from openset.vectors.geometry import class_means, distances, unit
@@ -17,7 +17,7 @@ from openset.vectors.space import HALF_SHRINKAGE, Space
 _REAL_WEIGHT = 0.5
 
 
-class Likeness(Fitted):
+class DescribedScore(Fitted):
     centre: Tensor
     whiten: Tensor
     means: Tensor
@@ -28,7 +28,7 @@ class Likeness(Fitted):
         self._task = task
         self.declare("centre", "whiten", "means")
         self.register_buffer("is_aligned", torch.tensor(is_aligned))
-        self.surprise = Surprise()
+        self.surprise = ScoreNormaliser()
 
     def fit(self, embeddings: Tensor, labels: Tensor) -> None:
         metric, rows = self._task.metric, self._task.prepare(embeddings)
@@ -44,7 +44,7 @@ class Likeness(Fitted):
     def _space(self) -> Space:
         return Space(self._task.metric, self.centre, self.whiten)
 
-    def unlikeness(self, embeddings: Tensor, is_described: Tensor) -> Tensor:
+    def raw_score(self, embeddings: Tensor, is_described: Tensor) -> Tensor:
         rows = self._space.whitened(self._task.prepare(embeddings))
         if not self._task.metric.is_angular:
             return distances(rows, self.means).masked_fill(~is_described, torch.inf).amin(1)
@@ -56,5 +56,5 @@ class Likeness(Fitted):
 
     def forward(self, embeddings: Tensor, is_described: Tensor) -> Tensor:
         """On the pipeline's common scale."""
-        score: Tensor = self.surprise(self.unlikeness(embeddings, is_described))
+        score: Tensor = self.surprise(self.raw_score(embeddings, is_described))
         return score
