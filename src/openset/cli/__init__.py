@@ -1,4 +1,7 @@
-"""The `openset` command. It imports torch only once its arguments have passed."""
+"""The `openset` command. Each subcommand is a thin call of the public function of its name.
+
+It imports torch only once its arguments have passed.
+"""
 
 import io
 import logging
@@ -9,7 +12,10 @@ from typing import Annotated
 import typer
 
 import openset
-from openset.cli import checking, making, running, using
+from openset.cli.model_commands import cache, calibrate, export, info, learn
+from openset.cli.predict_commands import discover, drift, evaluate, explain, predict
+from openset.cli.service_commands import review, serve
+from openset.cli.train_commands import audit, compare, demo, train
 from openset.errors import OpenSetError
 from openset.runtime.allocator import keep_freed_memory
 from openset.runtime.messages import log, printable
@@ -27,9 +33,8 @@ app = typer.Typer(
 
 
 for command in (
-    *(making.demo, checking.audit, making.train, using.predict, using.evaluate, checking.explain),
-    *(making.calibrate, using.compare, running.serve, running.review, running.drift),
-    *(making.export, using.discover, making.learn, using.info, using.cache),
+    *(demo, audit, train, predict, evaluate, explain, calibrate, compare),
+    *(serve, review, drift, export, discover, learn, info, cache),
 ):
     app.command()(command)
 

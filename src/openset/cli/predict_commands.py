@@ -1,4 +1,4 @@
-"""The commands that use or measure a model. Each is a thin call of a public function."""
+"""The commands that run a model on inputs, and leave the model as it is."""
 
 import json
 from pathlib import Path
@@ -9,10 +9,10 @@ import typer
 import openset
 from openset.cli import display
 from openset.cli import options as o
-from openset.cli.results import check_predictions_file, deliver_predictions
-from openset.config.merging import make_config
-from openset.outputs import check_output_file
-from openset.runtime.messages import log
+from openset.cli.prediction_output import check_predictions_file, deliver_predictions
+from openset.runtime.messages import log, printable
+
+_DRIFTED = 3
 
 
 def predict(
@@ -66,51 +66,41 @@ def evaluate(
     display.show_metrics(evaluation.metrics)
 
 
-def compare(
+def explain(
     context: typer.Context,
-    data: o.Data,
-    config: o.ConfigFile = None,
-    output: Annotated[Path, o.output_flag("The folder for the JSON and the plot.")] = Path(
-        "checkpoints/comparison"
-    ),
-    heads: Annotated[str | None, o.flag("Default: all.", "A,B,...")] = None,
-    filters: Annotated[str | None, o.flag("Default: all, or the config's.", "A,B,...")] = None,
-    backbones: Annotated[
-        str | None, o.flag("Rank these instead. auto stands for its short list.", "A,B,...")
-    ] = None,
-    splits: Annotated[
-        str | None,
-        o.flag("How many seeded splits, or JSON lists of known classes. Default: 3.", "N|FILE"),
-    ] = None,
-    hold_out: Annotated[
-        int | None, o.flag("Classes to leave out of each split. Default: a third.")
-    ] = None,
-    label: o.Label = None,
-    features: o.Features = None,
-    group: o.Group = None,
-    backbone: o.Backbone = None,
-    image_size: o.ImageSize = None,
+    model: o.Model,
+    inputs: o.Inputs,
+    output: Annotated[Path | None, o.output_flag("A .html page, with a heat map of each.")] = None,
     reject_rate: o.RejectRate = None,
-    seed: o.Seed = None,
     device: o.Device = None,
-    layout: o.Layout = None,
     path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
     images: o.Images = None,
     encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
-    assignments: o.Assignments = None,
     force: o.Force = False,
 ) -> None:
-    """Rank heads and filters, or backbones, on your data, with classes left out as unknowns."""
-    settings = o.settings_from(context)
-    make_config(settings, {"head": "softmax"})
-    flags = o.given(heads=o.names(heads), filters=o.names(filters), output=output, force=force)
-    flags["splits"] = int(splits) if splits and splits.isdecimal() else splits
-    flags["backbones"] = o.names(backbones)
-    check_output_file(output / "comparison.json", force=True, inputs=[config])
-    comparison = openset.compare(o.data_from(context, data), settings, **flags)
-    (display.show_backbones if backbones else display.show_ranking)(comparison["ranking"])
+    """Show each input's nearest classes, and where in its picture the evidence lies."""
+    flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
+    given = o.data_from(context, inputs)
+    display.show_explanations(openset.explain(model, given, output, force=force, **flags))
+
+
+def drift(
+    context: typer.Context,
+    model: o.Model,
+    inputs: o.Inputs,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the evidence, as JSON.")] = False,
+    device: o.Device = None,
+    path_column: o.PathColumn = None,
+    images: o.Images = None,
+    encoding: o.Encoding = None,
+    data_root: o.DataRoot = None,
+) -> None:
+    """Say whether inputs have stopped looking like the calibration examples."""
+    flags = o.given(device=device, data_root=data_root)
+    found = openset.drift(model, o.data_from(context, inputs), **flags)
+    print(json.dumps(found.as_dict(), indent=2) if as_json else printable("\n".join(found.lines)))
+    raise typer.Exit(_DRIFTED if found.drifted else 0)
 
 
 def discover(
@@ -147,23 +137,3 @@ def discover(
     for word, count in (("coarser", found.coarser), ("finer", found.finer)):
         if count:
             log.info("For %s clusters, run this again with --groups %d --force.", word, count)
-
-
-def info(
-    model: o.Model,
-    as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
-) -> None:
-    """Show the verdict on a model, its settings and its classes."""
-    summary = openset.info(model)
-    if as_json:
-        print(json.dumps(summary, indent=2))
-    else:
-        display.show_info(summary)
-
-
-def cache(
-    clear: Annotated[bool, typer.Option("--clear", help="Delete the embeddings.")] = False,
-) -> None:
-    """Show where the embedding cache is, and how large."""
-    sizes = "{megabytes:,.0f} MB of at most {limit_megabytes:,.0f} MB in {folder}"
-    print(sizes.format(**openset.cache(clear=clear)))

@@ -1,6 +1,5 @@
-"""The commands for a model in use. Each is a thin call of a public function."""
+"""The commands that start the service: `serve` and `review`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +8,8 @@ import typer
 import openset
 from openset.cli import options as o
 from openset.runtime.allocator import share_one_heap
-from openset.runtime.messages import printable
 from openset.serving.limits import STORE_MEGABYTES
 
-_DRIFTED = 3
 Host = Annotated[str, typer.Option(help="Any address but loopback needs a token.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")]
 Size = Annotated[float, typer.Option(help="The most megabytes of rejects to keep.")]
@@ -63,21 +60,3 @@ def review(
     flags = o.given(store=store, token=token, names=names, device=device, data_root=data_root)
     flags |= {"host": host, "port": port, "public_url": public_url, "store_mb": store_mb}
     openset.review(model, o.data_from(context, inputs), output, force=force, **flags)
-
-
-def drift(
-    context: typer.Context,
-    model: o.Model,
-    inputs: o.Inputs,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the evidence, as JSON.")] = False,
-    device: o.Device = None,
-    path_column: o.PathColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
-    data_root: o.DataRoot = None,
-) -> None:
-    """Say whether inputs have stopped looking like the calibration examples."""
-    flags = o.given(device=device, data_root=data_root)
-    found = openset.drift(model, o.data_from(context, inputs), **flags)
-    print(json.dumps(found.as_dict(), indent=2) if as_json else printable("\n".join(found.lines)))
-    raise typer.Exit(_DRIFTED if found.drifted else 0)
