@@ -14,8 +14,8 @@ import numpy as np
 from support import picture
 
 from openset.serving.app import make_app
-from openset.serving.listening import Listener
-from openset.serving.serve import start
+from openset.serving.listener import Listener
+from openset.serving.serve import open_service
 
 
 class Client(httpx.Client):
@@ -91,7 +91,7 @@ def pngs(colour, count, seed=11):
 def running(model, store, *, megabytes=100, keep_images=True, token=None, names=None, url=None):
     with (
         closing(Listener("127.0.0.1", 0, token, url)) as listener,
-        closing(start(model, store, megabytes, keep_images, names, "cpu")) as service,
+        closing(open_service(model, store, megabytes, keep_images, names, "cpu")) as service,
         Client(listener.url, headers=token and {"Authorization": f"Bearer {token}"}) as client,
     ):
         listener.open()

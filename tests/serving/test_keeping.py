@@ -17,8 +17,8 @@ from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import read_pixels
 from openset.serving import limits
 from openset.serving.pictures import kept_copy
-from openset.serving.review import _take_in
-from openset.serving.serve import start
+from openset.serving.review import _queue_rejects
+from openset.serving.serve import open_service
 
 STEPS, SECRET = Preprocessing(48), b"SECRETPLACE"
 
@@ -150,8 +150,9 @@ def test_a_folder_is_reviewed_whole_or_the_loss_is_counted(
     caplog.set_level(logging.INFO, "openset")
     monkeypatch.setattr(limits, "MAX_UNREVIEWED", 5)
     pile = [*(yellow := pngs("yellow", 30)), yellow[0]]
-    with closing(start(served, tmp_path, megabytes, True, None, "cpu", for_review=True)) as service:
-        _take_in(service, pile, tmp_path)
+    service = open_service(served, tmp_path, megabytes, True, None, "cpu", for_review=True)
+    with closing(service):
+        _queue_rejects(service, pile, tmp_path)
     count = len(kept(tmp_path))
     assert (count == 30) == (megabytes is None)
     lost = f", {30 - count} not kept for lack of room" if megabytes else ""

@@ -13,7 +13,8 @@ from support import Blobs
 import openset
 from openset import OpenSetError
 from openset.serving import limits
-from openset.serving.listening import Listener
+from openset.serving.listener import Listener
+from openset.serving.store.items import State
 
 TOKEN = "a-long-random-text"
 
@@ -185,4 +186,4 @@ def test_waiting_rows_with_a_learned_text_leave_the_queue(tmp_path):
         assert client.service.live.version.summary["waiting"] == {"before": 11, "named": 10}
         client.step("sort")
         client.service.sorting.wait()
-        assert client.service.rejects.waiting() == 1
+        assert client.service.store.rejects.count(State.WAITING) == 1

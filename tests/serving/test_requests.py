@@ -12,7 +12,7 @@ from running_service import pngs, running
 from openset import OpenSetError
 from openset.serving import limits
 from openset.serving.access import PublicUrl
-from openset.serving.listening import Listener
+from openset.serving.listener import Listener
 
 (RED,) = pngs("red", 1)
 HEAD = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer t\r\n"

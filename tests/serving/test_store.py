@@ -13,7 +13,7 @@ from support import KNOWN, ROOT, write_classes
 import openset
 from openset import OpenSetError
 from openset.serving import limits
-from openset.serving.teaching import class_name
+from openset.serving.learning import class_name
 
 
 @pytest.fixture

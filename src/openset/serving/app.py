@@ -1,7 +1,6 @@
 """The HTTP interface: `/predict`, `/health`, `/status`, `/metrics`, `/model` and the page."""
 
 import mimetypes
-import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -19,10 +18,11 @@ from starlette.types import ASGIApp
 from openset.errors import OpenSetError
 from openset.prediction import Prediction
 from openset.serving.access import Access
-from openset.serving.chore import apart
+from openset.serving.background import run_in_new_thread
 from openset.serving.guard import Guard
 from openset.serving.review_routes import review_routes
 from openset.serving.service import Service
+from openset.serving.store.database import DatabaseError
 from openset.serving.uploads import as_json, judge_request
 
 _PAGE = Path(__file__).with_name("page")
@@ -68,8 +68,8 @@ def make_app(
         """The usual answer repeats the input, which JSON may be unable to hold."""
         return as_json({"detail": "The request is malformed."}, 422)
 
-    @app.exception_handler(sqlite3.Error)
-    async def report_store(request: Request, error: sqlite3.Error) -> Response:
+    @app.exception_handler(DatabaseError)
+    async def report_store(request: Request, error: DatabaseError) -> Response:
         return as_json({"detail": f"The store could not be written: {error}."}, 507)
 
     @app.post(
@@ -107,8 +107,9 @@ def make_app(
     @app.get("/model", response_class=Response)
     def model_file(version: int | None = None) -> Response:
         """A version as an ordinary model file; by default the live one."""
-        wanted = service.live.version if version is None else service.versions.get(version)
-        content = memoryview(apart(service.versions.whole_file, wanted))
+        versions = service.store.versions
+        wanted = service.live.version if version is None else versions.get(version)
+        content = memoryview(run_in_new_thread(versions.whole_file, wanted))
         name = f"version-{wanted.number}.{'onnx' if wanted.is_export else 'ckpt'}"
         headers = {
             "content-disposition": f'attachment; filename="{name}"',

@@ -1,24 +1,32 @@
-"""The version that is answering, and what it has seen lately."""
+"""The version that is answering, its recent inputs, and what an export cannot do in its place."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from threading import Lock
 
+import torch
+
+from openset.data.sample import Array, Sample
+from openset.explaining.explain import card_of
+from openset.explaining.explanation import Explainer
 from openset.model.recorded import RecordedModel
 from openset.monitoring.monitor import Drift, Monitor, Observation
-from openset.serving.chore import apart
+from openset.openworld.suggesting import Names, Suggester
+from openset.prediction import Prediction
+from openset.serving.background import run_in_new_thread
 from openset.serving.payloads import payloads_for
+from openset.serving.store.model_files import as_classifier
 from openset.serving.store.versions import Version
 
 _RECENT_REJECTS = 100  # drift is judged on as many inputs as should hold these
 _MAX_RECENT = 10_000
 
 
-class Live:
+class LiveModel:
     def __init__(self, version: Version, model: RecordedModel) -> None:
         self.version, self.model, self.payloads = version, model, payloads_for(model.modality)
         self.promised = model.reject_rate if model.config.threshold == "calibrated" else None
-        self._monitor = Monitor(model)
+        self._classifier, self._monitor = as_classifier(model), Monitor(model)
         length = min(round(_RECENT_REJECTS / model.reject_rate), _MAX_RECENT)
         self._recent: deque[Observation] = deque(maxlen=length)
         self._adding, self._examining = Lock(), Lock()
@@ -34,5 +42,24 @@ class Live:
             with self._adding:
                 stream, self._is_stale = list(self._recent) if self._is_stale else None, False
             if stream:
-                self._drift = apart(self._monitor.examine, stream, only_last=True)
+                self._drift = run_in_new_thread(self._monitor.examine, stream, only_last=True)
             return self._drift
+
+    def predict_embeddings(self, numbers: Sequence[int], vectors: Array) -> list[Prediction]:
+        """Each is named by its number. An export gives none, since it has no separate head."""
+        if not (self._classifier and numbers):
+            return []
+        verdicts = self._classifier.pipeline.judge(torch.from_numpy(vectors))
+        return self._classifier.name_verdicts(verdicts, numbers)
+
+    def suggester(self, names: Names | None) -> Suggester | None:
+        if self._classifier is None or names is None:
+            return None
+        return Suggester(self._classifier, names)
+
+    def heat_map(self, sample: Sample, prediction: Prediction, embedding: Array) -> object:
+        """As the page draws it, or None."""
+        if self._classifier is None:
+            return None
+        found = Explainer(self._classifier).explain(sample, prediction, torch.from_numpy(embedding))
+        return card_of(sample, found)["heat"]

@@ -10,42 +10,41 @@ from typing import Any
 from openset.errors import OpenSetError
 from openset.model.recorded import RecordedModel
 from openset.runtime.messages import counted, log
+from openset.serving.learning import summary_of
 from openset.serving.store import model_files
-from openset.serving.store.database import Database
 from openset.serving.store.folder import DATABASE, REJECT_FILES, VERSION_FOLDERS
-from openset.serving.store.rejects import Rejects
-from openset.serving.store.versions import Version, Versions
-from openset.serving.teaching import summary_of
+from openset.serving.store.items import State
+from openset.serving.store.store import Store
+from openset.serving.store.versions import Version
 
 
-def recover(database: Database, versions: Versions, rejects: Rejects, given: RecordedModel) -> None:
-    kind = database.setting("kind")
-    _check_kind(database, kind or _kind_of(given), given)
-    _remove_unfinished(database.folder)
-    _forget_missing(database, versions, given)
-    found = _take_back_versions(database, versions, given)
+def recover(store: Store, given: RecordedModel) -> None:
+    kind = store.input_kind()
+    _check_kind(store, kind or _kind_of(given), given)
+    _remove_unfinished(store.folder)
+    _forget_missing(store, given)
+    found = _recover_versions(store, given)
     if kind is None:
-        with database.transaction():
-            database.set("kind", _kind_of(given))
-    known = rejects.digests()
-    files = [file for file in database.folder.glob(REJECT_FILES) if file.name not in known]
-    rejects.take_back(files)
+        store.set_input_kind(_kind_of(given))
+    known = store.rejects.digests(State.ANY)
+    files = [file for file in store.folder.glob(REJECT_FILES) if file.name not in known]
+    store.rejects.recover(files)
     if not (found or files):
         return
     recovered = f"{counted(len(found), 'version')} and {counted(len(files), 'reject')}"
-    if database.is_new:
+    if store.is_new:
         log.warning(
             "%s was missing or empty, so %s were recovered from their files. Only that database "
             "held the decisions: name the rejects again that were not learned yet, or stop the "
             "service and put a backup of the database in its place.",
-            database.folder / DATABASE,
+            store.folder / DATABASE,
             recovered,
         )
     else:
         log.warning(
             "%s did not list %s, as when it is an older backup. They were recovered from their "
             "files, without the decisions on them.",
-            database.folder / DATABASE,
+            store.folder / DATABASE,
             recovered,
         )
 
@@ -54,9 +53,9 @@ def _kind_of(model: RecordedModel) -> str:
     return repr([model.modality.noun, *model.modality.feature_names])
 
 
-def _check_kind(database: Database, kind: str, given: RecordedModel) -> None:
+def _check_kind(store: Store, kind: str, given: RecordedModel) -> None:
     if kind != _kind_of(given):
-        raise OpenSetError(f"{database.folder} holds another kind of input; name another --store")
+        raise OpenSetError(f"{store.folder} holds another kind of input; name another --store")
 
 
 def _remove_unfinished(store: Path) -> None:
@@ -68,25 +67,23 @@ def _remove_unfinished(store: Path) -> None:
             folder.rmdir()  # only if it is empty
 
 
-def _forget_missing(database: Database, versions: Versions, given: RecordedModel) -> None:
+def _forget_missing(store: Store, given: RecordedModel) -> None:
+    versions = store.versions
     for version in versions.all():
         if (path := versions.path(version)).exists():
             continue
         if version.id == given.id and path.name == model_files.whole_name(given):
-            if not database.in_memory:
+            if not store.in_memory:
                 model_files.write(given, path.parent, ())  # other versions may need its weights
         else:
             log.warning("Version %d is no longer in the store: %s is gone.", version.number, path)
             versions.forget(version)
 
 
-def _take_back_versions(
-    database: Database, versions: Versions, given: RecordedModel
-) -> list[Version]:
+def _recover_versions(store: Store, given: RecordedModel) -> list[Version]:
+    versions, patterns = store.versions, [f"{VERSION_FOLDERS}/{n}" for n in model_files.NAMES]
     known, found = {versions.path(version) for version in versions.all()}, []
-    files = {
-        f for name in model_files.NAMES for f in database.folder.glob(f"{VERSION_FOLDERS}/{name}")
-    }
+    files = {file for pattern in patterns for file in store.folder.glob(pattern)}
     waiting: dict[Path, dict[str, Any]] = {}
     for path in sorted(files - known, key=lambda file: file.stat().st_mtime):
         try:
@@ -96,7 +93,7 @@ def _take_back_versions(
                 raise unopenable_live(path, error) from error
             log.warning("A file in the store is left as it is, since %s.", error)
             continue
-        _check_kind(database, _kind_of(model), given)
+        _check_kind(store, _kind_of(model), given)
         waiting[path] = summary_of(model) | {"recovered": True}
     while waiting:
         # Parents come first, also where copying the store has changed the files' dates.
@@ -109,7 +106,7 @@ def _take_back_versions(
         created = path.stat().st_mtime
         found.append(
             versions.register(
-                path, summary["id"], summary, parent, is_kin=is_learned, created=created
+                path, summary["id"], summary, parent, same_family=is_learned, created=created
             )
         )
     return found

@@ -14,8 +14,9 @@ from openset.outputs import check_apart, check_output_file
 from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import counted, log, progress
 from openset.serving.limits import ConflictError
-from openset.serving.listening import Listener
-from openset.serving.serve import beside, start
+from openset.serving.listener import Listener
+from openset.serving.serve import open_service, path_beside
+from openset.serving.store.items import State
 
 if TYPE_CHECKING:
     from openset.serving.service import Service
@@ -41,22 +42,41 @@ def review(
 ) -> Path | None:
     """Review what the model rejects of the inputs in a browser, until Finish or Ctrl-C.
 
-    Returns the new model's file, by default MODEL-reviewed.ckpt, or None if nothing was taught.
+    At the end, the model learns every decision and is written to a new file.
+
+    Args:
+        model: A model file (`.ckpt`). It is not changed.
+        inputs: Anything that `predict` takes: images, folders, archives, lists or tables.
+        output: The new model file. By default it is `MODEL-reviewed.ckpt`, beside the model.
+        host, port, token, public_url, names, device: As for `serve`.
+        store: The folder for rejects and decisions, from which a second run goes on. By default
+            it is `MODEL-review`, beside the model.
+        store_mb: The most megabytes of rejects to keep. By default every reject is kept.
+        data_root: Where torchvision's data sets are kept.
+        force: Whether to replace an existing `output`.
+
+    Returns:
+        The path of the new model file, or None if the model learned nothing.
+
+    Raises:
+        OpenSetError: If the model is an export, no input can be read, or the output, the address
+            or the store cannot be used.
+
+    Example:
+        >>> path = openset.review("checkpoints/photos.ckpt", "pile/", "checkpoints/photos-2.ckpt")
     """
     if Path(model).suffix.lower() == ".onnx":
         raise OpenSetError(f"{model} is an export, which cannot learn; pass its .ckpt file")
-    target, folder = (
-        Path(output or beside(model, "reviewed.ckpt")),
-        Path(store or beside(model, "review")),
-    )
+    target = Path(output or path_beside(model, "reviewed.ckpt"))
+    folder = Path(store or path_beside(model, "review"))
     check_output_file(target, force=force, inputs=[model, inputs])
     check_apart(folder, [inputs])
     with closing(Listener(host, port, token, public_url)) as listener:
         from openset.serving.app import make_app
 
-        service = start(model, folder, store_mb, True, names, device, for_review=True)
+        service = open_service(model, folder, store_mb, True, names, device, for_review=True)
         with closing(service):
-            _take_in(service, inputs, Path(data_root))
+            _queue_rejects(service, inputs, Path(data_root))
             saved: list[Path | None] = []
 
             def finish() -> str:
@@ -80,10 +100,8 @@ def review(
             return saved[0] if saved else _save(service, target)
 
 
-def _take_in(service: "Service", inputs: Any, data_root: Path) -> None:
-    from openset.serving.store.database import WAITING
-
-    live, rejected = service.live, 0
+def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
+    live, rejects, rejected = service.live, service.store.rejects, 0
     errors: dict[str | int, str] = {}
     digests: list[str] = []
     samples = list(live.model.modality.read_inputs(inputs, data_root))
@@ -99,9 +117,9 @@ def _take_in(service: "Service", inputs: Any, data_root: Path) -> None:
         raise OpenSetError("the inputs hold nothing that can be read")
     warn_of_unreadable(errors)
     log.info("The model rejects %d of %s.", rejected, counted(len(samples) - len(errors), "input"))
-    service.rejects.report_losses()
-    distinct, kept = set(digests), service.rejects.digests()
-    waiting = service.rejects.digests(WAITING)
+    rejects.report_losses()
+    distinct, kept = set(digests), rejects.digests(State.ANY)
+    waiting = rejects.digests(State.WAITING)
     differences = {
         "taken by the catch-all": rejected - len(digests),
         "repeated": len(digests) - len(distinct),
@@ -116,16 +134,16 @@ def _take_in(service: "Service", inputs: Any, data_root: Path) -> None:
 def _save(service: "Service", target: Path) -> Path | None:
     """The live version, after it has learned every decision."""
     service.learning.wait()
-    version = service.live.version
-    if not service.versions.is_up_to_date(version):
-        version = service.teach_live()
-    if skipped := service.versions.skipped(version):
+    version, versions = service.live.version, service.store.versions
+    if not versions.is_up_to_date(version):
+        version = service.learn_now()
+    if skipped := versions.skipped(version):
         reasons = "; ".join(f"{count:,} because {reason}" for reason, count in skipped.items())
         log.warning("Some decisions were not learned: %s.", reasons)
-    if version == service.versions.chosen("given"):
+    if version == versions.chosen("given"):
         log.info("Nothing was taught, so no model was written.")
         return None
     with atomic_write(target) as out:
-        out.write(service.versions.whole_file(version))
+        out.write(versions.whole_file(version))
     log.info("Saved %s.", target)
     return target

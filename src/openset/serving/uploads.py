@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import logging
 import re
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from python_multipart import MultipartParser
+from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,8 +18,7 @@ from openset.data.sample import Sample
 from openset.serving import limits
 from openset.serving.batching import Batcher, Result
 from openset.serving.limits import RefusalError, TooLargeError
-from openset.serving.live import Live
-from openset.serving.multipart import read_parts
+from openset.serving.live import LiveModel
 from openset.serving.payloads import Upload
 
 _START = 300  # bytes, in which these are looked for
@@ -26,10 +28,29 @@ _BASE64 = re.compile(
 )
 _BINARY = re.compile(rb"\0|^P[1-6]\s+[#\d]")  # each format has a zero in its head, but for PPM
 _GZIP = b"\x1f\x8b"
+_PIECE = 2**18
+_MAX_PARTS = 1000
+
+# It logs each malformed body, which is the client's to hear of.
+logging.getLogger("python_multipart").setLevel(logging.ERROR)
+
+
+@dataclass
+class _Part:
+    headers: dict[bytes, bytes] = field(default_factory=dict)
+    pieces: list[bytes] = field(default_factory=list)
+
+    @property
+    def file_name(self) -> str | None:
+        name = parse_options_header(self.headers.get(b"content-disposition"))[1].get(b"filename")
+        try:
+            return None if name is None else name.decode()
+        except UnicodeDecodeError:
+            return name.decode("latin-1") if name else ""
 
 
 async def judge_request(
-    request: Request, live: Live, batcher: Batcher
+    request: Request, live: LiveModel, batcher: Batcher
 ) -> tuple[list[Sample], list[Result]]:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     body = await request.body()
@@ -52,7 +73,7 @@ async def judge_request(
 async def _files(request: Request, body: bytes) -> list[Upload]:
     """Every part but the fields of plain text, which a form may send along."""
     uploads: list[Upload] = []
-    for part in await read_parts(request.headers["content-type"], body):
+    for part in await _read_parts(request.headers["content-type"], body):
         content, kind = b"".join(part.pieces), part.headers.get(b"content-type", b"").lower()
         is_file = part.file_name is not None or kind.startswith(b"image/")
         if is_file or _BINARY.search(content[:_START]) or _encoding_of(content):
@@ -64,6 +85,49 @@ async def _files(request: Request, body: bytes) -> list[Upload]:
     return uploads
 
 
+async def _read_parts(content_type: str, body: bytes) -> list[_Part]:
+    """In memory, since no image may go to the disk unasked."""
+    if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
+        raise RefusalError("the multipart body cannot be read: its Content-Type has no boundary")
+    parts: list[_Part] = []
+    name, value, has_ended = bytearray(), bytearray(), False
+
+    def begin_part() -> None:
+        if len(parts) == _MAX_PARTS:
+            raise TooLargeError(f"a request holds at most {_MAX_PARTS:,} parts")
+        parts.append(_Part())
+
+    def end_header() -> None:
+        parts[-1].headers[bytes(name).lower()] = bytes(value)
+        name.clear()
+        value.clear()
+
+    def end() -> None:
+        nonlocal has_ended
+        has_ended = True
+
+    try:
+        parser = MultipartParser(
+            boundary,
+            {
+                "on_part_begin": begin_part,
+                "on_header_field": lambda data, start, stop: name.extend(data[start:stop]),
+                "on_header_value": lambda data, start, stop: value.extend(data[start:stop]),
+                "on_header_end": end_header,
+                "on_part_data": lambda data, start, stop: parts[-1].pieces.append(data[start:stop]),
+                "on_end": end,
+            },
+        )
+        for start in range(0, len(body), _PIECE):
+            parser.write(body[start : start + _PIECE])
+            await asyncio.sleep(0)  # other requests get their turn
+    except ValueError as error:
+        raise RefusalError(f"the multipart body cannot be read: {error}") from None
+    if not has_ended:
+        raise RefusalError("the multipart body is cut short: it lacks its closing boundary")
+    return parts
+
+
 def _encoding_of(source: Any) -> str | None:
     start = source[:_START] if isinstance(source, bytes) else b""
     if start.startswith(_GZIP):
@@ -73,4 +137,4 @@ def _encoding_of(source: Any) -> str | None:
 
 def as_json(content: Any, status: int = 200) -> Response:
     """In ASCII, since a client's file name need not be valid Unicode."""
-    return Response(json.dumps(content), status, media_type="application/json")
+    return Response(json.dumps(content, default=asdict), status, media_type="application/json")

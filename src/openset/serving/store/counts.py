@@ -4,14 +4,28 @@ import math
 import sqlite3
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from threading import Lock
-from typing import Any
 
 from openset.serving.store.database import Database
 
 _STEP = 10  # seconds
 _KEPT = 30 * 24 * 3600
 _MAX_BARS = 60
+
+
+@dataclass(frozen=True)
+class Bar:
+    start: int
+    inputs: int
+    rejected: int
+    promised: float
+
+
+@dataclass(frozen=True)
+class History:
+    seconds: int  # of one bar
+    bars: list[Bar]
 
 
 class Counts:
@@ -42,23 +56,20 @@ class Counts:
                 )
                 transaction.execute("DELETE FROM counts WHERE moment < ?", [time.time() - _KEPT])
 
-    def history(self, seconds: int) -> dict[str, Any]:
+    def history(self, seconds: int) -> History:
         """Of at most the last `seconds`, in bars of equal time. One without inputs is left out."""
         self.flush()
-        since, query = (
-            time.time() - seconds,
-            "SELECT min(moment), max(moment) FROM counts WHERE moment >= ?",
-        )
-        ((first, last),) = self._database.rows(query, since)
+        query = "SELECT min(moment), max(moment) FROM counts WHERE moment >= ?"
+        ((first, last),) = self._database.rows(query, time.time() - seconds)
         if first is None:
-            return {"seconds": _STEP, "bars": []}
+            return History(_STEP, [])
         width = _STEP * math.ceil((last - first + _STEP) / _STEP / _MAX_BARS)
         bars = self._database.rows(
-            "SELECT moment - (moment - ?) % ? AS start, sum(inputs) AS inputs, "
-            "sum(rejected) AS rejected, sum(promised * inputs) / sum(inputs) AS promised "
+            "SELECT moment - (moment - ?) % ? AS start, sum(inputs), sum(rejected), "
+            "sum(promised * inputs) / sum(inputs) "
             "FROM counts WHERE moment >= ? GROUP BY start ORDER BY start",
             first,
             width,
             first,
         )
-        return {"seconds": width, "bars": [dict(bar) for bar in bars]}
+        return History(width, [Bar(*bar) for bar in bars])

@@ -4,6 +4,7 @@ A file is complete before it has its name, and no file is deleted because the da
 name it: the database may be new, or an older backup. `recovery.py` takes such files back in.
 """
 
+import json
 import os
 import sqlite3
 import time
@@ -17,8 +18,7 @@ from openset.errors import OpenSetError
 from openset.serving.store.folder import DATABASE, claim, is_disk_full, make_store_private
 
 FORMAT_VERSION = 2
-UNSORTED, STRAYS = 0, -1  # in place of a cluster's number
-WAITING = "decision IS NULL AND NOT settled"
+DatabaseError = sqlite3.Error
 NO_ROOM = "the disk was full when the service started; make room, and start the service again"
 _FORMAT_1 = """
 CREATE TABLE settings (key TEXT PRIMARY KEY, value);
@@ -27,8 +27,8 @@ CREATE TABLE versions (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, file TEXT NOT NULL,
     family INTEGER NOT NULL, created REAL NOT NULL, summary TEXT NOT NULL
 );
--- `version` gave the last verdict. An item is `settled` if that one named it or took it as a
--- negative, and `pinned` once a person has chosen its cluster.
+-- `version` gave the last verdict. items.py derives an item's state from `settled` (that version
+-- accepted it or took it as a negative), `pinned` (a reviewer chose its cluster) and `decision`.
 CREATE TABLE items (
     number INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT NOT NULL UNIQUE, name TEXT NOT NULL,
     bytes INTEGER NOT NULL, arrived REAL NOT NULL, version INTEGER NOT NULL, nearest TEXT,
@@ -41,7 +41,7 @@ CREATE TABLE embeddings (
     item INTEGER PRIMARY KEY REFERENCES items ON DELETE CASCADE,
     family INTEGER NOT NULL, vector BLOB NOT NULL
 );
--- What each version was taught. The label of a negative is NULL, as among the items.
+-- The items that each version has learned. The label of a negative is NULL, as among the items.
 CREATE TABLE lessons (version INTEGER, item INTEGER, label TEXT, PRIMARY KEY (version, item));
 CREATE TABLE clusters (number INTEGER PRIMARY KEY AUTOINCREMENT, suggested TEXT);
 CREATE TABLE actions (
@@ -54,9 +54,9 @@ CREATE TABLE counts (
 );
 """
 _FORMAT_2 = """
--- Such a lesson stands, but cannot be taught again: the user has deleted its picture.
+-- Such an item stays learned, but cannot be learned again: the user has deleted its picture.
 ALTER TABLE lessons ADD COLUMN is_deleted INTEGER NOT NULL DEFAULT 0;
--- The decisions that a version cannot be taught. A new decision gets a new try.
+-- The decisions that a version cannot learn. A new decision gets a new try.
 CREATE TABLE skips (
     item INTEGER REFERENCES items ON DELETE CASCADE, version INTEGER, reason TEXT NOT NULL,
     PRIMARY KEY (item, version)
@@ -95,22 +95,21 @@ class Database:
         with self.lock:
             self._close()
 
-    def freeze(self) -> None:
-        """From here on a change fails, rather than seem to be saved."""
-        self.rows("PRAGMA query_only = ON")
-
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """It is on the disk once the block ends."""
         with self.lock, self._connection:
             yield self._connection
 
-    def rows(self, query: str, *values: Any) -> list[sqlite3.Row]:
+    def rows(self, query: str, *values: Any) -> list[Any]:
         with self.lock:
             return self._connection.execute(query, values).fetchall()
 
+    def column(self, query: str, *values: Any) -> list[Any]:
+        return [value for (value,) in self.rows(query, *values)]
+
     def value(self, query: str, *values: Any) -> Any:
-        return next((row[0] for row in self.rows(query, *values)), None)
+        return next(iter(self.column(query, *values)), None)
 
     def setting(self, key: str) -> Any:
         return self.value("SELECT value FROM settings WHERE key = ?", key)
@@ -125,7 +124,15 @@ def among(numbers: Sequence[int]) -> str:
     return f"({','.join(str(int(number)) for number in numbers)})"
 
 
-def explained(error: Exception, folder: Path) -> OpenSetError:
+@contextmanager
+def explaining_failure(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error, json.JSONDecodeError) as error:
+        raise _explained(error, folder) from error
+
+
+def _explained(error: Exception, folder: Path) -> OpenSetError:
     """Why the store does not open, and how to go on."""
     code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
     damage = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
@@ -192,4 +199,3 @@ def _prepare(connection: sqlite3.Connection, folder: Path) -> None:
     )
     if steps := "".join(_MIGRATIONS[version:]):
         connection.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
-    connection.row_factory = sqlite3.Row

@@ -7,21 +7,44 @@ overwrites another's work.
 import json
 import sqlite3
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from openset.runtime.messages import counted
 from openset.serving.limits import ConflictError, RefusalError
-from openset.serving.store.database import WAITING, Database, among
+from openset.serving.store.database import Database, among
+from openset.serving.store.items import ITEM, TOKEN, Item, State, is_in
+from openset.serving.store.rejects import Rejects
+from openset.serving.store.versions import Version, learned_by, skipped_by
 
 Decision = Literal["name", "reject", "discard"]
+GroupKind = Literal[Decision, "answered"]
 Number = Annotated[int, Field(ge=-1, lt=2**63)]
-TOKEN = "count(*) || '-' || sum(number)"  # of a cluster's members
-_STATE = "decision", "label", "cluster", "pinned"
+_Snapshot = dict[int, dict[str, Any]]  # the columns that Undo restores, by item
+_UNDONE_COLUMNS = "decision", "label", "cluster", "pinned"
+_WAITING = is_in(State.WAITING)
+_GROUP_KIND = f"CASE WHEN NOT {_WAITING} THEN coalesce(decision, 'answered') END"
+_IN_GROUP = f"{_GROUP_KIND} = ? AND label IS ?"
+_LATEST_ACTION = "FROM actions WHERE tab = ? ORDER BY number DESC LIMIT 1"
 _MAX_ACTIONS = 200
-CHANGED = "These have changed since the page showed them, perhaps in another tab. Look again."
-States = dict[int, dict[str, Any]]  # by item
+_SHEET = 4
+_CHANGED = "These have changed since the page showed them, perhaps in another tab. Look again."
+
+
+@dataclass(frozen=True)
+class Group:
+    """Items that no longer wait, with the same decision and name."""
+
+    decision: GroupKind
+    label: str | None
+    size: int
+    token: str
+    learned: int  # by the live version
+    skipped: int
+    reasons: str | None  # for skipping, parted by commas
+    digests: list[str]  # of the first few
 
 
 class Selection(BaseModel):
@@ -33,8 +56,35 @@ class Selection(BaseModel):
 
 
 class Decisions:
-    def __init__(self, database: Database, noun: str) -> None:
-        self._database, self._noun = database, noun
+    def __init__(self, database: Database, rejects: Rejects, noun: str) -> None:
+        self._database, self._rejects, self._noun = database, rejects, noun
+
+    def groups(self, live: Version) -> list[Group]:
+        skipped = skipped_by(live)
+        rows = self._database.rows(
+            f"SELECT {_GROUP_KIND} AS kind, label, count(*), {TOKEN}, sum({learned_by(live)}), "
+            f"count({skipped}), group_concat(DISTINCT {skipped}), group_concat(digest) "
+            f"FROM items WHERE NOT {_WAITING} GROUP BY kind, label "
+            "ORDER BY kind = 'answered', kind != 'name', label"
+        )
+        return [Group(*[*row, digests.split(",", _SHEET)[:_SHEET]]) for *row, digests in rows]
+
+    def group_members(self, kind: GroupKind, label: str | None) -> list[Item]:
+        query = f"SELECT {ITEM} FROM items WHERE {_IN_GROUP} ORDER BY number"
+        return [Item(*row) for row in self._database.rows(query, kind, label)]
+
+    def labels(self) -> list[str]:
+        return self._database.column("SELECT DISTINCT label FROM items WHERE label != ''")
+
+    def delete(self, kind: GroupKind, label: str | None, token: str, item: int | None) -> None:
+        """A whole group with its token, or one item of it. This cannot be undone."""
+        with self._database.lock:
+            numbers = [member.number for member in self.group_members(kind, label)]
+            if item in numbers:
+                numbers = [item]
+            elif item is not None or token != self._token(_IN_GROUP, kind, label):
+                raise ConflictError(_CHANGED)
+            self._rejects.delete(numbers)
 
     def decide(self, tab: str, selection: Selection, decision: Decision, label: str | None) -> None:
         words = {
@@ -45,7 +95,7 @@ class Decisions:
         with self._database.transaction() as transaction:
             before = self._selected(selection)
             said = words[decision].replace("{}", counted(len(before), self._noun), 1)
-            self._act(transaction, tab, said, before, decision=decision, label=label)
+            self._apply(transaction, tab, said, before, decision=decision, label=label)
 
     def move(self, tab: str, selection: Selection, target: int | None) -> None:
         """Into that cluster, or into a new one. Sorting again then leaves the cluster as it is."""
@@ -54,36 +104,36 @@ class Decisions:
             moved = counted(len(before), self._noun)
             if target is None:
                 target = transaction.execute("INSERT INTO clusters VALUES (NULL, NULL)").lastrowid
-            elif target > 0 and (members := self._states(f"cluster = ? AND {WAITING}", target)):
+            elif target > 0 and (members := self._snapshot(f"cluster = ? AND {_WAITING}", target)):
                 before |= members
             else:
-                raise ConflictError(CHANGED)
+                raise ConflictError(_CHANGED)
             said = f"Moved {moved}" if selection.items else "Merged two clusters"
-            self._act(transaction, tab, said, before, cluster=target, pinned=1)
+            self._apply(transaction, tab, said, before, cluster=target, pinned=1)
 
     def restore(self, tab: str, decision: Decision, label: str | None) -> None:
         with self._database.transaction() as transaction:
-            before = self._states("decision = ? AND label IS ?", decision, label)
+            before = self._snapshot("decision = ? AND label IS ?", decision, label)
             if not before:
-                raise ConflictError(CHANGED)
+                raise ConflictError(_CHANGED)
             said = f"Sent back {counted(len(before), self._noun)}"
-            self._act(transaction, tab, said, before, decision=None, label=None)
+            self._apply(transaction, tab, said, before, decision=None, label=None)
 
-    def last_action(self, tab: str) -> sqlite3.Row | None:
-        query = "SELECT number, words FROM actions WHERE tab = ? ORDER BY number DESC LIMIT 1"
-        return next(iter(self._database.rows(query, tab)), None)
+    def last_action(self, tab: str) -> str | None:
+        """In words."""
+        words: str | None = self._database.value(f"SELECT words {_LATEST_ACTION}", tab)
+        return words
 
     def undo(self, tab: str) -> None:
         """A step that can no longer be undone is forgotten, so that it blocks no earlier one."""
         with self._database.transaction() as transaction:
-            if not (action := self.last_action(tab)):
+            if not (found := self._database.rows(f"SELECT number, changes {_LATEST_ACTION}", tab)):
                 raise RefusalError("There is nothing to undo.")
-            step = "FROM actions WHERE number = ?"
-            changes = json.loads(self._database.value(f"SELECT changes {step}", action["number"]))
-            transaction.execute(f"DELETE {step}", [action["number"]])
+            transaction.execute("DELETE FROM actions WHERE number = ?", [found[0][0]])
+            changes = json.loads(found[0][1])
             before = {int(number): state for number, state in changes["before"].items()}
             after = changes["after"]
-            now = self._states(f"number IN {among(list(before))}")
+            now = self._snapshot(f"number IN {among(list(before))}")
             is_untouched = all(
                 s[key] == value for s in now.values() for key, value in after.items()
             )
@@ -92,26 +142,27 @@ class Decisions:
         if not (now and is_untouched):
             raise ConflictError("That cannot be undone: these have changed since.")
 
-    def _selected(self, selection: Selection) -> States:
+    def _selected(self, selection: Selection) -> _Snapshot:
         if selection.cluster is not None:
-            members = f"cluster = ? AND {WAITING}"
-            token = self._database.value(
-                f"SELECT {TOKEN} FROM items WHERE {members}", selection.cluster
-            )
-            if token != selection.token:
-                raise ConflictError(CHANGED)
-            return self._states(members, selection.cluster)
-        found = self._states(f"number IN {among(list(selection.items))} AND {WAITING}")
+            members = f"cluster = ? AND {_WAITING}"
+            if self._token(members, selection.cluster) != selection.token:
+                raise ConflictError(_CHANGED)
+            return self._snapshot(members, selection.cluster)
+        found = self._snapshot(f"number IN {among(list(selection.items))} AND {_WAITING}")
         if not found or {n: state["cluster"] for n, state in found.items()} != selection.items:
-            raise ConflictError(CHANGED)
+            raise ConflictError(_CHANGED)
         return found
 
-    def _states(self, condition: str, *values: Any) -> States:
-        rows = self._database.rows(f"SELECT * FROM items WHERE {condition}", *values)
-        return {row["number"]: {key: row[key] for key in _STATE} for row in rows}
+    def _token(self, condition: str, *values: Any) -> Any:
+        return self._database.value(f"SELECT {TOKEN} FROM items WHERE {condition}", *values)
 
-    def _act(
-        self, transaction: sqlite3.Connection, tab: str, words: str, before: States, **after: Any
+    def _snapshot(self, condition: str, *values: Any) -> _Snapshot:
+        query = f"SELECT number, {', '.join(_UNDONE_COLUMNS)} FROM items WHERE {condition}"
+        rows = self._database.rows(query, *values)
+        return {number: dict(zip(_UNDONE_COLUMNS, row, strict=True)) for number, *row in rows}
+
+    def _apply(
+        self, transaction: sqlite3.Connection, tab: str, words: str, before: _Snapshot, **after: Any
     ) -> None:
         self._set(transaction, list(before), after)
         changes = json.dumps({"before": before, "after": after})

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -26,21 +26,26 @@ _BASE_KEY = "openset_base"
 _LEAST_SHARED = 10**5  # bytes; a table's encoder is not worth a file that cannot stand alone
 
 
+def as_classifier(model: RecordedModel) -> OpenSetClassifier | None:
+    """None for an export, which only predicts. This is the service's one test of a model's type."""
+    return model if isinstance(model, OpenSetClassifier) else None
+
+
 def whole_name(model: RecordedModel) -> str:
-    return _EXPORT if isinstance(model, RecordedExport) else _WHOLE
+    return _WHOLE if as_classifier(model) else _EXPORT
 
 
 def write(model: RecordedModel, folder: Path, bases: Sequence[Path]) -> Path:
     """Into a folder beside those of the `bases`, whose weights it may share."""
-    if isinstance(model, OpenSetClassifier):
-        checkpoint = make_checkpoint(model.record, model.state_dict())
+    if classifier := as_classifier(model):
+        checkpoint = make_checkpoint(classifier.record, classifier.state_dict())
         changes = _without_shared(checkpoint, bases)
         write_checkpoint(changes or checkpoint, path := folder / (_CHANGES if changes else _WHOLE))
     else:
-        assert isinstance(model, RecordedExport)
-        weights = model.metadata.get("weights_file")
-        copies = {model.path.with_name(weights): folder / weights} if weights else {}
-        for source, target in (copies | {model.path: (path := folder / _EXPORT)}).items():
+        export = cast(RecordedExport, model)
+        weights = export.metadata.get("weights_file")
+        copies = {export.path.with_name(weights): folder / weights} if weights else {}
+        for source, target in (copies | {export.path: (path := folder / _EXPORT)}).items():
             with source.open("rb") as file, atomic_write(target) as out:
                 shutil.copyfileobj(file, out)
     make_private(folder.parent, folder, *folder.iterdir())

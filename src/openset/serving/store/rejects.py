@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from openset.data.sample import Array
 from openset.prediction import Prediction
 from openset.runtime.messages import counted, log, printable
 from openset.serving import limits
-from openset.serving.store.database import NO_ROOM, UNSORTED, WAITING, Database, among
+from openset.serving.store.database import NO_ROOM, Database, among
 from openset.serving.store.folder import REJECTS
-from openset.serving.store.versions import TAUGHT, Version
+from openset.serving.store.items import UNSORTED, State, is_in
+from openset.serving.store.versions import Version
 
-_UNREVIEWED = "decision IS NULL AND NOT pinned"
+_EMBEDDED = "FROM items JOIN embeddings ON item = number"
 _INCOMING = ".incoming"  # a file until it is complete
 _ROW_BYTES = 300
 _MAX_NAME = 300
@@ -36,7 +37,12 @@ class Reject(NamedTuple):
     content: bytes  # what is kept of it
 
 
-def is_settled(prediction: Prediction) -> bool:
+class Embeddings(NamedTuple):
+    numbers: list[int]  # of the items
+    vectors: Array
+
+
+def is_answered(prediction: Prediction) -> bool:
     """Whether the model has an answer for it, so that nobody needs to look."""
     return prediction.status == "known" or prediction.rejected_by == "catch-all"
 
@@ -45,6 +51,7 @@ class Rejects:
     def __init__(self, database: Database, megabytes: float | None, *, whole: bool) -> None:
         """With `whole`, any number may wait."""
         self._database, self._is_whole = database, whole
+        self.limit_megabytes = None if megabytes is None else int(megabytes * 1e6) / 1e6
         self._limit = math.inf if megabytes is None else int(megabytes * 1e6)
         self._folder = database.folder / REJECTS
         self._bytes, self._count, self._last_loss = 0, 0, 0.0
@@ -55,7 +62,7 @@ class Rejects:
         self._protected: int | None = None
         self._changes = 0
         self._path(_INCOMING).unlink(missing_ok=True)
-        self._count_up()
+        self._recount()
 
     def add(self, rejects: Sequence[Reject], version: Version) -> None:
         """Whatever goes wrong with the disk, the prediction is still answered."""
@@ -75,10 +82,10 @@ class Rejects:
                 self._warn(f"Could not keep {counted(self._unwritten, 'reject')} so far: {error}.")
                 self._last_loss = time.time()
                 with suppress(OSError, sqlite3.Error):
-                    self._count_up()
+                    self._recount()
                     self._remove_files([_INCOMING, *written])
 
-    def take_back(self, files: Sequence[Path]) -> None:
+    def recover(self, files: Sequence[Path]) -> None:
         """Files that the database does not name. The next sorting embeds and judges them."""
         facts = sorted((file.stat().st_mtime, file.name, file.stat().st_size) for file in files)
         with self._database.transaction() as transaction:
@@ -89,7 +96,7 @@ class Rejects:
                     (digest, size + _ROW_BYTES, arrived),
                 ).lastrowid
                 transaction.execute("INSERT INTO embeddings VALUES (?, 0, x'')", [number])
-        self._count_up()
+        self._recount()
 
     def content(self, digest: str) -> bytes | None:
         """None for one that has been dropped, or whose file somebody has deleted."""
@@ -100,35 +107,41 @@ class Rejects:
     def has(self, digest: str) -> bool:
         return bool(self._database.value("SELECT 1 FROM items WHERE digest = ?", digest))
 
-    def digests(self, condition: str = "1") -> set[str]:
-        rows = self._database.rows(f"SELECT digest FROM items WHERE {condition}")
-        return {digest for (digest,) in rows}
+    def digests(self, states: State) -> set[str]:
+        return set(self._database.column(f"SELECT digest FROM items WHERE {is_in(states)}"))
 
-    def waiting(self) -> int:
-        return int(self._database.value(f"SELECT count(*) FROM items WHERE {WAITING}"))
+    def count(self, states: State) -> int:
+        # One query for each state, since the index serves no union.
+        queries = (f"SELECT count(*) FROM items WHERE {is_in(state)}" for state in states)
+        with self._database.lock:
+            return sum(map(self._database.value, queries))
 
     def contents_of(self, numbers: Sequence[int]) -> dict[int, bytes | None]:
         query = "SELECT digest FROM items WHERE number = ?"
         return {number: self.content(self._database.value(query, number)) for number in numbers}
 
-    def embeddings(self, condition: str, family: int) -> tuple[list[int], Array]:
-        """The numbers of the items that meet the condition and have an embedding of that family."""
-        query = "SELECT number, vector FROM items JOIN embeddings ON item = number"
-        rows = self._database.rows(
-            f"{query} WHERE {condition} AND family = ? ORDER BY number", family
-        )
-        vectors = np.frombuffer(bytearray().join(row["vector"] for row in rows), np.float32)
-        return [row["number"] for row in rows], vectors.reshape(len(rows), -1 if rows else 0)
+    def embeddings(self, states: State, version: Version) -> Embeddings:
+        """Of the items in those states that have an embedding of the version's family."""
+        return self._embeddings(is_in(states), version)
 
-    def rejudge(self, predictions: Sequence[Prediction], version: Version) -> None:
+    def with_old_verdicts(self, version: Version) -> Embeddings:
+        """The items of the version's family whose last verdict another version gave."""
+        return self._embeddings(f"version != {version.number}", version)
+
+    def of_other_families(self, version: Version) -> list[int]:
+        """The undecided items that the version must embed again."""
+        query = f"SELECT number {_EMBEDDED} WHERE {is_in(State.UNDECIDED)} AND family != ?"
+        return self._database.column(f"{query} ORDER BY number", version.family)
+
+    def set_verdicts(self, predictions: Sequence[Prediction], version: Version) -> None:
         """Each prediction's `input` is an item's number."""
         with self._database.transaction() as transaction:
             transaction.executemany(
                 "UPDATE items SET version = ?, nearest = ?, settled = ? WHERE number = ?",
-                [(version.number, p.nearest, is_settled(p), p.input) for p in predictions],
+                [(version.number, p.nearest, is_answered(p), p.input) for p in predictions],
             )
 
-    def replace_embeddings(self, by_number: Mapping[int, Array], version: Version) -> None:
+    def set_embeddings(self, by_number: Mapping[int, Array], version: Version) -> None:
         with self._database.transaction() as transaction:
             transaction.executemany(
                 "UPDATE embeddings SET family = ?, vector = ? WHERE item = ?",
@@ -138,8 +151,8 @@ class Rejects:
     def unsort_other_families(self, version: Version) -> None:
         with self._database.transaction() as transaction:
             transaction.execute(
-                f"UPDATE items SET cluster = {UNSORTED}, settled = 0 WHERE {_UNREVIEWED} "
-                f"AND (settled OR cluster != {UNSORTED}) "
+                f"UPDATE items SET cluster = {UNSORTED}, settled = 0 "
+                f"WHERE {is_in(State.UNREVIEWED)} AND (settled OR cluster != {UNSORTED}) "
                 "AND number IN (SELECT item FROM embeddings WHERE family != ?)",
                 [version.family],
             )
@@ -149,16 +162,16 @@ class Rejects:
         chosen = f"number IN {among(numbers)}"
         with self._database.lock:
             # The files go first, which makes room for the change on a full disk.
-            for digest in self.digests(chosen):
+            for digest in self._database.column(f"SELECT digest FROM items WHERE {chosen}"):
                 self._path(digest).unlink(missing_ok=True)
             with self._database.transaction() as transaction:
                 transaction.execute(
                     f"UPDATE lessons SET is_deleted = 1 WHERE item IN {among(numbers)} AND EXISTS "
-                    f"(SELECT 1 FROM items WHERE number = item AND {TAUGHT} "
+                    f"(SELECT 1 FROM items WHERE number = item AND {is_in(State.LABELLED)} "
                     "AND items.label IS lessons.label)"
                 )
                 transaction.execute(f"DELETE FROM items WHERE {chosen}")
-            self._count_up()
+            self._recount()
             self._database.rows("PRAGMA wal_checkpoint(TRUNCATE)")  # the log has their embeddings
 
     def report_losses(self) -> None:
@@ -167,14 +180,22 @@ class Rejects:
             log.warning("%s", self._unsaid)
         self._unsaid, self._last_warning = "", time.monotonic()
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "reject_megabytes": self._bytes / 1e6,
-            "limit_megabytes": None if math.isinf(self._limit) else self._limit / 1e6,
-            "dropped": (self._database.setting("dropped") or 0) + self._unwritten,
-            "is_dropping": time.time() - self._last_loss < _LATELY,
-            "last_dropped": self._database.setting("last_dropped"),
-        }
+    @property
+    def megabytes(self) -> float:
+        return self._bytes / 1e6
+
+    @property
+    def is_dropping(self) -> bool:
+        return time.time() - self._last_loss < _LATELY
+
+    def dropped(self) -> int:
+        return (self._database.setting("dropped") or 0) + self._unwritten
+
+    def _embeddings(self, condition: str, version: Version) -> Embeddings:
+        query = f"SELECT number, vector {_EMBEDDED} WHERE {condition} AND family = ?"
+        rows = self._database.rows(f"{query} ORDER BY number", version.family)
+        vectors = np.frombuffer(bytearray().join(vector for _, vector in rows), np.float32)
+        return Embeddings([n for n, _ in rows], vectors.reshape(len(rows), -1 if rows else 0))
 
     def _add(
         self, transaction: sqlite3.Connection, reject: Reject, version: Version, written: list[str]
@@ -186,7 +207,7 @@ class Rejects:
             return []
         size = len(content) + embedding.nbytes + _ROW_BYTES
         if (gone := self._make_room(transaction, size)) is None:
-            is_large = size > self._limit or self.waiting()
+            is_large = size > self._limit or self.count(State.WAITING)
             why = "it is too large" if is_large else "reviewed ones fill the store"
             self._note_dropped([name], why)
             return []
@@ -196,7 +217,7 @@ class Rejects:
             os.fsync(file.fileno())
         self._path(_INCOMING).replace(self._path(digest))
         written.append(digest)
-        verdict = version.number, prediction.nearest, is_settled(prediction)
+        verdict = version.number, prediction.nearest, is_answered(prediction)
         number = transaction.execute(
             "INSERT INTO items (digest, name, bytes, arrived, version, nearest, settled) "
             "VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -210,42 +231,39 @@ class Rejects:
         return gone
 
     def _make_room(self, transaction: sqlite3.Connection, size: int) -> list[str] | None:
-        """Drops what is settled, then the oldest that is not protected. None if that is too few."""
+        """Drops answered items, then the oldest unprotected ones. None if those are too few."""
         excess, surplus = self._bytes + size - self._limit, 0
         if self._count >= limits.MAX_UNREVIEWED and not self._is_whole:
-            unreviewed = self._database.value(f"SELECT count(*) FROM items WHERE {_UNREVIEWED}")
-            surplus = unreviewed + 1 - limits.MAX_UNREVIEWED
+            surplus = self.count(State.UNREVIEWED) + 1 - limits.MAX_UNREVIEWED
         if excess <= 0 and surplus <= 0:
             return []
-        chosen = []
-        query = f"SELECT number, digest, name, bytes, settled FROM items WHERE {_UNREVIEWED}"
-        settled = transaction.execute(f"{query} AND settled = 1 ORDER BY number")
-        waiting = transaction.execute(
-            f"{query} AND settled = 0 AND number > ? ORDER BY number", [self._last_protected()]
+        numbers, digests, lost, freed = [], [], [], 0
+        query = "SELECT number, digest, name, bytes, settled FROM items WHERE {} AND number > ?"
+        candidates = (
+            transaction.execute(f"{query.format(is_in(state))} ORDER BY number", [after])
+            for state, after in [(State.ANSWERED, 0), (State.UNPINNED, self._last_protected())]
         )
-        for row in chain(settled, waiting):
-            chosen.append(row)
-            if (excess := excess - row["bytes"]) <= 0 and len(chosen) >= surplus:
+        for number, digest, name, length, has_answer in chain.from_iterable(candidates):
+            numbers.append(number)
+            digests.append(digest)
+            lost += [] if has_answer else [name]
+            if (freed := freed + length) >= excess and len(numbers) >= surplus:
                 break
-        if excess > 0 or len(chosen) < surplus:
+        else:
             return None
-        transaction.execute(
-            f"DELETE FROM items WHERE number IN {among([r['number'] for r in chosen])}"
-        )
-        self._bytes -= sum(row["bytes"] for row in chosen)
-        self._count -= len(chosen)
-        lost = [row["name"] for row in chosen if not row["settled"]]
+        transaction.execute(f"DELETE FROM items WHERE number IN {among(numbers)}")
+        self._bytes, self._count = self._bytes - freed, self._count - len(numbers)
         self._note_dropped(lost, "nobody had reviewed it")
-        return [row["digest"] for row in chosen]
+        return digests
 
     def _last_protected(self) -> int:
         """The earliest waiting ones keep half of the room, so that no flood empties the queue."""
         if self._protected is None:
-            reviewed = f"SELECT total(bytes) FROM items WHERE NOT ({_UNREVIEWED})"
+            reviewed = f"SELECT total(bytes) FROM items WHERE {is_in(~State.UNREVIEWED)}"
             self._protected = self._database.value(
                 "SELECT coalesce(max(number), 0) FROM ("
                 "SELECT number, sum(bytes) OVER (ORDER BY number) AS so_far FROM items "
-                f"WHERE {_UNREVIEWED} AND settled = 0 ORDER BY number LIMIT ?) WHERE so_far <= ?",
+                f"WHERE {is_in(State.UNPINNED)} ORDER BY number LIMIT ?) WHERE so_far <= ?",
                 limits.MAX_UNREVIEWED // 2,
                 (self._limit - self._database.value(reviewed)) / 2,
             )
@@ -271,7 +289,7 @@ class Rejects:
             if not self.has(digest):  # it may have come again in the same request
                 self._path(digest).unlink(missing_ok=True)
 
-    def _count_up(self) -> None:
+    def _recount(self) -> None:
         ((self._bytes, self._count),) = self._database.rows(
             "SELECT total(bytes), count(*) FROM items"
         )

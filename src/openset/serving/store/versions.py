@@ -11,19 +11,18 @@ from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
 from openset.errors import OpenSetError
-from openset.exporting.recorded import RecordedExport
 from openset.model.recorded import RecordedModel
 from openset.runtime.files import atomic_write
 from openset.serving.limits import RefusalError
 from openset.serving.store import model_files
 from openset.serving.store.database import Database
 from openset.serving.store.folder import CHOICE, MODELS, make_private
+from openset.serving.store.items import LabelledItem, State, is_in
 
-TAUGHT = "decision IN ('name', 'reject')"
+_LABELLED = is_in(State.LABELLED)
 # Why a decision was not learned. The page parts several at commas.
 SEEN = "the model was made from them already"
 UNUSABLE = "their files cannot be read or one picture has two names"
-Lessons = Sequence[tuple[int, str | None]]  # each item's number and label
 
 
 class Version(NamedTuple):
@@ -45,19 +44,19 @@ class Version(NamedTuple):
 
 
 def learned_by(version: Version) -> str:
-    """A condition on the items: the version was taught the decision that stands now."""
+    """A condition on the items: the version has learned the decision that stands now."""
     lesson = f"version = {version.number} AND item = number AND lessons.label IS items.label"
-    return f"coalesce({TAUGHT} AND EXISTS (SELECT 1 FROM lessons WHERE lessons.{lesson}), 0)"
+    return f"coalesce({_LABELLED} AND EXISTS (SELECT 1 FROM lessons WHERE lessons.{lesson}), 0)"
 
 
 def skipped_by(version: Version) -> str:
-    """A column for the items: why the version cannot be taught the decision, or NULL."""
+    """A column for the items: why the version cannot learn the decision, or NULL."""
     return f"(SELECT reason FROM skips WHERE item = number AND skips.version = {version.number})"
 
 
 class Versions:
     def __init__(self, database: Database) -> None:
-        self._database, self._bytes, self.can_grow = database, 0, not database.in_memory
+        self._database, self.megabytes = database, 0.0
         # The choice has a file of its own, so that it outlasts the database.
         self._choice: dict[str, str] = {}
         with suppress(FileNotFoundError, ValueError, TypeError):
@@ -66,7 +65,7 @@ class Versions:
 
     def all(self) -> list[Version]:
         rows = self._database.rows("SELECT * FROM versions ORDER BY number")
-        return [Version(**{**row, "summary": json.loads(row["summary"])}) for row in rows]
+        return [Version(*[*row, json.loads(summary)]) for *row, summary in rows]
 
     def get(self, number: int) -> Version:
         if found := [version for version in self.all() if version.number == number]:
@@ -75,7 +74,7 @@ class Versions:
 
     def find(self, model: RecordedModel) -> Version | None:
         """A checkpoint and its export have the same ID, and are two versions."""
-        key = model.id, isinstance(model, RecordedExport)
+        key = model.id, model_files.as_classifier(model) is None
         return next((v for v in self.all() if (v.id, v.is_export) == key), None)
 
     def path(self, version: Version) -> Path:
@@ -93,10 +92,6 @@ class Versions:
         while found[-1].has_learned:
             found.append(by_number[found[-1].summary["from_version"]])
         return found
-
-    def summary(self) -> dict[str, Any]:
-        count = self._database.value("SELECT count(*) FROM versions")
-        return {"versions": count, "version_megabytes": self._bytes / 1e6}
 
     def chosen(self, role: Literal["live", "given"]) -> Version | None:
         """The live version, or the one that the last start was given."""
@@ -119,42 +114,43 @@ class Versions:
                 transaction.execute("DELETE FROM settings WHERE key IN ('live', 'given')")
         self._choice = choice
 
-    def unlearned(self, version: Version) -> list[sqlite3.Row]:
-        """The decisions that the version was not taught, and may be."""
+    def unlearned(self, version: Version) -> list[LabelledItem]:
+        """The decisions that the version has not learned, and may learn."""
         return self._items(
-            f"{TAUGHT} AND NOT {learned_by(version)} AND {skipped_by(version)} ISNULL"
+            f"{_LABELLED} AND NOT {learned_by(version)} AND {skipped_by(version)} ISNULL"
         )
 
-    def repeatable_lessons(self, version: Version) -> list[sqlite3.Row] | None:
-        """All that the version was taught, or None if some of it cannot be taught again."""
+    def repeatable_items(self, version: Version) -> list[LabelledItem] | None:
+        """All items that the version has learned, or None if some cannot be learned again."""
         rows = self._items(learned_by(version))
         query = "SELECT count(*) FROM lessons WHERE version = ?"
         is_lost = any(v.has_learned and v.summary.get("recovered") for v in self.lineage(version))
         return None if is_lost or len(rows) < self._database.value(query, version.number) else rows
 
     def withdrawn(self, version: Version) -> int:
-        """How many of its lessons have been taken back or changed since."""
-        taught = self._database.value(
+        """How many of the decisions that it learned have been taken back or changed since."""
+        learned = self._database.value(
             "SELECT count(*) FROM lessons WHERE version = ? AND NOT is_deleted", version.number
         )
         standing = self._database.value(f"SELECT count(*) FROM items WHERE {learned_by(version)}")
-        return int(taught - standing)
+        return int(learned - standing)
 
     def is_up_to_date(self, version: Version) -> bool:
         return not (self.unlearned(version) or self.withdrawn(version))
 
     def skipped(self, version: Version) -> dict[str, int]:
         query = "SELECT reason, count(*) FROM skips WHERE version = ? GROUP BY reason"
-        return {row[0]: row[1] for row in self._database.rows(query, version.number)}
+        return dict(self._database.rows(query, version.number))
 
     def skip(self, version: Version, reasons: Mapping[int, str]) -> None:
         with self._database.transaction() as transaction:
             transaction.executemany(
-                f"REPLACE INTO skips SELECT number, ?, ? FROM items WHERE number = ? AND {TAUGHT}",
+                "REPLACE INTO skips SELECT number, ?, ? FROM items "
+                f"WHERE number = ? AND {_LABELLED}",
                 [(version.number, reason, number) for number, reason in reasons.items()],
             )
 
-    def correct_lessons(self, version: Version, classes: Sequence[str]) -> None:
+    def correct_learned(self, version: Version, classes: Sequence[str]) -> None:
         """Format 1 also listed what Learn had left out, even whole classes."""
         with self._database.transaction() as transaction:
             transaction.execute(
@@ -169,19 +165,17 @@ class Versions:
         summary: Mapping[str, Any],
         *,
         parent: Version | None = None,
-        lessons: Lessons = (),
-        is_kin: bool = True,
+        learned: Sequence[LabelledItem] = (),
+        same_family: bool = False,
     ) -> Version:
-        """With `lessons`, and if it `is_kin`, it gives the embeddings of its `parent`."""
+        """With `same_family`, the model gives the same embeddings as its `parent`."""
         folder = self._database.folder / MODELS / f"{model.id}-{uuid4().hex[:8]}"
         bases = [self.path(version) for version in self.all()]
         if self._database.in_memory:
             path = folder / model_files.whole_name(model)
         else:
             path = model_files.write(model, folder, bases)
-        return self.register(
-            path, model.id, summary, parent, lessons, is_kin=is_kin and bool(lessons)
-        )
+        return self.register(path, model.id, summary, parent, learned, same_family=same_family)
 
     def register(
         self,
@@ -189,12 +183,12 @@ class Versions:
         model_id: str,
         summary: Mapping[str, Any],
         parent: Version | None,
-        lessons: Lessons = (),
+        learned: Sequence[LabelledItem] = (),
         *,
-        is_kin: bool,
+        same_family: bool,
         created: float | None = None,
     ) -> Version:
-        """It inherits the lessons of the `parent`, and with `is_kin` also the family."""
+        """The new version inherits the items that its `parent` has learned or skipped."""
         summary = {**summary, **({"from_version": parent.number} if parent else {})}
         file = path.relative_to(self._database.folder).as_posix()
         with self._database.transaction() as transaction:
@@ -202,7 +196,7 @@ class Versions:
             number = transaction.execute(
                 "INSERT INTO versions VALUES (NULL, ?, ?, 0, ?, ?)", values
             ).lastrowid
-            family = parent.family if parent and is_kin else number
+            family = parent.family if parent and same_family else number
             transaction.execute("UPDATE versions SET family = ? WHERE number = ?", (family, number))
             for inherited in (
                 "INSERT INTO lessons SELECT ?, item, label, is_deleted FROM lessons",
@@ -210,7 +204,7 @@ class Versions:
             ):
                 origin = parent and parent.number
                 transaction.execute(f"{inherited} WHERE version = ?", (number, origin))
-            rows = [(number, *lesson) for lesson in lessons]
+            rows = [(number, *item) for item in learned]
             transaction.executemany(
                 "INSERT INTO lessons VALUES (?1, ?2, ?3, ?2 NOT IN (SELECT number FROM items))",
                 rows,
@@ -248,17 +242,17 @@ class Versions:
                     "UPDATE versions SET summary = ? WHERE number = ?",
                     (json.dumps(summary | origin), child.number),
                 )
-            # With nothing to start again from, a lesson cannot be taken back.
+            # With nothing to start again from, a learned decision cannot be taken back.
             for one in [version] if origin else [version, *children]:
                 transaction.execute("DELETE FROM lessons WHERE version = ?", [one.number])
             transaction.execute("DELETE FROM skips WHERE version = ?", [version.number])
             transaction.execute("DELETE FROM versions WHERE number = ?", [version.number])
         self._measure()
 
-    def _items(self, condition: str) -> list[sqlite3.Row]:
-        query = f"SELECT number, digest, label FROM items WHERE {condition} ORDER BY number"
-        return self._database.rows(query)
+    def _items(self, condition: str) -> list[LabelledItem]:
+        query = f"SELECT number, label FROM items WHERE {condition} ORDER BY number"
+        return [LabelledItem(*row) for row in self._database.rows(query)]
 
     def _measure(self) -> None:
         files = (self._database.folder / MODELS).glob("*/[!.]*")
-        self._bytes = sum(file.stat().st_size for file in files)
+        self.megabytes = sum(file.stat().st_size for file in files) / 1e6

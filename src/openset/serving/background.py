@@ -12,7 +12,7 @@ from openset.serving.limits import ConflictError
 Result = TypeVar("Result")
 
 
-def apart(work: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+def run_in_new_thread(work: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Runs torch work, and waits for it.
 
     OpenMP keeps helpers for each living thread that has used it. With more helpers than cores
@@ -22,8 +22,8 @@ def apart(work: Callable[..., Result], *arguments: Any, **options: Any) -> Resul
         return pool.submit(work, *arguments, **options).result()
 
 
-class Chore:
-    """Long work in the background, one piece at a time."""
+class BackgroundJob:
+    """Long work of one kind, such as learning. Only one run is under way at a time."""
 
     def __init__(self, name: str) -> None:
         self._name, self._running = name, Lock()

@@ -1,20 +1,18 @@
 """Which version is live after a start. Nothing that was learned leaves service unasked."""
 
 from openset.errors import OpenSetError
-from openset.model.classifier import OpenSetClassifier
 from openset.model.recorded import RecordedModel
 from openset.runtime.messages import counted, listing, log
-from openset.serving.live import Live
+from openset.serving.learning import learn_items, summary_of
+from openset.serving.live import LiveModel
 from openset.serving.recovery import unopenable_live
-from openset.serving.store.rejects import Rejects
+from openset.serving.store.store import Store
 from openset.serving.store.versions import UNUSABLE, Version, Versions
-from openset.serving.teaching import summary_of, teach_items
 
 
-def first_live(
-    model: RecordedModel, versions: Versions, rejects: Rejects, device: str, *, insist: bool
-) -> Live:
-    """With `insist`, a changed model goes live in any case, as `review` teaches it at the end."""
+def first_live(model: RecordedModel, store: Store, device: str, *, insist: bool) -> LiveModel:
+    """With `insist`, a changed model goes live in any case, since `review` learns at its end."""
+    versions = store.versions
     # Where the choice is lost, the latest version that has learned is the best guess.
     learned = [version for version in versions.all() if version.has_learned]
     last = versions.chosen("live") or (learned[-1] if learned else None)
@@ -23,61 +21,56 @@ def first_live(
     if last and given and not versions.chosen("given"):
         is_changed = given not in versions.lineage(last)
     # A copy of the live version, its export, or a model made from it, has all that it learned.
-    is_heir = last is not None and last.id in (model.id, model.history.parent)
+    has_it_all = last is not None and last.id in (model.id, model.history.parent)
     if given is None:
-        parent = last if last and last.has_learned and is_heir else None
+        parent = last if last and last.has_learned and has_it_all else None
         given = versions.add(model, summary_of(model), parent=parent)
 
-    def opened(version: Version) -> Live:
+    def opened(version: Version) -> LiveModel:
         try:
-            live = Live(version, model if version == given else versions.load(version, device))
+            live = LiveModel(version, model if version == given else versions.load(version, device))
         except OpenSetError as error:
             raise unopenable_live(versions.path(version), error) from error
-        versions.correct_lessons(version, live.model.classes)
+        versions.correct_learned(version, live.model.classes)
         return live
 
-    if last is None or (is_changed and (insist or is_heir or not last.has_learned)):
+    if last is None or (is_changed and (insist or has_it_all or not last.has_learned)):
         live = opened(given)
     else:
         live = opened(last)
-        if is_changed and (heir := _taught_again(live, given, model, versions, rejects, device)):
-            live = opened(heir)
+        if is_changed and (caught_up := _learn_again(live, given, model, store, device)):
+            live = opened(caught_up)
     versions.choose(live=live.version, given=given)
     _report(live, given, model, versions)
     return live
 
 
-def _taught_again(
-    live: Live,
-    given: Version,
-    model: RecordedModel,
-    versions: Versions,
-    rejects: Rejects,
-    device: str,
+def _learn_again(
+    live: LiveModel, given: Version, model: RecordedModel, store: Store, device: str
 ) -> Version | None:
-    """The given model with all of the live version's lessons, if it is one for the same task."""
-    lineage, rows = versions.lineage(live.version), versions.repeatable_lessons(live.version)
-    if given in lineage:
+    """The given model with all that the live version has learned, if both have the same task."""
+    versions = store.versions
+    if given in versions.lineage(live.version):
         return live.version
-    if not (rows and isinstance(model, OpenSetClassifier) and versions.can_grow):
+    items = versions.repeatable_items(live.version)
+    if not items or given.is_export or store.in_memory:
         return None
     classes, own = set(live.model.classes), set(model.classes)
-    if not (classes & own and classes <= own | {row["label"] for row in rows}):
+    if not (classes & own and classes <= own | {item.label for item in items}):
         return None
-    lessons = counted(len(rows), model.modality.noun)
-    log.info("The model has changed. Teaching it the %s that the last one learned.", lessons)
-    unlearned = {row["number"] for row in versions.unlearned(given)}
-    wanted = [row for row in rows if row["number"] in unlearned]
+    count = counted(len(items), model.modality.noun)
+    log.info("The model has changed. Teaching it the %s that the last one learned.", count)
+    unlearned = {item.number for item in versions.unlearned(given)}
     try:
-        heir = teach_items(rejects, versions, given, wanted, device)
+        new = learn_items(store, given, [one for one in items if one.number in unlearned], device)
     except OpenSetError as error:
         log.warning("That failed: %s.", error)
         return None
-    is_whole = UNUSABLE not in versions.skipped(heir)
-    return heir if is_whole and classes <= set(heir.summary.get("classes", own)) else None
+    is_whole = UNUSABLE not in versions.skipped(new)
+    return new if is_whole and classes <= set(new.summary.get("classes", own)) else None
 
 
-def _report(live: Live, given: Version, model: RecordedModel, versions: Versions) -> None:
+def _report(live: LiveModel, given: Version, model: RecordedModel, versions: Versions) -> None:
     number = live.version.number
     if live.version == given:
         return

@@ -1,6 +1,5 @@
 """Makes a new version from the reviewers' decisions, and sums a version up for the page."""
 
-import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,7 +11,6 @@ from openset.data.sample import Checked, Sample
 from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.changes import Row
-from openset.model.classifier import OpenSetClassifier
 from openset.model.new_data import new_samples
 from openset.model.outlook import outlook_of
 from openset.model.recorded import RecordedModel
@@ -20,9 +18,10 @@ from openset.openworld.learning import learn_samples
 from openset.serving import limits
 from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for
-from openset.serving.store.database import WAITING
-from openset.serving.store.rejects import Rejects
-from openset.serving.store.versions import SEEN, UNUSABLE, Version, Versions
+from openset.serving.store.items import LabelledItem, State
+from openset.serving.store.model_files import as_classifier
+from openset.serving.store.store import Store
+from openset.serving.store.versions import SEEN, UNUSABLE, Version
 
 
 def class_name(given: str, existing: Sequence[str]) -> str:
@@ -36,33 +35,32 @@ def class_name(given: str, existing: Sequence[str]) -> str:
     return name if name in existing else next(alike, name)
 
 
-def teach(rejects: Rejects, versions: Versions, parent: Version, device: str) -> Version:
-    """On a copy of the parent, which goes on serving meanwhile.
+def learn_decisions(store: Store, live: Version, device: str) -> Version:
+    """On a copy of the live version, which goes on serving meanwhile.
 
-    A model cannot forget. So where a lesson was taken back, this starts from before that lesson.
+    A model cannot forget. So where a learned decision was taken back, this starts from the last
+    version that lacks the decision.
     """
-    lineage = versions.lineage(versions.get(parent.number))
+    versions = store.versions
+    lineage = versions.lineage(versions.get(live.number))
     parent = next(v for v in lineage if not (v.is_export or versions.withdrawn(v)))
-    return teach_items(rejects, versions, parent, versions.unlearned(parent), device)
+    return learn_items(store, parent, versions.unlearned(parent), device)
 
 
-def teach_items(
-    rejects: Rejects, versions: Versions, parent: Version, rows: Sequence[sqlite3.Row], device: str
+def learn_items(
+    store: Store, parent: Version, items: Sequence[LabelledItem], device: str
 ) -> Version:
-    """The parent itself, if it can use none of them. It notes which it cannot use, and why."""
-    if not rows:
+    """Returns the parent itself if it can use no item. Unusable items are noted, with a reason."""
+    if not items:
         return parent
-    old = versions.load(parent, device)
-    assert isinstance(old, OpenSetClassifier)
-    samples = payloads_for(old.modality).from_store(
-        {row["number"]: rejects.content(row["digest"]) for row in rows},
-        {row["number"]: row["label"] or CATCH_ALL for row in rows},
-    )
-    usable = _among(old, samples, lambda: new_samples(old, samples, Role.CROSS))
-    others = [sample for sample in samples if sample.name not in usable]
-    seen = _among(old, others, lambda: old.modality.check(others))
-    skipped = (row["number"] for row in rows if row["number"] not in usable)
-    versions.skip(parent, {number: SEEN if number in seen else UNUSABLE for number in skipped})
+    rejects, versions = store.rejects, store.versions
+    old = as_classifier(versions.load(parent, device))
+    assert old is not None
+    labels = {number: label or CATCH_ALL for number, label in items}
+    samples = payloads_for(old.modality).from_store(rejects.contents_of(list(labels)), labels)
+    usable = _names_passing(old, samples, lambda given: new_samples(old, given, Role.CROSS))
+    seen = _names_passing(old, [s for s in samples if s.name not in usable], old.modality.check)
+    versions.skip(parent, {n: SEEN if n in seen else UNUSABLE for n in labels if n not in usable})
     if not usable:
         return parent
     learned = learn_samples(old, [sample for sample in samples if sample.name in usable])
@@ -70,11 +68,11 @@ def teach_items(
     if (same := versions.find(new)) and versions.is_up_to_date(same):
         return same
 
-    numbers, embeddings = rejects.embeddings(WAITING, parent.family)
+    numbers, embeddings = rejects.embeddings(State.WAITING, parent)
     # A table's model encodes rows differently once it has learned a text, or emptier rows.
-    is_kin = old.record.columns == new.record.columns
+    same_family = old.record.columns == new.record.columns
     named = 0
-    if numbers and is_kin:
+    if numbers and same_family:
         named = int((new.pipeline.judge(torch.from_numpy(embeddings)).rejected_by == 0).sum())
     elif numbers:
         waiting = payloads_for(new.modality).from_store(rejects.contents_of(numbers), {})
@@ -84,28 +82,33 @@ def teach_items(
         "comparison": [_for_page(row) for row in learned.comparison],
         "waiting": {"before": len(numbers), "named": named},
     }
-    lessons = [(row["number"], row["label"]) for row in rows if row["number"] in usable]
-    return versions.add(new, summary, parent=parent, lessons=lessons, is_kin=is_kin)
+    used = [item for item in items if item.number in usable]
+    return versions.add(new, summary, parent=parent, learned=used, same_family=same_family)
 
 
-def _among(
-    model: OpenSetClassifier, samples: Sequence[Sample], check: Callable[[], list[Checked]]
+def _names_passing(
+    model: RecordedModel,
+    samples: Sequence[Sample],
+    check: Callable[[Sequence[Sample]], list[Checked]],
 ) -> set[str | int]:
-    """The names of the samples that pass the check, with their exact copies."""
-    digests: set[int] = set()
-    with suppress(OpenSetError):  # it refuses when none passes
-        digests = {digest for one in check() for digest in one.digests}
-    names = set()
-    for sample in samples:
+    """The names of the samples that pass the check, and of their exact copies."""
+    try:
+        passed = check(samples)
+    except OpenSetError:  # it refuses when none passes
+        return set()
+    names, digests = {one.sample.name for one in passed}, {d for one in passed for d in one.digests}
+    # The check returns one sample for each set of copies, so only the others need a hash.
+    for sample in [sample for sample in samples if sample.name not in names]:
         with suppress(OpenSetError), model.modality.open(sample) as opened:
-            names |= {sample.name} if opened.digest() in digests else set()
+            if opened.digest() in digests:
+                names.add(sample.name)
     return names
 
 
 def summary_of(model: RecordedModel) -> dict[str, Any]:
     lines = []
-    if isinstance(model, OpenSetClassifier):
-        outlook = outlook_of(model)
+    if classifier := as_classifier(model):
+        outlook = outlook_of(classifier)
         # The advice names commands, which a reviewer does not have.
         lines = outlook["lines"] if outlook["advice"] == "none" else outlook["lines"][:-1]
     classes = {"classes": model.classes, "n_classes": len(model.classes)}

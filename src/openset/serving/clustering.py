@@ -1,0 +1,74 @@
+"""Keeps the review queue in step with the live version, and sorts the queue into clusters."""
+
+import numpy as np
+import torch
+
+from openset.data.sample import Array
+from openset.data.splits import members_of
+from openset.openworld.merge_tree import STRAY
+from openset.openworld.neighbour_tree import NeighbourTree
+from openset.openworld.suggesting import Names
+from openset.serving.live import LiveModel
+from openset.serving.store.clusters import NewCluster
+from openset.serving.store.items import State
+from openset.serving.store.store import Store
+
+_MOST_LINKED = 4000  # the rest join the nearest cluster, so that sorting takes seconds
+_AT_ONCE = 32
+
+
+def refresh_verdicts(store: Store, live: LiveModel) -> None:
+    """Items that the live version knows leave the queue, and items that it rejects come back."""
+    predictions = live.predict_embeddings(*store.rejects.with_old_verdicts(live.version))
+    store.rejects.set_verdicts(predictions, live.version)
+    store.rejects.unsort_other_families(live.version)
+
+
+class Clusterer:
+    def __init__(self, store: Store, names: Names | None) -> None:
+        self._store, self._names = store, names
+        self._tree: tuple[object, NeighbourTree] | None = None  # with what it was made from
+
+    def cluster(self, live: LiveModel, step: int) -> None:
+        """A `step` of -1 gives fewer clusters than there are now, and 1 more."""
+        self._embed_again(live)
+        refresh_verdicts(self._store, live)
+        numbers, vectors = self._store.rejects.embeddings(State.UNPINNED, live.version)
+        if not numbers:
+            return
+        embeddings, source = torch.from_numpy(vectors), (live.version.number, numbers)
+        if self._tree is None or self._tree[0] != source:
+            self._tree = source, NeighbourTree(live.model, embeddings, most_linked=_MOST_LINKED)
+        self._save(live, np.array(numbers), embeddings, self._cut(self._tree[1], step))
+
+    def _cut(self, tree: NeighbourTree, step: int) -> Array:
+        natural, clusters = tree.cut(), self._store.clusters
+        found = max(1, int(natural.max()) + 1)
+        count = max(1, round(found * clusters.fineness()))
+        if step:
+            now = clusters.count_unpinned()
+            count = tree.counts_beside(now)[step > 0] or max(1, now + step)
+            clusters.set_fineness(count / found)
+        return natural if count == found else tree.cut(count)
+
+    def _save(self, live: LiveModel, numbers: Array, embeddings: torch.Tensor, cut: Array) -> None:
+        suggester = live.suggester(self._names)
+        rows, found = live.model.task.prepare(embeddings), []
+        for members in members_of(cut):
+            is_real = cut[members[0]] != STRAY
+            suggested = suggester.suggest(embeddings[members])[0] if suggester and is_real else None
+            distances = (rows[members] - rows[members].mean(0)).norm(dim=1).tolist()
+            by_item = dict(zip(numbers[members].tolist(), distances, strict=True))
+            found.append(NewCluster(by_item, suggested, is_strays=not is_real))
+        self._store.clusters.replace(found)
+
+    def _embed_again(self, live: LiveModel) -> None:
+        """The rejects of a model with another backbone, and those that were recovered."""
+        rejects = self._store.rejects
+        numbers = rejects.of_other_families(live.version)
+        for start in range(0, len(numbers), _AT_ONCE):
+            contents = rejects.contents_of(numbers[start : start + _AT_ONCE])
+            named = live.payloads.from_store(contents, {})
+            judged = [(p, e) for p, e in live.model.judge_and_embed(named, None) if e is not None]
+            rejects.set_verdicts([prediction for prediction, _ in judged], live.version)
+            rejects.set_embeddings({int(p.input): e for p, e in judged}, live.version)
