@@ -14,8 +14,8 @@ from openset.outputs import check_output_file
 from openset.runtime.messages import log
 
 
+@o.with_reading_flags
 def calibrate(
-    context: typer.Context,
     model: o.Model,
     output: o.NewModel,
     data: o.OptionalData = None,
@@ -27,22 +27,17 @@ def calibrate(
         bool, typer.Option("--threshold-only", help="Move the threshold, and fit nothing.")
     ] = False,
     device: o.Device = None,
-    layout: o.Layout = None,
-    path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Adapt to known images from the field, or choose another reject rate."""
-    given = o.data_from(context, data)
-    check_output_file(output, force=force, inputs=[model, given])
+    check_output_file(output, force=force, inputs=[model, data])
     flags = o.given(reject_rate=reject_rate, catch=catch, device=device, data_root=data_root)
-    openset.calibrate(model, given, threshold_only=threshold_only, **flags).save(output)
+    openset.calibrate(model, data, threshold_only=threshold_only, **flags).save(output)
     log.info("Saved %s.", output)
 
 
+@o.with_reading_flags
 def learn(
     context: typer.Context,
     model: o.Model,
@@ -56,11 +51,6 @@ def learn(
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
     device: o.Device = None,
-    layout: o.Layout = None,
-    path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -68,16 +58,15 @@ def learn(
     """Add classes or examples, without the old images or training the network."""
     settings = o.settings_from(context, but="describe")
     make_config(settings)
-    given = o.data_from(context, data)
-    check_output_file(output, force=force, inputs=[model, given, describe, config])
-    learned = openset.learn(model, given, settings, describe=describe)
+    check_output_file(output, force=force, inputs=[model, data, describe, config])
+    learned = openset.learn(model, data, settings, describe=describe)
     learned.model.save(output)
     display.show_learned(learned.comparison)
     log.info("Saved %s.", output)
 
 
+@o.with_reading_flags
 def export(
-    context: typer.Context,
     model: o.Model,
     output: Annotated[Path, o.output_flag("The .onnx file to write.")],
     with_examples: Annotated[
@@ -87,16 +76,11 @@ def export(
         bool, typer.Option("--int8", help="Quantise the backbone; needs --data.")
     ] = False,
     data: o.DataFlag = None,
-    layout: o.Layout = None,
-    path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Write the whole model as one ONNX file, which predicts without torch."""
-    flags = o.given(data=o.data_from(context, data), data_root=data_root)
+    flags = o.given(data=data, data_root=data_root)
     flags["with_examples"] = with_examples
     display.show_export(openset.export(model, output, int8=int8, force=force, **flags))
 

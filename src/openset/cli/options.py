@@ -1,6 +1,8 @@
 """Arguments and flags that several commands share."""
 
-from dataclasses import fields
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,17 +96,20 @@ _GROUP = "The table's column that names each row's subject, such as a patient. D
 Group = Annotated[str | None, flag(_GROUP, "COLUMN|none")]
 DataRoot = Annotated[Path | None, flag("Where torchvision data sets are kept. Default: data.")]
 _LAYOUTS = "Where DATA can be read in two ways: what gives the labels."
-Layout = Annotated[str | None, flag(_LAYOUTS, "classes|folders|list")]
-PathColumn = Annotated[str | None, flag("In a list of images, the column of files.", "NAME")]
-LabelColumn = Annotated[str | None, flag("In a list of images, the column of classes.", "NAME")]
-Images = Annotated[str | None, flag("The folder that holds a list's images.", "FOLDER")]
 _ENCODING = typer.Option(
     metavar="NAME",
     help="Of a list, a table or the names in an archive, if not Unicode. Example: cp932.",
     callback=_known_encoding,
     is_eager=True,  # an archive is opened as soon as its argument is checked
 )
-Encoding = Annotated[str | None, _ENCODING]
+_READING_FLAGS = {  # each is named after a field of `sources.Data`
+    "layout": flag(_LAYOUTS, "classes|folders|list"),
+    "path_column": flag("In a list of images, the column of files.", "NAME"),
+    "label_column": flag("In a list of images, the column of classes.", "NAME"),
+    "images": flag("The folder that holds a list's images.", "FOLDER"),
+    "encoding": _ENCODING,
+}
+_FOR_LABELS = "layout", "label_column"
 Exclude = Annotated[
     Path | None, flag("Leave out what it lists, as audit's issues.csv does.", "FILE")
 ]
@@ -121,10 +126,28 @@ def given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def data_from(context: typer.Context, source: Any) -> Any:
-    """DATA or the inputs, with the flags that say how to read them."""
-    choices = {f.name: context.params.get(f.name) for f in fields(sources.Data) if f.kw_only}
-    return sources.Data(source, **choices) if source and given(**choices) else source
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that say how to read `data` or `inputs`, and passes both on as one `Data`."""
+    own = inspect.signature(command).parameters
+    source, place = "data" if "data" in own else "inputs", list(own).index("data_root")
+    flags = [
+        own["data_root"].replace(name=name, annotation=Annotated[str | None, option])
+        for name, option in _READING_FLAGS.items()
+        if source == "data" or name not in _FOR_LABELS
+    ]
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        choices = given(**{one.name: arguments.pop(one.name) for one in flags})
+        if choices and arguments[source]:
+            arguments[source] = sources.Data(arguments[source], **choices)
+        command(**arguments)
+
+    parameters = list(own.values())
+    parameters[place:place] = flags
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    return run
 
 
 def settings_from(context: typer.Context, but: str = "") -> dict[str, Any]:

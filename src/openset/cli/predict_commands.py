@@ -1,6 +1,12 @@
 """The commands that run a model on inputs, and leave the model as it is."""
 
+import errno
 import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,14 +15,21 @@ import typer
 import openset
 from openset.cli import display
 from openset.cli import options as o
-from openset.cli.prediction_output import check_predictions_file, deliver_predictions
-from openset.runtime.messages import log, printable
+from openset.errors import OpenSetError
+from openset.outputs import check_output_file, starts_with
+from openset.prediction import FIELDS, Prediction, write_predictions
+from openset.runtime.files import atomic_write
+from openset.runtime.messages import log, printable, progress
 
+_SOME_UNREADABLE = 1
 _DRIFTED = 3
+_CLOSED_PIPE = 141  # as the shell reports SIGPIPE
+_JSON_LINE = "{" + ", ".join(f'"{field}": [^\n]+' for field in FIELDS) + "}\n"
+_is_own = starts_with(",".join(FIELDS) + "\n|" + _JSON_LINE)
 
 
+@o.with_reading_flags
 def predict(
-    context: typer.Context,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[
@@ -24,23 +37,55 @@ def predict(
     ] = None,
     reject_rate: o.RejectRate = None,
     device: o.Device = None,
-    path_column: o.PathColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Name each image's class, or say that it is unknown."""
-    given = o.data_from(context, inputs)
     if output:
-        check_predictions_file(output, force=force, inputs=[model, given])
+        _check_predictions_file(output, force=force, inputs=[model, inputs])
     classifier = openset.load(model, **o.given(device=device))
-    predictions = classifier.stream(given, **o.given(reject_rate=reject_rate, data_root=data_root))
-    raise typer.Exit(deliver_predictions(predictions, output))
+    predictions = classifier.stream(inputs, **o.given(reject_rate=reject_rate, data_root=data_root))
+    raise typer.Exit(_deliver_predictions(predictions, output))
 
 
+def _check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object]) -> None:
+    """Earlier predictions are replaced without asking; any other file is the user's."""
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise OpenSetError(f"predictions go to a .csv or .jsonl file, not {path}")
+    check_output_file(path, force=force, inputs=inputs, is_own=_is_own)
+
+
+def _deliver_predictions(predictions: Iterable[Prediction], output: Path | None) -> int:
+    """Write the rows as they come, and return the exit status."""
+    statuses: Counter[str] = Counter()
+    rows_show_progress = output is None and sys.stdout.isatty()
+
+    def counting() -> Iterator[Prediction]:
+        with nullcontext(None) if rows_show_progress else progress("Predicting", None) as advance:
+            for prediction in predictions:
+                statuses[prediction.status] += 1
+                yield prediction
+                if advance:
+                    advance(1)
+        if not statuses:
+            raise OpenSetError("the inputs hold no files")
+
+    try:
+        with atomic_write(output, text=True) if output else nullcontext(sys.stdout) as out:
+            jsonl = output is not None and output.suffix.lower() == ".jsonl"
+            write_predictions(counting(), out, jsonl=jsonl)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows' closed pipe
+            raise
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
+    log.info("%(known)d known, %(unknown)d unknown, %(error)d unreadable.", statuses)
+    return _SOME_UNREADABLE if statuses["error"] else 0
+
+
+@o.with_reading_flags
 def evaluate(
-    context: typer.Context,
     model: o.Model,
     data: o.Data,
     output: Annotated[
@@ -50,11 +95,6 @@ def evaluate(
     reject_rate: o.RejectRate = None,
     exclude: o.Exclude = None,
     device: o.Device = None,
-    layout: o.Layout = None,
-    path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
@@ -62,49 +102,42 @@ def evaluate(
     folder = output or model.with_name(f"{model.stem}-evaluation")
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
     flags |= o.given(against=against, exclude=exclude)
-    evaluation = openset.evaluate(model, o.data_from(context, data), folder, force=force, **flags)
+    evaluation = openset.evaluate(model, data, folder, force=force, **flags)
     display.show_metrics(evaluation.metrics)
 
 
+@o.with_reading_flags
 def explain(
-    context: typer.Context,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path | None, o.output_flag("A .html page, with a heat map of each.")] = None,
     reject_rate: o.RejectRate = None,
     device: o.Device = None,
-    path_column: o.PathColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Show each input's nearest classes, and where in its picture the evidence lies."""
     flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
-    given = o.data_from(context, inputs)
-    display.show_explanations(openset.explain(model, given, output, force=force, **flags))
+    display.show_explanations(openset.explain(model, inputs, output, force=force, **flags))
 
 
+@o.with_reading_flags
 def drift(
-    context: typer.Context,
     model: o.Model,
     inputs: o.Inputs,
     as_json: Annotated[bool, typer.Option("--json", help="Print the evidence, as JSON.")] = False,
     device: o.Device = None,
-    path_column: o.PathColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
 ) -> None:
     """Say whether inputs have stopped looking like the calibration examples."""
     flags = o.given(device=device, data_root=data_root)
-    found = openset.drift(model, o.data_from(context, inputs), **flags)
+    found = openset.drift(model, inputs, **flags)
     print(json.dumps(found.as_dict(), indent=2) if as_json else printable("\n".join(found.lines)))
     raise typer.Exit(_DRIFTED if found.drifted else 0)
 
 
+@o.with_reading_flags
 def discover(
-    context: typer.Context,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path, o.output_flag("A new folder for the clusters and their report.")],
@@ -122,17 +155,13 @@ def discover(
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
     device: o.Device = None,
-    path_column: o.PathColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Cluster the rejected inputs into folders that can be renamed and learned."""
     flags = o.given(groups=groups, min_size=min_size, reject_rate=reject_rate, seed=seed)
     flags |= o.given(names=names, everything=everything, device=device, data_root=data_root)
-    given = o.data_from(context, inputs)
-    found = openset.discover(model, given, output, method=method, force=force, **flags)
+    found = openset.discover(model, inputs, output, method=method, force=force, **flags)
     display.show_clusters(found.groups)
     for word, count in (("coarser", found.coarser), ("finer", found.finer)):
         if count:

@@ -37,8 +37,8 @@ def serve(
     )
 
 
+@o.with_reading_flags
 def review(
-    context: typer.Context,
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path | None, o.output_flag("Default: MODEL-reviewed.ckpt.")] = None,
@@ -50,13 +50,10 @@ def review(
     token: Token = None,
     public_url: PublicUrl = None,
     device: o.Device = None,
-    path_column: o.PathColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     force: o.Force = False,
 ) -> None:
     """Name what the model rejects of some inputs in a browser, and get a new model."""
     flags = o.given(store=store, token=token, names=names, device=device, data_root=data_root)
     flags |= {"host": host, "port": port, "public_url": public_url, "store_mb": store_mb}
-    openset.review(model, o.data_from(context, inputs), output, force=force, **flags)
+    openset.review(model, inputs, output, force=force, **flags)

@@ -27,6 +27,7 @@ def demo(
     display.show_heads(openset.demo(output, force=force, **o.given(seed=seed, device=device)))
 
 
+@o.with_reading_flags
 def audit(
     context: typer.Context,
     data: o.Data,
@@ -43,11 +44,6 @@ def audit(
     catch_all: o.CatchAll = None,
     seed: o.Seed = None,
     device: o.Device = None,
-    layout: o.Layout = None,
-    path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -56,10 +52,11 @@ def audit(
     settings = o.settings_from(context)
     make_config(settings)
     check_output_file(output / "issues.csv", force=True, inputs=[config])
-    found = openset.audit(o.data_from(context, data), output, settings, force=force)
+    found = openset.audit(data, output, settings, force=force)
     print(printable("\n".join(found.lines)))
 
 
+@o.with_reading_flags
 def train(
     context: typer.Context,
     data: o.Data,
@@ -95,11 +92,6 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Continue an interrupted run.")] = False,
     seed: o.Seed = None,
     device: o.Device = None,
-    layout: o.Layout = None,
-    path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -108,12 +100,12 @@ def train(
     settings = o.settings_from(context)
     # With --from the head is not known yet, so check with one that allows every threshold.
     make_config({"head": "softmax"} if source else None, settings)
-    given = o.data_from(context, data)
-    inputs = [given, config, source, *files_in_settings(settings)]
+    inputs = [data, config, source, *files_in_settings(settings)]
     check_output_file(output, force=force, inputs=inputs)
-    openset.train(given, settings, output=output, source=source, resume=resume, force=force)
+    openset.train(data, settings, output=output, source=source, resume=resume, force=force)
 
 
+@o.with_reading_flags
 def compare(
     context: typer.Context,
     data: o.Data,
@@ -141,11 +133,6 @@ def compare(
     reject_rate: o.RejectRate = None,
     seed: o.Seed = None,
     device: o.Device = None,
-    layout: o.Layout = None,
-    path_column: o.PathColumn = None,
-    label_column: o.LabelColumn = None,
-    images: o.Images = None,
-    encoding: o.Encoding = None,
     data_root: o.DataRoot = None,
     assignments: o.Assignments = None,
     force: o.Force = False,
@@ -157,5 +144,5 @@ def compare(
     flags["splits"] = int(splits) if splits and splits.isdecimal() else splits
     flags["backbones"] = o.names(backbones)
     check_output_file(output / "comparison.json", force=True, inputs=[config])
-    comparison = openset.compare(o.data_from(context, data), settings, **flags)
+    comparison = openset.compare(data, settings, **flags)
     (display.show_backbones if backbones else display.show_ranking)(comparison["ranking"])
