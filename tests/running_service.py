@@ -15,7 +15,7 @@ from support import picture
 
 from openset.serving.app import make_app
 from openset.serving.listener import Listener
-from openset.serving.serve import open_service
+from openset.serving.service import open_service
 
 
 class Client(httpx.Client):

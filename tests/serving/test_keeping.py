@@ -18,7 +18,7 @@ from openset.data.images.reading import read_pixels
 from openset.serving import limits
 from openset.serving.pictures import kept_copy
 from openset.serving.review import _queue_rejects
-from openset.serving.serve import open_service
+from openset.serving.service import open_service
 
 STEPS, SECRET = Preprocessing(48), b"SECRETPLACE"
 
@@ -141,6 +141,17 @@ def test_what_learn_leaves_out_is_not_shown_as_learned(served, photos, tmp_path)
         lemon, odd = client.state()["decided"]
         assert (lemon["learned"], odd["learned"], odd["skipped"]) == (10, 0, odd["size"])
         assert "made from them" in odd["reasons"]
+
+
+def test_every_copy_of_a_learned_picture_is_shown_as_learned(served, tmp_path):
+    first, *others = pngs("yellow", 10)
+    copies = [as_png(Image.open(io.BytesIO(first)), compress_level=level) for level in (0, 1)]
+    with running(served, tmp_path) as client:
+        client.predict([first, *copies, *others])
+        client.decide_all("name", "lemon")
+        client.learn_and_go_live()
+        (lemon,) = client.state()["decided"]
+        assert (lemon["size"], lemon["learned"]) == (12, 12)
 
 
 @pytest.mark.parametrize("megabytes", [None, 0.02])

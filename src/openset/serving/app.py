@@ -23,7 +23,7 @@ from openset.serving.guard import Guard
 from openset.serving.review_routes import review_routes
 from openset.serving.service import Service
 from openset.serving.store.database import DatabaseError
-from openset.serving.uploads import as_json, judge_request
+from openset.serving.uploads import as_json, predict_request
 
 _PAGE = Path(__file__).with_name("page")
 _ROUTES = "", "predict", "health", "status", "metrics", "model", "openapi.json", "review", "page"
@@ -82,7 +82,7 @@ def make_app(
         """One image as the body, several as multipart, or a table's rows as JSON."""
         live = service.live
         with service.metrics.seconds.time():
-            samples, results = await judge_request(request, live, service.batcher)
+            samples, results = await predict_request(request, live, service.batcher)
             await run_in_threadpool(service.record, live, samples, results)
         return as_json(
             [{**vars(prediction), "model": live.version.id} for prediction, _ in results]

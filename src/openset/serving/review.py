@@ -15,7 +15,7 @@ from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import counted, log, progress
 from openset.serving.limits import ConflictError
 from openset.serving.listener import Listener
-from openset.serving.serve import open_service, path_beside
+from openset.serving.serve import path_beside
 from openset.serving.store.items import State
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ def review(
     check_apart(folder, [inputs])
     with closing(Listener(host, port, token, public_url)) as listener:
         from openset.serving.app import make_app
+        from openset.serving.service import open_service
 
         service = open_service(model, folder, store_mb, True, names, device, for_review=True)
         with closing(service):

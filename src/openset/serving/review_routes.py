@@ -20,7 +20,7 @@ from openset.serving.store.counts import History
 from openset.serving.store.database import NO_ROOM
 from openset.serving.store.decisions import Decision, GroupKind, Number, Selection
 from openset.serving.store.items import Item
-from openset.serving.uploads import as_json, judge_request
+from openset.serving.uploads import as_json, predict_request
 
 Count = Annotated[int, Query(ge=0, le=10**8)]
 _MEMBERS = 120
@@ -152,7 +152,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
     async def try_out(request: Request) -> Response:
         """It is neither kept nor counted."""
         live = service.live
-        samples, results = await judge_request(request, live, service.batcher)
+        samples, results = await predict_request(request, live, service.batcher)
         answer = partial(explained, live, samples[0], results[0])
         return as_json(await run_in_threadpool(run_in_new_thread, answer))
 

@@ -1,19 +1,14 @@
-"""`serve`, and opening the service for it and for `review`."""
+"""`serve`. It imports torch only once the address has passed."""
 
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from openset.errors import OpenSetError
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.serving.background import run_in_new_thread
 from openset.serving.limits import STORE_MEGABYTES
 from openset.serving.listener import Listener
-
-if TYPE_CHECKING:
-    from openset.serving.service import Service
 
 
 def serve(
@@ -56,8 +51,9 @@ def serve(
     """
     with closing(Listener(host, port, token, public_url)) as listener:
         from openset.serving.app import make_app
+        from openset.serving.service import open_service
 
-        folder = store or path_beside(model, "store")
+        folder = Path(store or path_beside(model, "store"))
         arguments = model, folder, store_mb, keep_images, names, device
         with closing(run_in_new_thread(open_service, *arguments)) as service:
             app = make_app(service, listener.access)
@@ -68,49 +64,3 @@ def serve(
 
 def path_beside(model: StrPath, suffix: str) -> Path:
     return Path(model).with_name(f"{Path(model).stem}-{suffix}")
-
-
-def open_service(
-    model: StrPath,
-    store: StrPath,
-    megabytes: float | None,
-    keep_images: bool,
-    names: StrPath | Sequence[str] | None,
-    device: str,
-    *,
-    for_review: bool = False,
-) -> "Service":
-    from openset.loading import load_recorded
-    from openset.serving.service import Service
-    from openset.serving.store.database import explaining_failure
-    from openset.serving.store.folder import is_disk_full
-    from openset.serving.store.store import Store
-
-    if megabytes is not None and not 0 < megabytes < 1e12:
-        raise OpenSetError("the store's size is a number of megabytes above 0")
-    loaded = load_recorded(model, device)
-    loaded.report_device()
-
-    def open_store(*, in_memory: bool) -> Service:
-        folder, noun = Path(store), loaded.modality.noun
-        with explaining_failure(folder):
-            return Service(
-                loaded,
-                Store(folder, noun, megabytes, whole=for_review, in_memory=in_memory),
-                keep_images=keep_images,
-                names=names,
-                device=device,
-                for_review=for_review,
-            )
-
-    try:
-        return open_store(in_memory=False)
-    except OpenSetError as error:
-        if for_review or not is_disk_full(error):
-            raise
-    log.warning(
-        "The disk of %s is full. The service predicts, but keeps no reject and saves no decision "
-        "until you make room and start it again.",
-        store,
-    )
-    return open_store(in_memory=True)

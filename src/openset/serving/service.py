@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from openset.data.sample import Array, Sample
-from openset.errors import UnreadableInputError
+from openset.errors import OpenSetError, UnreadableInputError
+from openset.loading import load_recorded
 from openset.model.recorded import RecordedModel
 from openset.monitoring.monitor import Observation
 from openset.openworld.suggesting import Names
 from openset.prediction import Prediction
+from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.serving.background import BackgroundJob
 from openset.serving.batching import Batcher, Result
@@ -21,8 +24,9 @@ from openset.serving.limits import ConflictError, RefusalError
 from openset.serving.live import LiveModel
 from openset.serving.metrics import Metrics
 from openset.serving.payloads import digest_of
-from openset.serving.recovery import recover
-from openset.serving.startup import first_live
+from openset.serving.startup import first_live, recover
+from openset.serving.store.database import explaining_failure
+from openset.serving.store.folder import is_disk_full
 from openset.serving.store.items import State
 from openset.serving.store.rejects import Reject, is_answered
 from openset.serving.store.store import Store
@@ -36,7 +40,6 @@ class Service:
         self,
         model: RecordedModel,
         store: Store,
-        *,
         keep_images: bool,
         names: Names | None,
         device: str,
@@ -149,3 +152,37 @@ class Service:
         if live is not self.live:  # another version went live during this request
             refresh_verdicts(self.store, self.live)
         return digests
+
+
+def open_service(
+    model: StrPath,
+    folder: Path,
+    megabytes: float | None,
+    keep_images: bool,
+    names: Names | None,
+    device: str,
+    *,
+    for_review: bool = False,
+) -> Service:
+    if megabytes is not None and not 0 < megabytes < 1e12:
+        raise OpenSetError("the store's size is a number of megabytes above 0")
+    loaded = load_recorded(model, device)
+    loaded.report_device()
+
+    def start(*, in_memory: bool) -> Service:
+        with explaining_failure(folder):
+            noun = loaded.modality.noun
+            store = Store(folder, noun, megabytes, whole=for_review, in_memory=in_memory)
+            return Service(loaded, store, keep_images, names, device, for_review)
+
+    try:
+        return start(in_memory=False)
+    except OpenSetError as error:
+        if for_review or not is_disk_full(error):
+            raise
+    log.warning(
+        "The disk of %s is full. The service predicts, but keeps no reject and saves no decision "
+        "until you make room and start it again.",
+        folder,
+    )
+    return start(in_memory=True)

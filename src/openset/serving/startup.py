@@ -1,13 +1,124 @@
-"""Which version is live after a start. Nothing that was learned leaves service unasked."""
+"""What a start does: it brings the database in step with the files, and picks the live version.
+
+The database and the files differ after a kill, and when the database was lost or is an older
+backup. No whole file is deleted, and nothing that was learned leaves service unasked.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 from openset.errors import OpenSetError
 from openset.model.recorded import RecordedModel
 from openset.runtime.messages import counted, listing, log
 from openset.serving.learning import learn_items, summary_of
 from openset.serving.live import LiveModel
-from openset.serving.recovery import unopenable_live
+from openset.serving.store import model_files
+from openset.serving.store.folder import DATABASE, REJECT_FILES, VERSION_FOLDERS
+from openset.serving.store.items import State
 from openset.serving.store.store import Store
 from openset.serving.store.versions import UNUSABLE, Version, Versions
+
+
+def recover(store: Store, given: RecordedModel) -> None:
+    kind = store.input_kind()
+    _check_kind(store, kind or _kind_of(given), given)
+    _remove_unfinished(store.folder)
+    _forget_missing(store, given)
+    found = _recover_versions(store, given)
+    if kind is None:
+        store.set_input_kind(_kind_of(given))
+    known = store.rejects.digests(State.ANY)
+    files = [file for file in store.folder.glob(REJECT_FILES) if file.name not in known]
+    store.rejects.recover(files)
+    if not (found or files):
+        return
+    recovered = f"{counted(len(found), 'version')} and {counted(len(files), 'reject')}"
+    if store.is_new:
+        log.warning(
+            "%s was missing or empty, so %s were recovered from their files. Only that database "
+            "held the decisions: name the rejects again that were not learned yet, or stop the "
+            "service and put a backup of the database in its place.",
+            store.folder / DATABASE,
+            recovered,
+        )
+    else:
+        log.warning(
+            "%s did not list %s, as when it is an older backup. They were recovered from their "
+            "files, without the decisions on them.",
+            store.folder / DATABASE,
+            recovered,
+        )
+
+
+def _kind_of(model: RecordedModel) -> str:
+    return repr([model.modality.noun, *model.modality.feature_names])
+
+
+def _check_kind(store: Store, kind: str, given: RecordedModel) -> None:
+    if kind != _kind_of(given):
+        raise OpenSetError(f"{store.folder} holds another kind of input; name another --store")
+
+
+def _remove_unfinished(store: Path) -> None:
+    """What a kill or a full disk left of a version that was being written."""
+    for folder in store.glob(VERSION_FOLDERS):
+        with suppress(OSError):
+            for partial in folder.glob(".*.partial"):
+                partial.unlink()
+            folder.rmdir()  # only if it is empty
+
+
+def _forget_missing(store: Store, given: RecordedModel) -> None:
+    versions = store.versions
+    for version in versions.all():
+        if (path := versions.path(version)).exists():
+            continue
+        if version.id == given.id and path.name == model_files.whole_name(given):
+            if not store.in_memory:
+                model_files.write(given, path.parent, ())  # other versions may need its weights
+        else:
+            log.warning("Version %d is no longer in the store: %s is gone.", version.number, path)
+            versions.forget(version)
+
+
+def _recover_versions(store: Store, given: RecordedModel) -> list[Version]:
+    versions, patterns = store.versions, [f"{VERSION_FOLDERS}/{n}" for n in model_files.NAMES]
+    known, found = {versions.path(version) for version in versions.all()}, []
+    files = {file for pattern in patterns for file in store.folder.glob(pattern)}
+    waiting: dict[Path, dict[str, Any]] = {}
+    for path in sorted(files - known, key=lambda file: file.stat().st_mtime):
+        try:
+            model = model_files.load(path, "cpu")
+        except OpenSetError as error:
+            if versions.is_live(path):
+                raise _unopenable_live(path, error) from error
+            log.warning("A file in the store is left as it is, since %s.", error)
+            continue
+        _check_kind(store, _kind_of(model), given)
+        waiting[path] = summary_of(model) | {"recovered": True}
+    while waiting:
+        # Parents come first, also where copying the store has changed the files' dates.
+        ids = [summary["id"] for summary in waiting.values()]
+        path = min(waiting, key=lambda p: waiting[p]["parent"] in ids)
+        summary = waiting.pop(path)
+        is_learned = summary["made_by"] == "learn"
+        earlier = (v for v in versions.all() if v.id == summary["parent"] and not v.is_export)
+        parent = next((v for v in earlier if is_learned or v.has_learned), None)
+        created = path.stat().st_mtime
+        found.append(
+            versions.register(
+                path, summary["id"], summary, parent, same_family=is_learned, created=created
+            )
+        )
+    return found
+
+
+def _unopenable_live(path: Path, error: OpenSetError) -> OpenSetError:
+    return OpenSetError(
+        f"the store's live version does not open: {error}. Put a backup in its place, or move "
+        f"{path.parent} out of the store to go on without that version"
+    )
 
 
 def first_live(model: RecordedModel, store: Store, device: str, *, insist: bool) -> LiveModel:
@@ -30,7 +141,7 @@ def first_live(model: RecordedModel, store: Store, device: str, *, insist: bool)
         try:
             live = LiveModel(version, model if version == given else versions.load(version, device))
         except OpenSetError as error:
-            raise unopenable_live(versions.path(version), error) from error
+            raise _unopenable_live(versions.path(version), error) from error
         versions.correct_learned(version, live.model.classes)
         return live
 

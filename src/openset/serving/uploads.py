@@ -1,4 +1,4 @@
-"""From a request's body to judged inputs, and from an answer to its body."""
+"""From a request's body to predictions, and from an answer to its body."""
 
 import asyncio
 import json
@@ -49,7 +49,7 @@ class _Part:
             return name.decode("latin-1") if name else ""
 
 
-async def judge_request(
+async def predict_request(
     request: Request, live: LiveModel, batcher: Batcher
 ) -> tuple[list[Sample], list[Result]]:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
