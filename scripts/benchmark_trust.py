@@ -24,8 +24,8 @@ from sklearn.preprocessing import normalize
 
 import openset
 from openset.auditing.collecting import collect
+from openset.planning.settling import settle_config
 from openset.stages.leaving_out import leave_classes_out
-from openset.training.settling import settle_config
 
 DRAWS = 3
 WRONG_SHARE = 0.05

@@ -15,7 +15,7 @@ from openset.choosing import auto, contest
 from openset.choosing.contest import Entry, winner_of
 from openset.choosing.rounds import Outcome
 from openset.data.splits import Role
-from openset.training import preparing
+from openset.planning import preparing
 
 DEFAULT, EARLIER = "test_convnext.r160_in1k", "test_convnext.r160_in1k:earlier"
 BOTH = f"{EARLIER}+siglip2"

@@ -11,11 +11,11 @@ from openset.config.merging import ConfigSource, files_in_settings, merge_settin
 from openset.config.schema import AUTO_BACKBONE
 from openset.errors import OpenSetError
 from openset.outputs import check_output_folder, starts_with
+from openset.planning.settling import settle_config, settle_data
 from openset.prediction import write_csv
 from openset.reports.page import is_page, write_page
 from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import log
-from openset.training.settling import settle_config, settle_data
 
 _ISSUES, _REPORT = "issues.csv", "report.html"
 

@@ -8,8 +8,8 @@ import numpy as np
 from openset.auditing.findings import Confusion
 from openset.data.sample import Array
 from openset.data.splits import members_of
+from openset.planning.classes import THIN_CLASS
 from openset.runtime.messages import counted
-from openset.training.classes import THIN_CLASS
 
 _LEAST_GROUPS = 3
 _CONFUSED_SHARE = 0.2

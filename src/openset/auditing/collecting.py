@@ -1,13 +1,11 @@
 """Reads and embeds every input, also those that training would drop."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from openset.backbones.encoders import encoder_kind
 from openset.config.schema import Config
 from openset.data.exclusions import without_listed
 from openset.data.modality import Modality
@@ -15,12 +13,11 @@ from openset.data.names import in_order
 from openset.data.sample import Checked, Sample
 from openset.engine.decoder import Decoder
 from openset.engine.engine import Engine
-from openset.engine.torch_runtime import TorchRuntime, embed_checked
+from openset.engine.torch_runtime import TorchRuntime
+from openset.planning.classes import choose_classes
+from openset.planning.training_data import TrainingData
 from openset.runtime.devices import choose_device
-from openset.runtime.memory import memory_advice
 from openset.runtime.messages import quiet
-from openset.runtime.processes import ALONE
-from openset.training.classes import choose_classes
 
 
 @dataclass
@@ -35,32 +32,22 @@ class Collection:
 
 
 def collect(data: Any, config: Config) -> Collection:
-    kind, device = encoder_kind(config), choose_device(config.device)
-
-    def chosen(samples: Sequence[Sample]) -> list[Sample]:
-        return choose_classes(without_listed(samples, config.exclude), config)[0]
-
-    samples = chosen(kind.modality_kind.read_for_training(data, config))
-    encoder = kind.start(config, samples, None)
-    encoder.follow(config)
-    with memory_advice():
-        encoder.to(device).count_features()
-    modality, classes = encoder.modality, in_order(sample.label for sample in samples)
-
-    # The check is that of `train`, so that both prepare an input alike and share the cache.
+    loaded = TrainingData(data, config, choose_device(config.device))
+    modality, classes = loaded.encoder.modality, in_order(s.label for s in loaded.samples)
     with quiet():
-        usable = modality.check_for_training(samples, config, ALONE.share, may_adapt=True)
-        training = chosen(modality.read_data(data, "train", config, config.data_root, ()))
+        usable = loaded.check()
+        # Read again, since a table's rows have values only once its columns are known.
+        training = modality.read_data(data, "train", config, config.data_root, ())
+        training = choose_classes(without_listed(training, config.exclude), config)[0]
         test = []
         if modality.has_test_part(data):
             test = modality.read_data(data, "test", config, config.data_root, classes)
-    runtime = TorchRuntime(encoder, config)
-    embeddings = embed_checked(runtime, usable, runtime.open_cache())
+    embeddings = loaded.embed(usable)
     done = {
         (c.sample.name, c.sample.label): (c, row) for c, row in zip(usable, embeddings, strict=True)
     }
     read = {s: done.pop((s.name, s.label)) for s in training if (s.name, s.label) in done}
-    rest, unreadable = _read(runtime, [s for s in (*training, *test) if s not in read])
+    rest, unreadable = _read(loaded.runtime, [s for s in (*training, *test) if s not in read])
     read |= rest
 
     checked, rows = zip(*(read[s] for s in (*training, *test) if s in read), strict=True)

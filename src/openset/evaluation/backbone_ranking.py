@@ -13,9 +13,9 @@ from openset.data.sample import Array
 from openset.errors import OpenSetError
 from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.ranking import rank
+from openset.planning.preparing import contest_on, prepare
+from openset.planning.settling import settle_config
 from openset.runtime.messages import log, quiet
-from openset.training.preparing import contest_on, prepare
-from openset.training.settling import settle_config
 from openset.training.trainer import start_processes
 
 

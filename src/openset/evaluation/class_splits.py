@@ -12,8 +12,8 @@ from openset.config.schema import Config
 from openset.data.names import as_text
 from openset.data.splits import rotating_splits
 from openset.errors import OpenSetError
+from openset.planning.classes import class_names, find_classes
 from openset.runtime.files import PATH_TYPES, StrPath
-from openset.training.classes import class_names, find_classes
 
 Splits = int | StrPath | Sequence[Sequence[str]]
 

@@ -24,6 +24,8 @@ from openset.model.measuring import Evaluation, evaluate_samples
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import read_data
 from openset.outputs import check_output_folder
+from openset.planning.preparing import prepare
+from openset.planning.settling import settle_config, settle_data
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, log, quiet
 from openset.stages.examples import Examples
@@ -31,8 +33,6 @@ from openset.stages.fitting import SharedFits, fit_pipeline
 from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Pipeline
 from openset.training.finish import finish
-from openset.training.preparing import prepare
-from openset.training.settling import settle_config, settle_data
 from openset.training.trainer import start_processes, train_network
 
 _SPLITS = 3

@@ -13,8 +13,8 @@ from openset.data.prefetch import usable_cores
 from openset.data.sample import Array, Checked
 from openset.data.splits import Role, members_of
 from openset.errors import OpenSetError, UnreadableInputError
+from openset.planning.preparing import Run
 from openset.runtime.processes import Processes
-from openset.training.preparing import Run
 
 _MIN_STEPS_PER_EPOCH = 8
 _MAX_WORKERS = 32

@@ -19,13 +19,13 @@ from openset.data.splits import Role
 from openset.errors import NotFittedError, OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import BEST_KEY, RECORD_KEY, migrate, stored_record
+from openset.planning.preparing import Run
 from openset.runtime.processes import Processes
 from openset.stages.heads.linear import LinearHead
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.training.augment import augment
 from openset.training.batches import Batch, training_batches, validation_batches
 from openset.training.optimiser import depths_of, make_optimiser, make_schedule
-from openset.training.preparing import Run
 from openset.training.side_task import SideTask
 from openset.vectors.geometry import balancing_weights
 

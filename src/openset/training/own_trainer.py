@@ -12,6 +12,8 @@ from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import RECORD_KEY, STATE_PREFIX, record_in, stored_record
 from openset.model.opening import model_in, read_model
+from openset.planning.preparing import prepare
+from openset.planning.settling import settle_config
 from openset.runtime.files import StrPath
 from openset.runtime.messages import quiet
 from openset.runtime.processes import Processes
@@ -19,9 +21,7 @@ from openset.stages.pipeline import Verdicts
 from openset.training.data_module import OpenSetDataModule
 from openset.training.finish import finish
 from openset.training.judging_steps import JudgingSteps
-from openset.training.preparing import prepare
 from openset.training.resuming import take_up
-from openset.training.settling import settle_config
 
 
 class OpenSetModule(JudgingSteps):

@@ -12,9 +12,9 @@ from openset.errors import OpenSetError
 from openset.model.example_record import NO_CLASS, ExampleRecord
 from openset.model.recognising import NEW, Recogniser
 from openset.model.record import ModelRecord
+from openset.planning.plan import Plan
+from openset.planning.preparing import Run
 from openset.runtime.messages import listing, log
-from openset.training.plan import Plan
-from openset.training.preparing import Run
 
 # A resumed run may change these, since none affects what the network learns.
 _MAY_CHANGE = (

@@ -11,13 +11,13 @@ from openset.model.classifier import OpenSetClassifier
 from openset.model.file import read_checkpoint, record_in
 from openset.model.opening import read_model
 from openset.outputs import check_output_file, is_input
+from openset.planning.preparing import prepare
+from openset.planning.settling import settle_config, settle_data
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.runtime.processes import Processes
 from openset.training.finish import finish
-from openset.training.preparing import prepare
 from openset.training.resuming import resume_point, take_up
-from openset.training.settling import settle_config, settle_data
 from openset.training.trainer import make_logger, start_processes, train_network
 
 _LAST_EPOCH = "last.ckpt"

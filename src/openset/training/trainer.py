@@ -15,6 +15,7 @@ from openset.config.schema import Config
 from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
+from openset.planning.preparing import Run
 from openset.runtime.devices import choose_device, has_fast_bfloat16, name_of
 from openset.runtime.memory import memory_advice
 from openset.runtime.messages import log, silenced
@@ -22,7 +23,6 @@ from openset.runtime.processes import launched_layout
 from openset.training.callbacks import Epochs, SafeCheckpointIO
 from openset.training.network import NetworkTraining
 from openset.training.optimiser import epochs_of
-from openset.training.preparing import Run
 
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
 _PRECISIONS = {"32-true": "float32", "16-mixed": "float16", "bf16-mixed": "bfloat16"}

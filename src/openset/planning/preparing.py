@@ -5,36 +5,32 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from openset.backbones.encoders import Encoder, encoder_kind
+from openset.backbones.encoders import Encoder
 from openset.choosing import auto
 from openset.choosing.contest import ROUNDS, Contest
 from openset.config.schema import AUTO_BACKBONE, Config
-from openset.data.exclusions import without_listed
 from openset.data.modality import Modality
-from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
 from openset.data.sample import Array, Sample
 from openset.data.splits import Role
-from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
 from openset.model.record import History, ModelRecord
 from openset.model.refitting import keep_companions, keep_revisers, record_descent
-from openset.runtime.memory import memory_advice
+from openset.planning.classes import usable_classes
+from openset.planning.inheritance import with_learned_classes
+from openset.planning.plan import Plan, make_plan
+from openset.planning.training_data import TrainingData
 from openset.runtime.messages import counted, log, quiet
 from openset.runtime.processes import Processes
 from openset.stages.stage import Task
-from openset.training.classes import choose_classes, usable_classes
-from openset.training.inheritance import learned_classes, with_learned_classes
-from openset.training.plan import Plan, make_plan
 
 
 @dataclass
@@ -53,36 +49,24 @@ def prepare(
 ) -> Run:
     """`source` is the model whose backbone is reused."""
     torch.manual_seed(config.seed)
-    kind, processes = encoder_kind(config), Processes.current()
-    trained = bool(source and source.history.backbone_trained)
+    processes = Processes.current()
     if is_auto := config.backbone == AUTO_BACKBONE:
         config = config.model_copy(update={"backbone": auto.SHORT_LIST[0]})
 
-    if processes.size > 1 and is_named_set(data):  # one process downloads; the others wait
-        processes.run_on_first(lambda: len(kind.modality_kind.read_for_training(data, config)))
-    samples = kind.modality_kind.read_for_training(data, config)
-    kept = without_listed(samples, config.exclude)
-    excluded = list(filterfalse(set(kept).__contains__, samples)) if config.exclude else []
-    samples, unknown_classes = choose_classes(
-        kept, config, learned_classes(source) if source else ()
-    )
     # The candidates share their images, so fine-tuning must not make those smaller.
     starting = config.model_copy(update={"mode": "frozen"}) if is_auto else config
-    encoder = deepcopy(source.encoder) if source else kind.start(starting, samples, own_backbone)
-    config = config.model_copy(update=encoder.chosen_settings())
-    encoder.follow(config)
-    with memory_advice():
-        encoder.to(device).count_features()  # a backbone that fails does so before the long work
-    modality = encoder.modality
+    loaded = TrainingData(data, starting, device, own_backbone, source, processes)
+    config = config.model_copy(update=loaded.chosen_settings)
+    encoder, modality = loaded.encoder, loaded.encoder.modality
+    trained, unknown_classes = loaded.backbone_trained, loaded.unknown_classes
 
-    checked = modality.check_for_training(samples, config, processes.share, may_adapt=not trained)
-    classes = usable_classes(samples, [one.sample for one in checked])
+    checked = loaded.check()
+    classes = usable_classes(loaded.samples, [one.sample for one in checked])
     if source:
         classes = with_learned_classes(source, classes, unknown_classes, config)
     embeddings = None  # before fine-tuning, they find the bursts and start the linear layer
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
-        runtime = TorchRuntime(encoder, config)
-        embeddings = embed_checked(runtime, checked, runtime.open_cache(), processes)
+        embeddings = loaded.embed(checked)
 
     needs_test = bool(config.known or config.hold_out) and not trained
     set_test_aside = needs_test and not modality.has_test_part(data)
@@ -99,7 +83,7 @@ def prepare(
 
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
     history.backbone_chosen = is_auto or bool(source and source.history.backbone_chosen)
-    history.excluded = _hashes_of(excluded, modality, config, processes)
+    history.excluded = _hashes_of(loaded.excluded, modality, config, processes)
     history.excluded += source.history.excluded if source else []
     model = _unfitted_model(config, plan, encoder, history, source)
     record_descent(model, source.id if source else None, "train --from" if source else "train")

@@ -17,8 +17,8 @@ from openset.data.sources import Data
 from openset.data.tables.frames import ARRAY_LABEL, is_matrix_with_labels
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
+from openset.planning.inheritance import learned_classes
 from openset.runtime.messages import listing, log
-from openset.training.inheritance import learned_classes
 
 _FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn", "features", "standardise")
 _NOT_INHERITED = {"mode", "weights", "known", "hold_out", "exclude", "training", "augment", "cache"}

@@ -13,9 +13,9 @@ from openset.data.splits import Origin, Role, is_from_field, split_for_training,
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord
+from openset.planning.inheritance import UNDECIDED, Inheritance
 from openset.runtime.messages import counted, log
 from openset.stages.fitting import TOO_FEW
-from openset.training.inheritance import UNDECIDED, Inheritance
 
 _TEST_SHARE = 0.2
 
