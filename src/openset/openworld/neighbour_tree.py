@@ -1,11 +1,17 @@
-"""The default way to cluster, `linkage`."""
+"""The default way to cluster, `linkage`.
 
+Each input is first averaged with its neighbours. The styles of one kind run into each other, so
+they are drawn together. Different kinds have few neighbours in common, and stay apart.
+"""
+
+import math
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from openset.data.sample import Array
@@ -13,11 +19,14 @@ from openset.data.splits import members_of
 from openset.model.recorded import RecordedModel
 from openset.openworld.granularity import learn_granularity
 from openset.openworld.merge_tree import STRAY, MergeTree, by_size
-from openset.openworld.neighbour_graph import NeighbourGraph, smoothed
-from openset.openworld.separation import separation, squared_gaps
 from openset.vectors.geometry import class_means, distances, in_chunks
 from openset.vectors.linkage import link
+from openset.vectors.metric import Metric
+from openset.vectors.neighbours import kneighbors
 
+_NEIGHBOURS = 3, 10
+_ROWS_PER_NEIGHBOUR = 12  # a small pile has small clusters, which more neighbours would blur
+_SMOOTHING_STEPS = 3
 _MAX_COUNT = 1000  # that is found without being asked for
 _COUNTS_TRIED = 50
 _REFINEMENTS = 5
@@ -64,8 +73,7 @@ class NeighbourTree(MergeTree):
                     self._smooth[placed],
                     clusters[placed],
                 )
-                gap = self._metric.typical_distance(squared_gaps(plain, clusters))
-                are_kinds = gap >= _LEAST_GAP * self._height
+                are_kinds = typical_gap(plain, clusters, self._metric) >= _LEAST_GAP * self._height
                 found[count] = _Quality(are_kinds, separation(plain, smooth, clusters))
         return found
 
@@ -113,3 +121,67 @@ class NeighbourTree(MergeTree):
     def _representatives(self, members: list[Array]) -> tuple[Tensor, Tensor]:
         means = torch.stack([self._rows[rows].mean(0) for rows in members])
         return self._metric.normalised(means), torch.arange(len(members))
+
+
+class NeighbourGraph:
+    """Each row's nearest rows, starting with itself."""
+
+    def __init__(self, rows: Tensor, metric: Metric) -> None:
+        self.distances, self.indices = kneighbors(rows, rows, 1 + _NEIGHBOURS[1], metric.distance)
+
+    def core_rows(self, count: int, reach: float) -> Tensor:
+        """A mask of DBSCAN's core points: `count` others, or all in the graph, are within reach."""
+        return (self.distances[:, 1:] <= reach).sum(1) >= min(count, _NEIGHBOURS[1])
+
+    def adjacency(self, reach: float) -> csr_array:
+        """1 between rows that are each other's neighbours, and 1/2 where only one is."""
+        count = len(self.indices)
+        used = 1 + int(np.clip(count // _ROWS_PER_NEIGHBOUR, *_NEIGHBOURS))
+        near = self.distances[:, :used] <= self.distances[:, :1].clamp_min(reach)
+        ends = near.nonzero()[:, 0].numpy(), self.indices[:, :used][near].numpy()
+        halves = csr_array((np.full(len(ends[0]), 0.5, np.float32), ends), shape=(count, count))
+        return halves + halves.T
+
+
+def smoothed(rows: Tensor, adjacency: csr_array, metric: Metric) -> Tensor:
+    values, weights = rows.numpy(), adjacency.sum(1)[:, None]
+    for _ in range(_SMOOTHING_STEPS):
+        values = adjacency @ values / weights
+    return metric.normalised(torch.from_numpy(values))
+
+
+def separation(rows: Tensor, smooth: Tensor, clusters: Array) -> float:
+    """Smoothed rows alone would favour too many clusters, and plain ones too few."""
+    labels = torch.from_numpy(clusters).long()
+    return silhouette(smooth, labels) * math.sqrt(max(silhouette(rows, labels), 0))
+
+
+def silhouette(rows: Tensor, labels: Tensor) -> float:
+    """Rousseeuw's (1987), on squared distances, whose means follow from the clusters' centres."""
+    rows, sizes = rows - rows.mean(0), labels.bincount()
+    centres, spreads = _centres_and_spreads(rows, labels)
+
+    def widths(part: Tensor, own: Tensor) -> Tensor:
+        to_each, size = distances(part, centres).square() + spreads, sizes[own]
+        within = to_each.gather(1, own[:, None])[:, 0] * size / (size - 1).clamp_min(1)
+        to_next = to_each.scatter(1, own[:, None], torch.inf).amin(1)
+        return (to_next - within) / to_next.maximum(within).clamp_min(1e-12) * (size > 1)
+
+    return float(in_chunks(widths, rows, labels).mean())
+
+
+def typical_gap(rows: Tensor, clusters: Array, metric: Metric) -> float:
+    """The distance from a usual cluster's rows to those of the nearest other cluster."""
+    centres, spreads = _centres_and_spreads(rows - rows.mean(0), torch.from_numpy(clusters).long())
+    between = distances(centres, centres).square() + spreads + spreads[:, None]
+    squares = between.fill_diagonal_(torch.inf).amin(1)
+    if metric.is_angular:
+        return float(squares.mean()) / 2
+    # The lower quartile: these have no upper limit, so far clusters would hide near ones.
+    return math.sqrt(squares.quantile(0.25, interpolation="lower"))
+
+
+def _centres_and_spreads(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    count = int(labels.max()) + 1
+    centres = class_means(rows, labels, count)
+    return centres, class_means((rows - centres[labels]).square().sum(1), labels, count)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.stages.fitted import Fitted
+from openset.stages.stage import Fitted
 
 _MAX_STEPS = 2048
 # A smaller class weighs as if it had this many rows, so that one row cannot set the threshold.

@@ -14,9 +14,8 @@ from openset.data.splits import NEVER_HELD_OUT, Origin, Role, assign_folds, bala
 from openset.errors import OpenSetError
 from openset.runtime.messages import progress
 from openset.stages.calibration import ScoreNormaliser
-from openset.stages.class_offsets import ClassOffsets
+from openset.stages.class_offsets import ClassOffsets, FilterAllowance
 from openset.stages.examples import Examples
-from openset.stages.filter_allowance import FilterAllowance
 from openset.stages.filters.base import Filter
 from openset.stages.heads.base import Head
 from openset.stages.pipeline import Pipeline

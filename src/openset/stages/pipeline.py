@@ -12,8 +12,7 @@ from openset.config.schema import Config
 from openset.prediction import rejecting_stage
 from openset.runtime.devices import true_float32
 from openset.stages.calibration import Calibration, ScoreNormaliser
-from openset.stages.class_offsets import ClassOffsets
-from openset.stages.filter_allowance import FilterAllowance
+from openset.stages.class_offsets import ClassOffsets, FilterAllowance
 from openset.stages.filters.base import build_filter
 from openset.stages.heads.base import HeadOutput, build_head
 from openset.stages.heads.linear import LinearHead

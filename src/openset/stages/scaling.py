@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.stages.fitted import Fitted
-from openset.stages.stage import Task
+from openset.stages.stage import Fitted, Task
 
 # This share of each end is drawn in first, so that a long tail does not squeeze the rest together.
 _TAIL = 0.025

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.stages.fitted import Fitted
+from openset.stages.stage import Fitted
 
 
 class Trees(Fitted):

@@ -9,7 +9,6 @@ from openset.config.merging import ConfigSource, make_config
 from openset.config.schema import Config
 from openset.data.names import warn_of_case_twins
 from openset.errors import OpenSetError
-from openset.extensions.described.aligned import AlignedGenerator
 from openset.extensions.described.balance import choose_balance
 from openset.extensions.described.descriptions import read_descriptions
 from openset.extensions.described.encoding import (
@@ -19,7 +18,7 @@ from openset.extensions.described.encoding import (
 )
 from openset.extensions.described.generator import Generator
 from openset.extensions.described.naming import DescribedClasses
-from openset.extensions.described.ridge import RidgeGenerator
+from openset.extensions.described.ridge import AlignedGenerator, RidgeGenerator
 from openset.extensions.described.unknown_score import DescribedScore
 from openset.model.classifier import OpenSetClassifier
 from openset.model.example_record import ExampleRecord

@@ -15,9 +15,8 @@ from torch.nn import functional
 
 from openset.config.options import SoftmaxOptions
 from openset.extensions.described.unknown_score import DescribedScore
-from openset.stages.fitted import Fitted
 from openset.stages.heads.softmax import SoftmaxHead
-from openset.stages.stage import Reviser, Task
+from openset.stages.stage import Fitted, Reviser, Task
 from openset.vectors.geometry import class_means, in_chunks, unit
 from openset.vectors.space import HALF_SHRINKAGE, whitening
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from openset.stages.calibration import ScoreNormaliser
-from openset.stages.fitted import Fitted
-from openset.stages.stage import Task
+from openset.stages.stage import Fitted, Task
 from openset.vectors.geometry import class_means, distances, unit
 from openset.vectors.space import HALF_SHRINKAGE, Space
 
@@ -38,15 +37,12 @@ class DescribedScore(Fitted):
         spread = torch.ones(1) if metric.is_angular else residuals.std(0).clamp_min(1e-6)
         space = Space.around(metric, means, residuals / spread, HALF_SHRINKAGE)
         self.centre, self.whiten = space.centre, space.whiten / spread[:, None]
-        self.means = self._space.whitened(means)
-
-    @property
-    def _space(self) -> Space:
-        return Space(self._task.metric, self.centre, self.whiten)
+        self.means = Space(metric, self.centre, self.whiten).whitened(means)
 
     def raw_score(self, embeddings: Tensor, is_described: Tensor) -> Tensor:
-        rows = self._space.whitened(self._task.prepare(embeddings))
-        if not self._task.metric.is_angular:
+        metric = self._task.metric
+        rows = Space(metric, self.centre, self.whiten).whitened(metric.normalised(embeddings))
+        if not metric.is_angular:
             return distances(rows, self.means).masked_fill(~is_described, torch.inf).amin(1)
         cosines = unit(rows) @ unit(self.means).T
         described, real = (

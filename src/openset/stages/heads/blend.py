@@ -13,11 +13,14 @@ Ledoit-Wolf shrinkage; m_c is class c's mean there.
 - length: that of the embedding.
 - neighbour: the mean cosine to the three nearest training rows, about their mean.
 
-`blend_weights.py` says how much each counts. The class is named by the cosine between q and m_c.
+`choose_weights` says how much each counts. The class is named by the cosine between q and m_c.
 
 Logit and reach grow with a measurement's size, and an angle ignores it. On a table the score is
 therefore the distance to the nearest m_c, in the whole space and the subspace, which also names it.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,13 +29,35 @@ from torch import Tensor
 from openset.config.options import BlendOptions
 from openset.data.splits import balanced_sample
 from openset.stages.heads.base import HeadOutput
-from openset.stages.heads.blend_weights import Weights, choose_weights
 from openset.stages.heads.linear import LinearHead
 from openset.stages.stage import Task
 from openset.vectors.geometry import class_means, distances, shrunk_class_means, unit
 from openset.vectors.metric import COSINE
 from openset.vectors.neighbours import kneighbors
 from openset.vectors.space import LEAST_SHRINKAGE, Space
+
+
+class Weights(NamedTuple):
+    """How much each view counts. No one mix suits all data, so three are interpolated."""
+
+    logit: float = 0
+    reach: float = 0
+    distance: float = 0
+    angle: float = 0
+    boundary: float = 0
+    length: float = 0
+    neighbour: float = 0
+
+
+MANY_CLASSES = Weights(logit=1, reach=1, distance=0.5, angle=3)
+# A few means span little of a pretrained space, so the examples themselves add more. Chosen on the
+# training images of the signs, ETH-80, CIFAR-100, Omniglot and Grocery.
+FEW_CLASSES = MANY_CLASSES._replace(neighbour=2.5, distance=1.0, angle=3.5)
+# A network that has seen thousands of each class answers strongly only to what it knows. One that
+# has seen dozens answers to anything, and only the direction of its answer tells.
+WELL_TRAINED = Weights(logit=1, boundary=2, length=1)
+_FEW_TO_MANY_CLASSES = 10, 30
+_FEW_TO_MANY_EXAMPLES = 500, 2500
 
 _VIEWS = len(Weights._fields)
 _ANGLE, _NEIGHBOUR = map(Weights._fields.index, ("angle", "neighbour"))
@@ -160,3 +185,20 @@ class BlendHead(LinearHead):
         neighbour = nearest.distances.mean(1)
         views = [-logit, -reach, distance, -boundary, -embeddings.norm(dim=1), neighbour]
         return views, along / length
+
+
+def choose_weights(options: BlendOptions, task: Task) -> Tensor:
+    """If the user gives any weight, the others are those for many classes."""
+    given = {name: getattr(options, f"{name}_weight") for name in Weights._fields}
+    given = {name: weight for name, weight in given.items() if weight is not None}
+    if given or not task.metric.is_angular:
+        return torch.tensor(MANY_CLASSES._replace(**given))
+    few, many, trained = map(torch.tensor, (FEW_CLASSES, MANY_CLASSES, WELL_TRAINED))
+    if task.trained_per_class:
+        return many.lerp(trained.float(), _how_far(task.trained_per_class, _FEW_TO_MANY_EXAMPLES))
+    return few.lerp(many, _how_far(task.n_classes, _FEW_TO_MANY_CLASSES))
+
+
+def _how_far(count: int, ends: tuple[int, int]) -> float:
+    """From 0 at the first to 1 at the second, on a logarithmic scale."""
+    return float(np.interp(math.log(max(count, 1)), np.log(ends), (0, 1)))
