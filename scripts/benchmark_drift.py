@@ -31,7 +31,8 @@ CAMERAS: list[Callable[[Image.Image], Image.Image]] = [
 
 
 def observe(model: Any, files: list[Any]) -> list[Observation]:
-    embedded, verdicts = model.judge_all([Sample(n, file) for n, file in enumerate(files)], None)
+    samples = [Sample(n, file) for n, file in enumerate(files)]
+    embedded, verdicts = model.judge_all(samples, None, model.frozen_cache())
     predictions = model.name_verdicts(verdicts, range(len(files)))
     return [*map(Observation, predictions, embedded.embeddings)]
 

@@ -106,7 +106,7 @@ def evaluate_samples(
         seen = (recogniser.rows_of(batch, labels[rows]) != NEW).tolist()
         return [was or one.digests[0] in excluded for was, one in zip(seen, batch, strict=True)]
 
-    embedded, verdicts = model.judge_all(samples, reject_rate, are_seen)
+    embedded, verdicts = model.judge_all(samples, reject_rate, model.frozen_cache(), are_seen)
     predictions, checks = model.predictions_of(embedded, verdicts), embedded.checks
     skipped = [one for row, one in checks.items() if row not in predictions]
     if listed := sum(one.digests[0] in excluded for one in skipped):

@@ -43,12 +43,16 @@ class RecordedModel(Predictor):
         return self.runtime.open_cache() if self.config.mode == "frozen" else None
 
     def judge_all(
-        self, samples: Sequence[Sample], rate: float | None, skip: Skip | None = None
+        self,
+        samples: Sequence[Sample],
+        rate: float | None,
+        cache: EmbeddingCache | None,
+        skip: Skip | None = None,
     ) -> tuple[Embedded, Verdicts]:
         """The verdicts are those of the rows that were embedded."""
         self.report_device()
         decoder = Decoder(self.modality, checks=bool(skip))
-        embedded = Engine(decoder, self.runtime, self.frozen_cache()).collect(samples, skip)
+        embedded = Engine(decoder, self.runtime, cache).collect(samples, skip)
         return embedded, Verdicts(*map(torch.as_tensor, self.verdicts_of(embedded, rate)))
 
     def require_examples(self, purpose: str) -> None:

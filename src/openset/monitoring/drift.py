@@ -24,7 +24,7 @@ def drift(
     samples = list(recorded.modality.read_inputs(inputs, Path(data_root)))
     if not samples:
         raise OpenSetError("the inputs hold no files")
-    embedded, verdicts = recorded.judge_all(samples, None)
+    embedded, verdicts = recorded.judge_all(samples, None, recorded.frozen_cache())
     if len(embedded.errors) == len(samples):
         raise OpenSetError("the inputs hold nothing that can be read")
     warn_of_unreadable(embedded.errors_by_name)

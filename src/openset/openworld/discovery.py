@@ -11,8 +11,6 @@ from torch import Tensor
 
 from openset.data.modality import warn_of_unreadable
 from openset.data.sample import Sample
-from openset.engine.decoder import Decoder
-from openset.engine.engine import Engine
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
@@ -111,11 +109,8 @@ def discover(
     suggester = None if names is None else Suggester(model, names)
 
     # The weights are final now, so the cache can spare a run with another count the embedding.
-    model.report_device()
-    cache = model.runtime.open_cache()
-    embedded = Engine(Decoder(model.modality), model.runtime, cache).collect(samples)
+    embedded, verdicts = model.judge_all(samples, reject_rate, model.runtime.open_cache())
     warn_of_unreadable(embedded.errors_by_name)
-    verdicts = Verdicts(*map(torch.as_tensor, model.verdicts_of(embedded, reject_rate)))
     scored = verdicts.score.isfinite()
     if not scored.any():
         raise OpenSetError("the inputs hold nothing that can be read")

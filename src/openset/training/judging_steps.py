@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from openset.data.sample import Sample
 from openset.engine.engine import refuse_changed
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN
@@ -17,8 +18,16 @@ from openset.runtime.devices import true_float32
 from openset.runtime.processes import Processes
 from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Verdicts
-from openset.training.judging_batches import Inputs
 from openset.training.network import NetworkTraining
+
+
+class Inputs:
+    """A batch of samples for the engine, which Lightning is not to look into."""
+
+    def __init__(self, entries: list[tuple[int, tuple[Sample, int]]]) -> None:
+        self.rows = [row for row, _ in entries]
+        self.samples = [sample for _, (sample, _) in entries]
+        self.labels = [label for _, (_, label) in entries]
 
 
 class JudgingSteps(NetworkTraining):
