@@ -25,7 +25,7 @@ from sklearn.preprocessing import normalize
 import openset
 from openset.auditing.collecting import collect
 from openset.planning.settling import settle_config
-from openset.stages.leaving_out import leave_classes_out
+from openset.stages.leaving_out import LeavingOut
 
 DRAWS = 3
 WRONG_SHARE = 0.05
@@ -118,7 +118,8 @@ def verdict_time(root: Path) -> None:
             model = openset.train(data, known=known_classes(name)[0])
             whole = time.perf_counter() - start
         start = time.perf_counter()
-        leave_classes_out(model.pipeline.cpu(), model.stored, model.classes)
+        rounds = LeavingOut(model.task, model.stored, model.classes)
+        rounds.play(model.pipeline.cpu(), model.stored, model.classes)
         part = time.perf_counter() - start
         print(f"{name}: {part:.1f} s of {whole:.1f} s, adding {part / (whole - part):.0%}")
 

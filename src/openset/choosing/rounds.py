@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from openset.config.schema import Config
 from openset.data.sample import Array
 from openset.data.splits import Role, take_groups
-from openset.model.metrics import compute_metrics
+from openset.model.metrics import auroc, compute_metrics
 from openset.model.new_data import UNKNOWN
 from openset.stages.examples import Examples
 from openset.stages.leaving_out import fit_without
@@ -75,6 +74,5 @@ def play_rounds(
         metrics.append(compute_metrics(verdicts, torch.from_numpy(truth[tested]), names))
         for label in np.unique(labels[truth == UNKNOWN]).tolist():
             rows = is_known | (labels[tested] == label)
-            auroc = roc_auc_score(~is_known[rows], verdicts.score[rows])
-            by_class.setdefault(label, []).append(auroc)
+            by_class.setdefault(label, []).append(auroc(verdicts.score[rows], is_known[rows]))
     return Outcome(metrics, np.array([np.mean(by_class[label]) for label in sorted(by_class)]))

@@ -9,7 +9,7 @@ import torch
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError
-from openset.model.intervals import Outcomes, differences
+from openset.model.intervals import GroupedOutcomes, differences
 from openset.model.measuring import Evaluation
 from openset.model.new_data import UNKNOWN
 from openset.model.recorded import RecordedModel
@@ -53,10 +53,10 @@ class Side:
         is_right = (answers == self.evaluation.truth.numpy()) & (self.knows | ~either_knows)
         return np.where(is_right, 2, answers == UNKNOWN)
 
-    def outcomes(self, rows: Array, groups: Array) -> Outcomes:
+    def outcomes(self, rows: Array, groups: Array) -> GroupedOutcomes:
         mask, evaluation = torch.from_numpy(rows), self.evaluation
         columns = evaluation.verdicts.take(mask), evaluation.truth[mask]
-        return Outcomes(*columns, len(self.model.classes), groups[rows])
+        return GroupedOutcomes(*columns, len(self.model.classes), groups[rows])
 
 
 def keep_common_inputs(this: Side, other: Side) -> None:

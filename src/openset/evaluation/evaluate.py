@@ -16,7 +16,7 @@ from openset.evaluation.against import (
 )
 from openset.evaluation.report import write_results_report
 from openset.loading import load_recorded
-from openset.model.intervals import Outcomes, intervals_of
+from openset.model.intervals import GroupedOutcomes, intervals_of
 from openset.model.measuring import COLUMNS, Evaluation, evaluate_samples
 from openset.model.new_data import read_data
 from openset.model.predictor import Predictor
@@ -75,7 +75,7 @@ def evaluate(
         keep_common_inputs(this, other)
     evaluation = this.evaluation
     metrics, groups = evaluation.metrics, evaluation.groups(first)
-    outcomes = Outcomes(evaluation.verdicts, evaluation.truth, len(first.classes), groups)
+    outcomes = GroupedOutcomes(evaluation.verdicts, evaluation.truth, len(first.classes), groups)
     metrics["intervals"] = intervals_of(outcomes, metrics)
     metrics |= {"n_groups": int(groups.max()) + 1, "model": first.version}
     if other:

@@ -7,7 +7,7 @@ from typing import Any
 from openset.data.sample import Sample
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
-from openset.model.intervals import Outcomes, intervals_of
+from openset.model.intervals import GroupedOutcomes, intervals_of
 from openset.model.measuring import evaluate_samples
 from openset.model.metrics import compute_metrics
 from openset.model.new_data import UNKNOWN, labels_of
@@ -51,7 +51,7 @@ def rate_that_catches(model: OpenSetClassifier, samples: list[Sample], share: fl
 
     verdicts = model.pipeline.judge(measured.embeddings, rate)
     metrics = compute_metrics(verdicts, measured.truth, model.classes)
-    outcomes = Outcomes(verdicts, measured.truth, len(model.classes), measured.groups(model))
+    outcomes = GroupedOutcomes(verdicts, measured.truth, len(model.classes), measured.groups(model))
     _report_cost(model, rate, metrics, intervals_of(outcomes, metrics))
     return rate
 

@@ -14,62 +14,24 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from openset.data.sample import Array
-from openset.model.new_data import UNKNOWN
+from openset.model.metrics import OVERALL, PER_CLASS, Outcomes
 from openset.stages.pipeline import Verdicts
 
-OVERALL = (
-    *("auroc", "oscr", "aupr", "fpr95", "macro_f1"),
-    *("closed_accuracy", "known_rejected", "unknown_rejected"),
-)
-PER_CLASS = ("precision", "recall", "f1", "rejected")
 _SMOOTH = ("auroc", "oscr", "aupr")  # every pair of inputs counts, so small differences show
 _DRAWS = 300
 _Z = 1.96
 
 
-class Outcomes:
-    """The metrics of `compute_metrics` for rows that have weights. What is undefined is NaN."""
-
+class GroupedOutcomes(Outcomes):
     def __init__(self, verdicts: Verdicts, truth: Tensor, n_classes: int, groups: Array) -> None:
-        self._known, self._rejected = (truth != UNKNOWN).numpy(), (verdicts.rejected_by > 0).numpy()
-        self._correct = (verdicts.nearest == truth).numpy()
-        self._labels = np.where(self._known, truth, n_classes)
-        self._answers = np.where(self._rejected, n_classes, verdicts.nearest)
-        self._ranks = np.unique(verdicts.score, return_inverse=True)[1]
-        self._size, self.groups = n_classes + 1, groups
+        super().__init__(verdicts, truth, n_classes)
+        self.groups = groups
 
     def draws(self) -> Iterator[dict[str, Any]]:
         """The weights depend on the groups alone, so two models' draws are paired."""
         rng = np.random.default_rng(0)
         for _ in range(_DRAWS):
             yield self.figures(rng.exponential(size=self.groups.max() + 1)[self.groups])
-
-    @np.errstate(invalid="ignore", divide="ignore")
-    def figures(self, weights: Array) -> dict[str, Any]:
-        support, predicted, hits, rejected = (
-            np.bincount(classes, weights * counts, self._size)
-            for classes, counts in (
-                (self._labels, 1),
-                (self._answers, 1),
-                (self._labels, self._labels == self._answers),
-                (self._labels, self._rejected),
-            )
-        )
-        f1, knowns = 2 * hits / (support + predicted), support[:-1].sum()
-        return {
-            **self._ranking_figures(weights),
-            "macro_f1": f1[support > 0].mean(),
-            "closed_accuracy": weights[self._correct].sum() / knowns,
-            "known_rejected": rejected[:-1].sum() / knowns,
-            "unknown_rejected": rejected[-1] / support[-1],
-            **dict(
-                zip(
-                    PER_CLASS,
-                    (hits / predicted, hits / support, f1, rejected / support),
-                    strict=True,
-                )
-            ),
-        }
 
     def observations(self) -> dict[str, Any]:
         """How many groups each figure rests on."""
@@ -86,25 +48,8 @@ class Outcomes:
             "precision": named,
         }
 
-    def _ranking_figures(self, weights: Array) -> dict[str, float]:
-        """Each array has the weight at each distinct score, from the most known."""
-        known, unknown, correct = (
-            np.bincount(self._ranks, weights * rows)
-            for rows in (self._known, ~self._known, self._correct)
-        )
-        from_here = unknown[::-1].cumsum()[::-1]
-        beaten_by = (from_here - unknown / 2) / unknown.sum()
-        precision = from_here / (known + unknown)[::-1].cumsum()[::-1]
-        accepts_95 = np.searchsorted(known.cumsum(), (0.95 - 1e-12) * known.sum())
-        return {
-            "auroc": known @ beaten_by / known.sum(),
-            "oscr": correct @ beaten_by / known.sum(),
-            "aupr": unknown @ precision / unknown.sum(),
-            "fpr95": unknown[: accepts_95 + 1].sum() / unknown.sum(),
-        }
 
-
-def intervals_of(outcomes: Outcomes, metrics: Mapping[str, Any]) -> dict[str, Any]:
+def intervals_of(outcomes: GroupedOutcomes, metrics: Mapping[str, Any]) -> dict[str, Any]:
     """In the shape of the metrics: a lower and an upper end for each figure that is defined."""
     draws, counts = list(outcomes.draws()), outcomes.observations()
     variances = {key: np.var([draw[key] for draw in draws], axis=0) for key in counts}
@@ -117,7 +62,7 @@ def intervals_of(outcomes: Outcomes, metrics: Mapping[str, Any]) -> dict[str, An
     }
 
 
-def differences(ours: Outcomes, theirs: Outcomes) -> dict[str, Any]:
+def differences(ours: GroupedOutcomes, theirs: GroupedOutcomes) -> dict[str, Any]:
     """For each figure of two models on the same rows: both, their difference and its interval."""
     pairs, counts = list(zip(ours.draws(), theirs.draws(), strict=True)), ours.observations()
     mine, other = (side.figures(np.ones(len(side.groups))) for side in (ours, theirs))

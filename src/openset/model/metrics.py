@@ -1,73 +1,111 @@
-"""Open-set metrics. docs/commands.md defines each in words."""
+"""Open-set metrics, on rows that may have weights. docs/commands.md defines each in words."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
-from torchmetrics.functional import classification
 
 from openset.data.names import CATCH_ALL
+from openset.data.sample import Array
 from openset.model.new_data import UNKNOWN
 from openset.stages.pipeline import Verdicts
+
+OVERALL = (
+    *("auroc", "oscr", "aupr", "fpr95", "macro_f1"),
+    *("closed_accuracy", "known_rejected", "unknown_rejected"),
+)
+PER_CLASS = ("precision", "recall", "f1", "rejected")
+_RANKING = OVERALL[:4]
 
 
 def compute_metrics(verdicts: Verdicts, truth: Tensor, classes: Sequence[str]) -> dict[str, Any]:
     """`truth` holds class indices, or `UNKNOWN`. What is undefined is None."""
-    known, rejected = truth != UNKNOWN, verdicts.rejected_by > 0
-    correct = verdicts.nearest == truth
-    last = len(classes)
-    answers, labels = verdicts.nearest.masked_fill(rejected, last), truth.masked_fill(~known, last)
-    confusion = classification.multiclass_confusion_matrix(answers, labels, last + 1)
-    names = [*classes, CATCH_ALL]
-    shares = [_mean(rejected[labels == label]) for label in range(len(names))]
-    per_class = {name: _class_metrics(confusion, i, shares[i]) for i, name in enumerate(names)}
+    outcomes, names = Outcomes(verdicts, truth, len(classes)), [*classes, CATCH_ALL]
+    figures, confusion = outcomes.figures(np.ones(len(truth))), outcomes.confusion()
+    support = confusion.sum(1).tolist()
+    figures["f1"][confusion.sum(1) == 0] = np.nan
+    if support[-1] in (0, len(truth)):
+        figures |= dict.fromkeys(_RANKING, np.nan)
     return {
-        **_ranking_metrics(verdicts.score, known, correct),
-        "macro_f1": _mean(torch.tensor([c["f1"] for c in per_class.values() if c["support"]])),
-        "closed_accuracy": _mean(correct[known]),
-        "known_rejected": _mean(rejected[known]),
-        "unknown_rejected": _mean(rejected[~known]),
-        "n_known": int(known.sum()),
-        "n_unknown": int((~known).sum()),
-        "per_class": per_class,
+        **{key: _defined(figures[key]) for key in OVERALL},
+        "n_known": len(truth) - support[-1],
+        "n_unknown": support[-1],
+        "per_class": {
+            name: {key: _defined(figures[key][i]) for key in PER_CLASS} | {"support": support[i]}
+            for i, name in enumerate(names)
+        },
         "confusion": {"labels": names, "matrix": confusion.tolist()},
     }
 
 
-def _ranking_metrics(score: Tensor, known: Tensor, correct: Tensor) -> dict[str, float | None]:
-    if known.all() or not known.any():
-        return dict.fromkeys(("auroc", "oscr", "aupr", "fpr95"))
-    # torchmetrics squashes scores outside [0, 1] through a sigmoid, which makes ties.
-    ranks = score.unique(return_inverse=True)[1].double() / len(score)
-    unknown = (~known).long()
+def auroc(scores: Tensor, is_known: Array) -> float:
+    ranks = np.unique(scores, return_inverse=True)[1]
+    return float(_ranking_figures(ranks, is_known, is_known, np.ones(len(ranks)))["auroc"])
 
-    # OSCR counts the (known, unknown) pairs in the right order whose known is rightly named.
-    oscr, kept = 0.0, correct | ~known
-    if correct.any():
-        oscr = float(
-            classification.binary_auroc(ranks[kept], unknown[kept]) * correct.sum() / known.sum()
+
+class Outcomes:
+    """What a model answered, beside the truth. A figure that is undefined is NaN."""
+
+    def __init__(self, verdicts: Verdicts, truth: Tensor, n_classes: int) -> None:
+        self._known, self._rejected = (truth != UNKNOWN).numpy(), (verdicts.rejected_by > 0).numpy()
+        self._correct = (verdicts.nearest == truth).numpy()
+        self._labels = np.where(self._known, truth, n_classes)
+        self._answers = np.where(self._rejected, n_classes, verdicts.nearest)
+        self._ranks = np.unique(verdicts.score, return_inverse=True)[1]
+        self._size = n_classes + 1
+
+    def confusion(self) -> Array:
+        pairs = self._labels * self._size + self._answers
+        return np.bincount(pairs, minlength=self._size**2).reshape(self._size, -1)
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def figures(self, weights: Array) -> dict[str, Any]:
+        support, predicted, hits, rejected = (
+            np.bincount(classes, weights * counts, self._size)
+            for classes, counts in (
+                (self._labels, 1),
+                (self._answers, 1),
+                (self._labels, self._labels == self._answers),
+                (self._labels, self._rejected),
+            )
         )
-    accepts_95 = score[known].kthvalue(-(-95 * int(known.sum()) // 100)).values
+        f1, knowns = 2 * hits / (support + predicted), support[:-1].sum()
+        return {
+            **_ranking_figures(self._ranks, self._known, self._correct, weights),
+            "macro_f1": f1[support > 0].mean(),
+            "closed_accuracy": weights[self._correct].sum() / knowns,
+            "known_rejected": rejected[:-1].sum() / knowns,
+            "unknown_rejected": rejected[-1] / support[-1],
+            **dict(
+                zip(
+                    PER_CLASS,
+                    (hits / predicted, hits / support, f1, rejected / support),
+                    strict=True,
+                )
+            ),
+        }
+
+
+def _ranking_figures(
+    ranks: Array, is_known: Array, is_correct: Array, weights: Array
+) -> dict[str, float]:
+    """`ranks` number the distinct scores, from the most known."""
+    # Each array has the weight at each distinct score.
+    known, unknown, correct = (
+        np.bincount(ranks, weights * rows) for rows in (is_known, ~is_known, is_correct)
+    )
+    from_here = unknown[::-1].cumsum()[::-1]
+    beaten_by = (from_here - unknown / 2) / unknown.sum()
+    precision = from_here / (known + unknown)[::-1].cumsum()[::-1]
+    accepts_95 = np.searchsorted(known.cumsum(), (0.95 - 1e-12) * known.sum())
     return {
-        "auroc": float(classification.binary_auroc(ranks, unknown)),
-        "oscr": oscr,
-        "aupr": float(classification.binary_average_precision(ranks, unknown)),
-        "fpr95": _mean(score[~known] <= accepts_95),
+        "auroc": known @ beaten_by / known.sum(),
+        "oscr": correct @ beaten_by / known.sum(),
+        "aupr": unknown @ precision / unknown.sum(),
+        "fpr95": unknown[: accepts_95 + 1].sum() / unknown.sum(),
     }
 
 
-def _class_metrics(confusion: Tensor, index: int, rejected: float | None) -> dict[str, Any]:
-    hits = int(confusion[index, index])
-    support, predicted = int(confusion[index].sum()), int(confusion[:, index].sum())
-    return {
-        "precision": hits / predicted if predicted else None,
-        "recall": hits / support if support else None,
-        "f1": 2 * hits / (support + predicted) if support else None,
-        "rejected": rejected,
-        "support": support,
-    }
-
-
-def _mean(values: Tensor) -> float | None:
-    return float(values.double().mean()) if len(values) else None
+def _defined(figure: float) -> float | None:
+    return None if np.isnan(figure) else float(figure)
