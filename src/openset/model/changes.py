@@ -11,7 +11,7 @@ from torch import Tensor
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Sample
 from openset.data.splits import Origin
-from openset.model.class_figures import ClassFigures, class_figures
+from openset.model.class_figures import ClassFigures, class_figures, count_by_class
 from openset.model.classifier import OpenSetClassifier
 from openset.model.outlook import catch_by_class
 from openset.model.refitting import Refit
@@ -134,9 +134,7 @@ def _tallies(
     is_earlier = is_real[rows] & torch.isin(places, stored.calibration_rows().nonzero())
 
     def count(labels: Tensor, nearest: Tensor, rejected: Tensor) -> Tensor:
-        """Examples, rightly named and rejected, by class."""
-        kinds = labels, labels[labels == nearest], labels[rejected]
-        return torch.stack([kind.bincount(minlength=size) for kind in kinds]).double()
+        return count_by_class(labels, nearest, rejected, size).double()
 
     device = new.device
     moved = new.pipeline.class_offsets(scores.to(device), nearest.to(device)).cpu()

@@ -2,6 +2,9 @@
 
 from typing import TypedDict
 
+import torch
+from torch import Tensor
+
 from openset.model.classifier import OpenSetClassifier
 
 
@@ -15,13 +18,18 @@ class ClassFigures(TypedDict):
     rejected: float | None
 
 
+def count_by_class(labels: Tensor, nearest: Tensor, rejected: Tensor, n_classes: int) -> Tensor:
+    """Three rows: the examples, those rightly named, and those rejected."""
+    kinds = labels, labels[labels == nearest], labels[rejected]
+    return torch.stack([kind.bincount(minlength=n_classes) for kind in kinds])
+
+
 def class_figures(model: OpenSetClassifier) -> dict[str, ClassFigures]:
     calibration = model.pipeline.calibration
-    labels = calibration.labels
     rejected = calibration.rejected_rows(model.reject_rate)
     calibrated = model.config.threshold == "calibrated"
-    kinds = labels, labels[labels == calibration.nearest], labels[rejected]
-    sizes, hits, rejections = (k.bincount(minlength=len(model.classes)).tolist() for k in kinds)
+    counts = count_by_class(calibration.labels, calibration.nearest, rejected, len(model.classes))
+    sizes, hits, rejections = counts.tolist()
     examples = model.examples.class_sizes(len(model.classes))
     return {
         name: ClassFigures(

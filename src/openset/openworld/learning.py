@@ -11,7 +11,7 @@ from torch import Tensor
 from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.data.labels import without_copy_marks
 from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes, warn_of_case_twins
-from openset.data.sample import Sample
+from openset.data.sample import Checked, Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
 from openset.extensions.described.describing import add_described
@@ -63,17 +63,16 @@ def learn(
     old = load_classifier(model, device=checked.device)
     if describe is None:
         samples = _named_samples(old, read_data(old, data, "train", checked.data_root))
-        return learn_samples(old, samples, settings)
+        return learn_examples(old, new_samples(old, samples, Role.CROSS), settings)
     new, refit = add_described(old, Path(describe), settings)
     record_descent(new, old.id, "learn --describe")
     return Learned(**vars(changes_between(old, new, refit)), model=new)
 
 
-def learn_samples(
-    old: OpenSetClassifier, samples: list[Sample], settings: ConfigSource = None
+def learn_examples(
+    old: OpenSetClassifier, checked: list[Checked], settings: ConfigSource = None
 ) -> Learned:
-    """Their labels are spelled as the model's classes are."""
-    checked = new_samples(old, samples, Role.CROSS)
+    """`checked` is what `new_samples` gave."""
     names = {one.sample.label for one in checked}
     config = make_config(old.config.model_dump(), settings)
     new = unfitted_copy(old, config, added=names, described=set(old.described) - names)

@@ -14,7 +14,7 @@ from openset.model.changes import Row
 from openset.model.new_data import new_samples
 from openset.model.outlook import outlook_of
 from openset.model.recorded import RecordedModel
-from openset.openworld.learning import learn_samples
+from openset.openworld.learning import learn_examples
 from openset.serving import limits
 from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for
@@ -58,12 +58,12 @@ def learn_items(
     assert old is not None
     labels = {number: label or CATCH_ALL for number, label in items}
     samples = payloads_for(old.modality).from_store(rejects.contents_of(list(labels)), labels)
-    usable = _names_passing(old, samples, lambda given: new_samples(old, given, Role.CROSS))
-    seen = _names_passing(old, [s for s in samples if s.name not in usable], old.modality.check)
+    checked, usable = _passing(old, samples, lambda given: new_samples(old, given, Role.CROSS))
+    _, seen = _passing(old, [s for s in samples if s.name not in usable], old.modality.check)
     versions.skip(parent, {n: SEEN if n in seen else UNUSABLE for n in labels if n not in usable})
     if not usable:
         return parent
-    learned = learn_samples(old, [sample for sample in samples if sample.name in usable])
+    learned = learn_examples(old, checked)
     new = learned.model
     if (same := versions.find(new)) and versions.is_up_to_date(same):
         return same
@@ -86,23 +86,23 @@ def learn_items(
     return versions.add(new, summary, parent=parent, learned=used, same_family=same_family)
 
 
-def _names_passing(
+def _passing(
     model: RecordedModel,
     samples: Sequence[Sample],
     check: Callable[[Sequence[Sample]], list[Checked]],
-) -> set[str | int]:
-    """The names of the samples that pass the check, and of their exact copies."""
+) -> tuple[list[Checked], set[str | int]]:
+    """The samples that pass the check, and the names of those and of their exact copies."""
     try:
         passed = check(samples)
     except OpenSetError:  # it refuses when none passes
-        return set()
+        return [], set()
     names, digests = {one.sample.name for one in passed}, {d for one in passed for d in one.digests}
     # The check returns one sample for each set of copies, so only the others need a hash.
     for sample in [sample for sample in samples if sample.name not in names]:
         with suppress(OpenSetError), model.modality.open(sample) as opened:
             if opened.digest() in digests:
                 names.add(sample.name)
-    return names
+    return passed, names
 
 
 def summary_of(model: RecordedModel) -> dict[str, Any]:

@@ -95,8 +95,9 @@ def fit_pipeline(
     if pipeline.filter and apart.any():
         scores = gather(apart, _stage_scores)[:, list(pipeline.surprise).index("filter")]
         scale, labels = cast(ScoreNormaliser, pipeline.surprise["filter"]), examples.labels[apart]
+        pipeline.filter_allowance.fit(scores, labels, pipeline.task.n_classes, scale)
         for copy, _ in copies:
-            copy.filter_allowance.fit(scores, labels, pipeline.task.n_classes, scale)
+            copy.filter_allowance = pipeline.filter_allowance
     outcomes = _held_out(is_unseen.nonzero()[:, 0], gather(is_unseen, _outcomes))
     set_thresholds(pipeline, examples, outcomes.take(calibrates[is_unseen]))
     return outcomes

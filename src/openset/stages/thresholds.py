@@ -92,8 +92,8 @@ def _fit_offsets(
         # A misnamed row is beyond the reach of its class's offset, and would only raise that.
         named = members & (held_out.nearest == stratum)
         members = named if named.any() else members
-        # A named cluster is tighter than the class that it stands for, so one class only loosens.
         own = _table(held_out, rows, members)
+        # A named cluster is tighter than the class that it stands for, so one class only loosens.
         pipeline.class_offsets.fit(classes, own, common, may_tighten=is_shared)
 
 
