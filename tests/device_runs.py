@@ -96,7 +96,7 @@ def steps(folder):
         model = openset.load(path)
         assert model.embed(later).shape == (30, model.n_features)
         assert model(torch.rand(2, 3, 16, 16).to(DEVICE)).score.device.type == NAME
-        assert model.pipeline.judge(torch.randn(2, model.n_features)).score.is_cpu
+        assert model.pipeline.predict(torch.randn(2, model.n_features)).score.is_cpu
 
     def texts():
         model = openset.train(data, frozen, backbone="siglip2")

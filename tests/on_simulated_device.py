@@ -4,7 +4,7 @@ import simulated_device
 
 from openset.extensions.described import gan
 from openset.runtime import devices
-from openset.training import trainer
+from openset.training.lightning import trainer
 
 devices.ACCELERATORS = {simulated_device.NAME: lambda: True}
 trainer.Trainer = gan.Trainer = simulated_device.trainer

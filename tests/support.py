@@ -10,7 +10,7 @@ import openset
 from openset.config.merging import make_config
 from openset.data.sample import Sample
 from openset.data.splits import Role
-from openset.model.recognising import NEW, Recogniser
+from openset.measuring.duplicates import NEW, DuplicateIndex
 from openset.stages.examples import Examples
 from openset.stages.fitting import fit_pipeline
 from openset.stages.pipeline import Pipeline
@@ -69,7 +69,7 @@ def rows_in_record(model, files):
     """Each file's row in the model's record of examples."""
     samples = [Sample(str(file), file) for file in files]
     pictures = [model.modality.check([sample])[0] for sample in samples]
-    rows = Recogniser(model.examples).exact_rows(pictures)
+    rows = DuplicateIndex(model.examples).exact_rows(pictures)
     assert (rows != NEW).all()
     return rows
 

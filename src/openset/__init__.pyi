@@ -10,11 +10,11 @@ from .exporting.export import export as export
 from .field.calibrate import calibrate as calibrate
 from .loading import load as load
 from .model.classifier import OpenSetClassifier as OpenSetClassifier
-from .model.summary import info as info
 from .monitoring.drift import drift as drift
 from .openworld.discovery import discover as discover
 from .openworld.learning import learn as learn
 from .prediction import Prediction as Prediction
+from .reports.summary import info as info
 from .runtime.cache import cache as cache
 from .serving.review import review as review
 from .serving.serve import serve as serve
@@ -24,8 +24,8 @@ from .stages.heads.base import Head as Head
 from .stages.heads.base import HeadOutput as HeadOutput
 from .stages.heads.base import register_head as register_head
 from .stages.heads.linear import LinearHead as LinearHead
-from .training.data_module import OpenSetDataModule as OpenSetDataModule
-from .training.own_trainer import OpenSetModule as OpenSetModule
+from .training.lightning.data_module import OpenSetDataModule as OpenSetDataModule
+from .training.lightning.module import OpenSetModule as OpenSetModule
 from .training.train import train as train
 
 __version__: str

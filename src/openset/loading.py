@@ -8,8 +8,8 @@ from openset.runtime.files import PATH_TYPES, StrPath
 if TYPE_CHECKING:
     from torch import nn
 
+    from openset.model.evaluable import EvaluableModel
     from openset.model.predictor import Predictor
-    from openset.model.recorded import RecordedModel
 
 
 def load(path: StrPath, *, device: str = "auto", backbone: "nn.Module | None" = None) -> Any:
@@ -27,12 +27,12 @@ def load(path: StrPath, *, device: str = "auto", backbone: "nn.Module | None" = 
     return load_classifier(path, device=device, backbone=backbone)
 
 
-def load_recorded(model: "Predictor | StrPath", device: str = "auto") -> "RecordedModel":
+def load_evaluable(model: "Predictor | StrPath", device: str = "auto") -> "EvaluableModel":
     """A checkpoint or an export, as a path or as `load` gave it."""
-    from openset.exporting.recorded import RecordedExport
+    from openset.exporting.evaluable import EvaluableExport
     from openset.model.opening import load_classifier
 
     given: Any = getattr(model, "path", model)
     if isinstance(given, PATH_TYPES) and Path(given).suffix.lower() == ".onnx":
-        return RecordedExport(Path(given), device)
+        return EvaluableExport(Path(given), device)
     return load_classifier(given, device=device)

@@ -13,6 +13,7 @@ from openset import OpenSetError
 from openset.auditing.similarity import ClassSimilarity
 from openset.auditing.strays import stray_scores
 from openset.auditing.wrong_labels import score_labels
+from openset.data.images.thumbnails import have_same_layout
 from openset.vectors.metric import COSINE
 
 
@@ -150,7 +151,11 @@ def test_a_brightened_picture_looks_the_same(model, photos, tmp_path):
     edits = ImageEnhance.Brightness(original).enhance(0.8), original.transpose(0)
     samples = model.modality.read_inputs([original, *edits, photos / "train/red/0-1.png"], tmp_path)
     first, *others = model.modality.check(list(samples))
-    assert [model.modality.look_the_same(first, one) for one in others] == [True, True, False]
+    assert [have_same_layout(first.thumbnail, one.thumbnail) for one in others] == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_a_rare_value_or_missing_ones_are_no_fault():

@@ -11,9 +11,9 @@ from support import COLOURS, rows_in_record, write_classes
 import openset
 from openset import OpenSetError
 from openset.backbones.timm_models import TimmArchitecture
-from openset.choosing import auto, contest
-from openset.choosing.contest import Entry, winner_of
+from openset.choosing import auto, search
 from openset.choosing.rounds import Outcome
+from openset.choosing.search import Candidate, best_of
 from openset.data.splits import Role
 from openset.planning import preparing
 
@@ -49,8 +49,8 @@ def corners(tmp_path_factory):
     return root
 
 
-def entry(name, by_class):
-    return Entry(name, Outcome([{"auroc": np.mean(by_class)}], np.array(by_class)), 1.0)
+def candidate(name, by_class):
+    return Candidate(name, Outcome([{"auroc": np.mean(by_class)}], np.array(by_class)), 1.0)
 
 
 @pytest.mark.parametrize(
@@ -62,18 +62,18 @@ def entry(name, by_class):
     ],
 )
 def test_only_a_gain_beyond_the_noise_wins(rival, wins):
-    entries = [entry("default", [0.8] * 4), entry("rival", rival)]
-    assert winner_of(entries).backbone == ("rival" if wins else "default")
+    candidates = [candidate("default", [0.8] * 4), candidate("rival", rival)]
+    assert best_of(candidates).backbone == ("rival" if wins else "default")
 
 
 @pytest.mark.parametrize(("auroc", "winner"), [(0.983, "default"), (0.987, "rival")])
 def test_near_the_top_a_quarter_of_the_errors_is_gain_enough(auroc, winner):
-    entries = [entry("default", [0.98] * 4), entry("rival", [auroc] * 4)]
-    assert winner_of(entries).backbone == winner
+    candidates = [candidate("default", [0.98] * 4), candidate("rival", [auroc] * 4)]
+    assert best_of(candidates).backbone == winner
 
 
 def test_a_joined_winner_is_the_model_that_its_name_gives(corners, monkeypatch, tmp_path):
-    monkeypatch.setattr(auto, "winner_of", lambda entries: entries[-1])
+    monkeypatch.setattr(auto, "best_of", lambda candidates: candidates[-1])
     openset.train(corners, SETTINGS, backbone="auto", output=tmp_path / "auto.ckpt")
     chosen = openset.load(tmp_path / "auto.ckpt")
     named = openset.train(corners, SETTINGS, backbone=BOTH)
@@ -86,7 +86,7 @@ def test_a_joined_winner_is_the_model_that_its_name_gives(corners, monkeypatch, 
 @pytest.mark.parametrize(("auroc", "winner"), [(0.905, "fast"), (0.92, "slow")])
 def test_a_slower_winner_must_also_beat_a_faster_one(auroc, winner):
     figures = {"default": 0.8, "fast": 0.9, "slow": auroc}
-    assert winner_of([entry(name, [a] * 4) for name, a in figures.items()]).backbone == winner
+    assert best_of([candidate(name, [a] * 4) for name, a in figures.items()]).backbone == winner
 
 
 def test_a_clear_winner_is_taken_and_named(run, corners, tmp_path):
@@ -110,11 +110,11 @@ def test_the_choice_sees_neither_a_test_part_nor_what_is_set_aside(corners, tmp_
     seen = []
 
     def recording(*arguments):
-        made = contest.Contest(*arguments)
+        made = search.BackboneSearch(*arguments)
         seen.extend(one.sample.source for one in made.samples)
         return made
 
-    monkeypatch.setattr(preparing, "Contest", recording)
+    monkeypatch.setattr(preparing, "BackboneSearch", recording)
     model = openset.train(corners, SETTINGS, backbone="auto", hold_out=1)
     assert (model.examples.roles == Role.SET_ASIDE).any()
     assert (model.examples.roles[rows_in_record(model, seen)] == Role.CROSS).all()
@@ -127,8 +127,8 @@ def test_the_choice_sees_neither_a_test_part_nor_what_is_set_aside(corners, tmp_
 
 def test_a_clear_loser_embeds_only_a_third_of_the_sample(corners, monkeypatch, caplog):
     monkeypatch.setattr(auto, "SHORT_LIST", [DEFAULT, EARLIER, "siglip2"])
-    monkeypatch.setattr(contest, "_FIRST_LOOK_FROM", 100)
-    embed = contest.embed_checked
+    monkeypatch.setattr(search, "_SCREENED_FROM", 100)
+    embed = search.embed_checked
 
     def useless_siglip(runtime, samples, cache, processes):
         rows = embed(runtime, samples, cache, processes)
@@ -136,7 +136,7 @@ def test_a_clear_loser_embeds_only_a_third_of_the_sample(corners, monkeypatch, c
         return torch.ones_like(rows) if runtime.config.backbone == "siglip2" else rows
 
     counts = Counter()
-    monkeypatch.setattr(contest, "embed_checked", useless_siglip)
+    monkeypatch.setattr(search, "embed_checked", useless_siglip)
     colours = write_classes(corners.parent / "colours", dict.fromkeys(COLOURS, 20))
     with caplog.at_level("INFO", "openset"):
         openset.train(colours, SETTINGS, backbone="auto")

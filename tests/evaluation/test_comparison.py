@@ -8,7 +8,7 @@ from support import TINY
 import openset
 from openset import OpenSetError
 from openset.config.methods import FILTERS, HEADS
-from openset.training.network import NetworkTraining
+from openset.training.lightning.network import NetworkTraining
 
 
 def test_every_method_is_ranked_with_the_figures_of_its_own_run(photos, frozen, tmp_path):

@@ -17,7 +17,7 @@ from onnx.numpy_helper import to_array
 
 import openset
 from openset import OpenSetError
-from openset.loading import load_recorded
+from openset.loading import load_evaluable
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -76,7 +76,7 @@ def test_what_needs_the_examples_names_the_flag(lean):
         with pytest.raises(OpenSetError, match="--with-examples"):
             openset.evaluate(data=table(20, 1), **models)
     with pytest.raises(OpenSetError, match="--with-examples"):
-        _ = load_recorded(path).real_examples
+        _ = load_evaluable(path).real_examples
 
 
 def test_drift_needs_no_examples(lean):

@@ -127,3 +127,11 @@ def test_a_failed_write_leaves_the_earlier_file_whole(model, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+
+
+def test_it_stores_no_section_of_an_unused_method_unless_the_user_set_it(photos, frozen, tmp_path):
+    openset.train(photos, frozen, output=tmp_path / "m.ckpt", openmax={"tail": 7})
+    stored = torch.load(tmp_path / "m.ckpt", weights_only=True)["openset"]["config"]
+    assert {"blend", "lof", "openmax"} <= set(stored)
+    assert not {"softmax", "doc", "knn", "iforest"} & set(stored)
+    assert openset.load(tmp_path / "m.ckpt").config.openmax.tail == 7

@@ -39,7 +39,7 @@ def test_in_a_notebook(model, photos, tmp_path):
     assert frame["status"].tolist() == [p.status for p in predictions]
     assert embeddings.shape == (81, model.n_features)
     assert np.isnan(embeddings).any(1).tolist() == [False] * 80 + [True]
-    scores = model.pipeline.judge(torch.from_numpy(embeddings[:80])).score
+    scores = model.pipeline.predict(torch.from_numpy(embeddings[:80])).score
     assert scores.tolist() == pytest.approx(frame["score"][:80].tolist(), abs=1e-3)
 
     results = {

@@ -70,28 +70,21 @@ def test_its_field_calibration_outlives_learn_and_train_from(name, data):
         assert 0.005 < known_rejected(model, data / "later") < 0.13
 
 
-def test_a_run_begun_in_format_1_resumes_on_its_own_split(data, tmp_path):
+def test_a_run_begun_in_format_1_is_finished_from_its_network(data, tmp_path):
     (tmp_path / "model.ckpt.run").mkdir()
     last = shutil.copy(
         RELEASED / "format-1-interrupted.ckpt", tmp_path / "model.ckpt.run/last.ckpt"
     )
     saved = torch.load(last, weights_only=True)
-    settings = {
-        "filter": "cluster",
-        "calibration": {"burst_cut": 0.45},
-        "training": {"keep": "best"},
-    }
-    with pytest.raises(OpenSetError, match="the data has changed"):
-        openset.train(data / "field", TINY, output=tmp_path / "model.ckpt", resume=True, **settings)
-    model = openset.train(
-        data / "train", TINY, output=tmp_path / "model.ckpt", resume=True, **settings
-    )
+    with pytest.raises(OpenSetError, match=r"an earlier version.*--from"):
+        openset.train(data / "train", TINY, output=tmp_path / "model.ckpt", resume=True)
+    model = openset.train(data / "train", source=last)
 
     rows = rows_in_record(model, sorted((data / "train").glob("*/*")))
     trained_on = model.examples.hashes[rows, 0][model.examples.roles[rows] == 1]
     assert set(trained_on.tolist()) == set(saved["openset"]["history"]["splits"]["train"].tolist())
     for name, weights in model.encoder.state_dict().items():
-        assert torch.equal(weights, saved["openset_best"]["state"][f"classifier.encoder.{name}"])
+        assert torch.equal(weights, saved["state_dict"][f"classifier.encoder.{name}"])
 
 
 def test_its_field_examples_count_once_when_most_come_again(data, tmp_path):

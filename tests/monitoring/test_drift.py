@@ -25,7 +25,7 @@ def world():
     def examine(rows, **options):
         embeddings = model.embed(rows.numpy())
         predictions = model.name_verdicts(
-            model.pipeline.judge(torch.from_numpy(embeddings)), range(len(rows))
+            model.pipeline.predict(torch.from_numpy(embeddings)), range(len(rows))
         )
         return monitor.examine([*map(Observation, predictions, embeddings)], **options)
 
@@ -73,7 +73,7 @@ def test_a_run_of_unreadable_inputs_is_said_until_it_is_over(model):
     monitor, rng = Monitor(model), np.random.default_rng(0)
     bad = [Observation(Prediction("cut.jpg", "error", error="truncated"), None)]
     rows = model.stored.embeddings[rng.permutation(len(model.stored))]
-    predictions = model.name_verdicts(model.pipeline.judge(rows), range(len(rows)))
+    predictions = model.name_verdicts(model.pipeline.predict(rows), range(len(rows)))
     good = [*map(Observation, predictions, rows.numpy())]
     for stream, ever, now in (
         ([], False, False),

@@ -129,8 +129,8 @@ def test_a_refit_has_every_example(tmp_path):
 
 
 def test_past_the_limit_training_and_learning_say_so(monkeypatch, caplog):
-    monkeypatch.setattr("openset.model.example_record.MIN_STORED_ROWS", 300)
-    monkeypatch.setattr("openset.model.example_record.MAX_STORED_VALUES", 0)
+    monkeypatch.setattr("openset.model.seen_examples.MIN_STORED_ROWS", 300)
+    monkeypatch.setattr("openset.model.seen_examples.MAX_STORED_VALUES", 0)
     model = openset.train(many_looks(1200))
     assert "room for the embeddings of only 300 examples" in caplog.text
     learned = openset.learn(model, many_looks(3))

@@ -16,7 +16,7 @@ import openset
 from openset import OpenSetError
 from openset.engine import torch_runtime
 from openset.runtime import devices
-from openset.training.network import NetworkTraining
+from openset.training.lightning.network import NetworkTraining
 
 
 @pytest.mark.skipif(

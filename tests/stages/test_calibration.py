@@ -7,7 +7,7 @@ from support import Blobs, fitted_pipeline, rejected_share
 
 from openset.data.images.bursts import find_bursts
 from openset.data.splits import Role
-from openset.model.summary import rate_range
+from openset.measuring.held_out import rate_range
 from openset.stages.calibration import Calibration, ScoreNormaliser
 
 SCORES = st.lists(st.integers(-50, 50).map(float), min_size=1, max_size=200).map(torch.tensor)

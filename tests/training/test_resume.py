@@ -7,7 +7,7 @@ from support import TINY, same_weights
 
 import openset
 from openset import OpenSetError
-from openset.training.network import NetworkTraining
+from openset.training.lightning.network import NetworkTraining
 
 
 @pytest.mark.parametrize("loading", [{}, {"memory_mb": 0, "workers": 1}], ids=["memory", "workers"])
@@ -55,7 +55,7 @@ def interrupt(*args):
 def stopped_while_fitting(photos, tmp_path, monkeypatch):
     output = tmp_path / "model.ckpt"
     with monkeypatch.context() as patch:
-        patch.setattr("openset.model.refitting.fit_pipeline", interrupt)
+        patch.setattr("openset.updating.refitting.fit_pipeline", interrupt)
         with pytest.raises(KeyboardInterrupt):
             openset.train(photos, TINY, output=output)
     return output

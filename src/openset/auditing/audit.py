@@ -11,7 +11,7 @@ from openset.config.merging import ConfigSource, files_in_settings, merge_settin
 from openset.config.schema import AUTO_BACKBONE
 from openset.errors import OpenSetError
 from openset.outputs import check_output_folder, starts_with
-from openset.planning.settling import settle_config, settle_data
+from openset.planning.settings import resolve_config, resolve_data
 from openset.prediction import write_csv
 from openset.reports.page import is_page, write_page
 from openset.runtime.files import StrPath, atomic_write
@@ -32,12 +32,12 @@ def audit(
 
     `config` and `options` are those of `train`, with a backbone that is pretrained and frozen.
     """
-    data, settings = settle_data(data, merge_settings(config, options))
+    data, settings = resolve_data(data, merge_settings(config, options))
     if output is not None:
         results = {_ISSUES: _is_unedited, _REPORT: is_page("audit")}
         inputs = [data, config, *files_in_settings(settings)]
         check_output_folder(Path(output), results, force=force, inputs=inputs)
-    settled = settle_config([settings], None, None)
+    settled = resolve_config([settings], None, None)
     if settled.mode == "scratch" or settled.backbone == AUTO_BACKBONE:
         raise OpenSetError("audit needs one pretrained backbone; name one, or leave the default")
     settled = settled.model_copy(update={"mode": "frozen"})

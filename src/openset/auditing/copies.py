@@ -1,13 +1,16 @@
 """Finds inputs that repeat another: exactly, saved again, resized, brightened or mirrored."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from openset.auditing.collecting import Collection
+from openset.data.images.thumbnails import have_same_layout
 from openset.data.sample import Array
-from openset.model.example_record import NO_HASH
-from openset.model.recognising import are_copies, nearest_rows
+from openset.measuring.duplicates import are_copies, nearest_rows
+from openset.model.seen_examples import NO_HASH
 from openset.vectors.geometry import unit
 from openset.vectors.linkage import components
 
@@ -39,7 +42,7 @@ def copy_sets(found: Collection, originals: Array) -> Array:
 
 
 def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
-    checked = [found.checked[row] for row in rows.tolist()]
+    checked: list[Any] = [found.checked[row] for row in rows.tolist()]
     fingerprints = torch.from_numpy(np.stack([one.fingerprint for one in checked]))
     own, nearest = torch.arange(len(rows)), _neighbours(fingerprints)[1]
     is_copy = are_copies(fingerprints, fingerprints[nearest])
@@ -50,7 +53,7 @@ def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
     shares = (distances[:, 0] / distances[:, -1]).square()
     is_edit = shares < _COPY
     for row, twin in pairs[:, ~is_edit & (shares < _MAY_BE_COPY)].T.tolist():
-        is_edit[row] = found.modality.look_the_same(checked[row], checked[twin])
+        is_edit[row] = have_same_layout(checked[row].thumbnail, checked[twin].thumbnail)
     return [saved_again, pairs[:, is_edit]]
 
 

@@ -13,6 +13,7 @@ from openset.auditing.similarity import ClassSimilarity
 from openset.auditing.strays import stray_scores
 from openset.auditing.wrong_labels import score_labels
 from openset.config.schema import Config
+from openset.data.images.reading import typical_size
 from openset.data.modality import Hints
 from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Sample
@@ -24,6 +25,7 @@ _MAX_DOUBTFUL = 40
 _DOUBTFUL_STRAY = 0.2
 _DOUBTFUL_LABEL = 0.05
 _COPY_SCORE = 0.9  # a copy is certain, but harms less than a sure wrong label
+_FULL_SIZE = 10_000  # a side that asks the decoder to reduce nothing
 _LEAST_CLASS = 3  # fewer examples do not show what a class looks like
 
 
@@ -53,7 +55,8 @@ class Examination:
         self._label_scores = score_labels(similarity, self._groups, config.seed)
         self._is_scored = self._label_scores.log_odds.isfinite().numpy()
         self._is_scored &= np.bincount(self._labels)[self._labels] >= _LEAST_CLASS
-        self._is_scored &= [not modality.is_mostly_missing(one.sample) for one in checked]
+        if width := len(modality.feature_names):  # a row that is mostly filled in says little
+            self._is_scored &= [2 * modality.preview(c.sample).count("") < width for c in checked]
         self._chances = self._label_scores.log_odds.sigmoid().numpy() * self._is_scored
         self._strays = stray_scores(similarity).numpy()
         self._confused = self._find_confused()
@@ -125,7 +128,9 @@ class Examination:
                 continue
             best_label = min(map(doubt, training), key=lambda pair: pair[1])[0]
             alike = [row for row in training if self._samples[row].label == best_label]
-            kept = max(alike, key=lambda row: self._found.modality.detail(self._samples[row]))
+            kept = alike[0]
+            if not self._found.modality.feature_names:  # of pictures, keep the largest
+                kept = max(alike, key=lambda r: typical_size([self._samples[r]], 0, _FULL_SIZE))
             kept = kept if len(training) == len(rows) else int(rows[-1])
             kept_as = self._samples[kept].name, self._samples[kept].label
             for row in training:

@@ -21,10 +21,11 @@ from openset.data.sample import Sample
 from openset.data.tables.modality import Tables
 from openset.errors import OpenSetError
 from openset.runtime.devices import (
+    is_out_of_memory,
+    memory_advice,
     memory_format_for,
     survive_forks,
 )
-from openset.runtime.memory import is_out_of_memory, memory_advice
 
 _SCRATCH_SIZES = 16, 64
 _SMALLEST_FINETUNE_SIZE = 128
@@ -38,6 +39,7 @@ def encoder_kind(config: Config) -> type["Encoder"]:
 
 class Encoder(nn.Module, ABC):
     modality_kind: ClassVar[type[Modality]]
+    input_name: ClassVar[str]  # of the values, in an export
     has_network: ClassVar[bool] = True
     anchor: Tensor
 
@@ -48,7 +50,7 @@ class Encoder(nn.Module, ABC):
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # shows the device
 
     @staticmethod
-    def settle(config: Config) -> Config:
+    def with_defaults(config: Config) -> Config:
         """The config, with what it leaves to the backbone filled in."""
         return config
 
@@ -85,6 +87,10 @@ class Encoder(nn.Module, ABC):
         """Keep tensors in torch's usual order in memory, until the next move to a device."""
         return
 
+    @abstractmethod
+    def task_fields(self, config: Config) -> dict[str, Any]:
+        """What the pipeline's `Task` must know of the embeddings."""
+
     def chosen_settings(self) -> dict[str, Any]:
         """The keys of the config that `start` has decided."""
         return {}
@@ -97,7 +103,7 @@ class Encoder(nn.Module, ABC):
 class ImageEncoder(Encoder):
     """Normalisation, then the backbone. A frame with no content is embedded as zeros."""
 
-    modality_kind = Images
+    modality_kind, input_name = Images, "pixels"
     modality: Images
     mean: Tensor
     std: Tensor
@@ -112,7 +118,7 @@ class ImageEncoder(Encoder):
             self.register_buffer(name, values, persistent=False)
 
     @staticmethod
-    def settle(config: Config) -> Config:
+    def with_defaults(config: Config) -> Config:
         mode = choose_mode(find_architecture(config))
         pooling = config.pooling or ("average" if mode == "scratch" else "centre")
         return config.model_copy(update={"mode": mode, "pooling": pooling})
@@ -213,6 +219,9 @@ class ImageEncoder(Encoder):
         smooth = functional.interpolate(coarse, self._size, mode="bilinear")
         return (255 * smooth).byte().permute(0, 2, 3, 1).contiguous()
 
+    def task_fields(self, config: Config) -> dict[str, Any]:
+        return {"zero_is_blank": True}
+
     def chosen_settings(self) -> dict[str, Any]:
         return {"image_size": self._size}
 
@@ -220,7 +229,7 @@ class ImageEncoder(Encoder):
 class TableEncoder(Encoder):
     """There is no network: the columns have made each row a vector already."""
 
-    modality_kind = Tables
+    modality_kind, input_name = Tables, "features"
     modality: Tables
     has_network = False
     fills: Tensor
@@ -239,6 +248,9 @@ class TableEncoder(Encoder):
     @classmethod
     def restore(cls, config: Config, stored: Any, own: nn.Module | None) -> Self:
         return cls(Tables(stored.columns))
+
+    def task_fields(self, config: Config) -> dict[str, Any]:
+        return {"scaled": self.modality.scaled_features if config.standardise else ()}
 
     def chosen_settings(self) -> dict[str, Any]:
         return {"group": self.modality.found_group} if self.modality.found_group else {}

@@ -1,1 +1,1 @@
-"""Which backbone suits the data, judged on training examples alone."""
+"""Chooses a backbone by leave-classes-out validation on the training examples."""

@@ -1,6 +1,6 @@
 """`--backbone auto`: keeps the default backbone, unless another one clearly does better."""
 
-from openset.choosing.contest import Contest, Entry, winner_of
+from openset.choosing.search import BackboneSearch, Candidate, best_of
 from openset.config.schema import DEFAULT_BACKBONE, EARLIER, JOINED
 from openset.errors import OpenSetError
 from openset.runtime.messages import log, percent
@@ -16,44 +16,44 @@ _BEHIND = 0.02  # a loss at the first look that the rest of the sample will not 
 _NO_ROOM = 0.997  # an AUROC above which no gain is worth another backbone's time
 
 
-def choose_backbone(contest: Contest, *, frozen: bool) -> str:
+def choose_backbone(search: BackboneSearch, *, frozen: bool) -> str:
     """Joined networks are for a run that is `frozen`: fine-tuning two would take too long."""
     default, *others = (name for name in SHORT_LIST if frozen or JOINED not in name)
-    if not contest.rounds:
+    if not search.rounds:
         log.warning("Keeping %s: there are too few examples or classes to try others.", default)
         return default
-    entries = [contest.enter(default)]
-    if entries[0].outcome.auroc > _NO_ROOM:
-        auroc = percent(entries[0].outcome.auroc)
+    candidates = [search.evaluate(default)]
+    if candidates[0].outcome.auroc > _NO_ROOM:
+        auroc = percent(candidates[0].outcome.auroc)
         log.info("Keeping %s: its AUROC of %s leaves no room for a clear gain.", default, auroc)
         return default
     missing: set[str] = set()
-    at_first = contest.first_look(default)
+    at_first = search.screen(default)
     for name in others:
         if not missing.isdisjoint(name.split(JOINED)):
             continue
         try:
-            look = contest.first_look(name)
+            look = search.screen(name)
             if look and at_first and look.gain_over(at_first)[0] < -_BEHIND:
                 log.info(
                     "It is clearly behind, so it goes no further:\n%s", _against(at_first, look)
                 )
             else:
-                entries.append(contest.enter(name))
+                candidates.append(search.evaluate(name))
         except OpenSetError as error:
             log.warning("Going on without %s: %s", name, error)
             missing.add(name)
-    log.info("%s", conclusion(entries))
-    return winner_of(entries).backbone
+    log.info("%s", conclusion(candidates))
+    return best_of(candidates).backbone
 
 
-def conclusion(entries: list[Entry]) -> str:
+def conclusion(candidates: list[Candidate]) -> str:
     """Which backbone won, by how much, and at what cost."""
-    first, winner = entries[0], winner_of(entries)
+    first, winner = candidates[0], best_of(candidates)
     lines = [
         f"With known classes passing for unknown ones, {first.backbone} has an AUROC of "
         f"{percent(first.outcome.auroc)}.",
-        *(_against(first, entry) for entry in entries[1:]),
+        *(_against(first, candidate) for candidate in candidates[1:]),
         f"Keeping {first.backbone}: no other is clearly better."
         if winner is first
         else f"Choosing {winner.backbone}.",
@@ -61,10 +61,10 @@ def conclusion(entries: list[Entry]) -> str:
     return "\n".join(lines)
 
 
-def _against(first: Entry, entry: Entry) -> str:
-    gain, error = entry.gain_over(first)
-    times = first.images_per_second / entry.images_per_second
+def _against(first: Candidate, candidate: Candidate) -> str:
+    gain, error = candidate.gain_over(first)
+    times = first.images_per_second / candidate.images_per_second
     return (
-        f"  {entry.backbone}: {100 * gain:+.1f} ± {100 * error:.1f} points, "
+        f"  {candidate.backbone}: {100 * gain:+.1f} ± {100 * error:.1f} points, "
         f"and takes {times:.1f} times as long"
     )

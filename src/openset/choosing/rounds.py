@@ -11,10 +11,9 @@ from torch import Tensor
 from openset.config.schema import Config
 from openset.data.sample import Array
 from openset.data.splits import Role, take_groups
-from openset.model.metrics import auroc, compute_metrics
-from openset.model.new_data import UNKNOWN
+from openset.metrics.figures import UNKNOWN, auroc, compute_metrics
 from openset.stages.examples import Examples
-from openset.stages.leaving_out import fit_without
+from openset.stages.leave_classes_out import fit_without
 from openset.stages.stage import Task
 
 # Fitted on more, any backbone does so well on easy data that none can be seen to do better.
@@ -50,7 +49,7 @@ def draw_rounds(
 
 
 @torch.no_grad()
-def play_rounds(
+def score_rounds(
     embeddings: Tensor, labels: Array, groups: Array, rounds: Sequence[Round], config: Config
 ) -> Outcome:
     if len(embeddings) < embeddings.shape[1]:
@@ -68,7 +67,7 @@ def play_rounds(
     for known, tested in rounds:
         truth = np.where(np.isin(labels, known), np.searchsorted(known, labels), UNKNOWN)
         masks = map(torch.from_numpy, (truth == UNKNOWN, tested))
-        verdicts = fit_without(config, task, examples, *masks).judge(embeddings[tested])
+        verdicts = fit_without(config, task, examples, *masks).predict(embeddings[tested])
         is_known = truth[tested] != UNKNOWN
         names = [str(label) for label in known]
         metrics.append(compute_metrics(verdicts, torch.from_numpy(truth[tested]), names))

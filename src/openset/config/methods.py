@@ -72,9 +72,9 @@ BACKBONE_FAMILIES = NameTable(
 )
 
 # Extensions. Each name is also a key in `state_dict`, so stored models depend on it.
-REVISERS = NameTable({"described": "extensions.described.naming:DescribedClasses"})
-COMPANIONS = NameTable({"pairs": "extensions.pairwise.network:PairNetwork"})
-SIDE_TASKS = NameTable(
+POST_PROCESSORS = NameTable({"described": "extensions.described.naming:DescribedClasses"})
+AUXILIARY_NETWORKS = NameTable({"pairs": "extensions.pairwise.network:PairNetwork"})
+AUXILIARY_TASKS = NameTable(
     {
         "turns": "extensions.single_class.turns:Turns",
         "decoder": "extensions.pairwise.training:PairwiseTask",

@@ -1,12 +1,10 @@
-"""All that depends on the kind of input. No file outside a modality asks which kind it has."""
+"""What each kind of input provides: to read DATA, and to open, check and group its samples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
-
-import numpy as np
 
 from openset.config.schema import Config
 from openset.data.sample import Array, Checked, Sample
@@ -29,8 +27,6 @@ class Modality(ABC):
 
     noun: ClassVar[str]  # for one input, in messages
     length_matters: ClassVar[bool]  # whether an embedding's length says something about the input
-    zero_is_blank: ClassVar[bool] = False  # whether an input with no content is embedded as zeros
-    input_name: ClassVar[str]  # of the values, in an export
     batch_size: int
     shape: tuple[int, ...]  # of one sample's values
 
@@ -81,14 +77,6 @@ class Modality(ABC):
         """Its fields in the model's record."""
 
     @abstractmethod
-    def export_metadata(self) -> dict[str, str]:
-        """How a program without this package should prepare the input."""
-
-    @abstractmethod
-    def title(self, config: Config) -> str:
-        """What makes the embeddings, in a few words."""
-
-    @abstractmethod
     def preview(self, sample: Sample) -> str | list[str]:
         """For a page: a picture as a data URI, or a cell for each of `feature_names`."""
 
@@ -104,41 +92,12 @@ class Modality(ABC):
         """Called with checked samples that are to become examples, before they are embedded."""
         return
 
-    def is_mostly_missing(self, sample: Sample) -> bool:
-        """If so, its embedding is mostly filled in, and says little about its class."""
-        return False
-
-    def detail(self, sample: Sample) -> int:
-        """Of several copies, the one with the most is the one to keep."""
-        return 0
-
-    def look_the_same(self, first: Any, second: Any) -> bool:
-        """Whether one checked sample could be an edited copy of the other."""
-        return False
-
     def has_test_part(self, data: Any) -> bool:
         return False
 
     @property
     def feature_names(self) -> list[str]:
         return []
-
-    def word_limit(self, feature: int, limit: float) -> str:
-        """That this feature of the embedding is at most the limit, in the user's terms."""
-        return f"feature {feature} <= {limit:.5g}"
-
-    def plane(self) -> tuple[Array, Array] | None:
-        """Where embeddings are two measurements: the scale and centre that give their units."""
-        return None
-
-    def nudged(self, sample: Sample, rng: np.random.Generator) -> Sample | None:
-        """The sample with a change so small that no verdict should follow it, if there is one."""
-        return None
-
-    @property
-    def scaled_features(self) -> tuple[int, ...]:
-        """Those of the embedding that are measurements, each in a unit of its own."""
-        return ()
 
 
 class Hints(NamedTuple):

@@ -36,7 +36,7 @@ class OnnxRuntime(Runtime):
         return self._modality.batch_size
 
     def run(self, values: Array) -> Outputs:
-        results = self._session.run(self._names, {self._modality.input_name: values})
+        results = self._session.run(self._names, {self._session.get_inputs()[0].name: values})
         outputs = dict(zip(self._names, results, strict=True))
         return Outputs(outputs.pop(EMBEDDING, np.empty((len(values), 0), np.float32)), outputs)
 

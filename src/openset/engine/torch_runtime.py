@@ -15,8 +15,7 @@ from openset.engine.decoder import Decoder
 from openset.engine.engine import Engine, refuse_changed
 from openset.engine.runtime import Outputs, Runtime
 from openset.runtime.cache import EmbeddingCache
-from openset.runtime.devices import has_fast_bfloat16, name_of, true_float32
-from openset.runtime.memory import Halving
+from openset.runtime.devices import Halving, has_fast_bfloat16, name_of, true_float32
 from openset.runtime.messages import log
 from openset.runtime.processes import ALONE, Processes
 

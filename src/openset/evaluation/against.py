@@ -9,10 +9,10 @@ import torch
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError
-from openset.model.intervals import GroupedOutcomes, differences
-from openset.model.measuring import Evaluation
-from openset.model.new_data import UNKNOWN
-from openset.model.recorded import RecordedModel
+from openset.measuring.evaluation import Evaluation
+from openset.metrics.figures import UNKNOWN
+from openset.metrics.intervals import GroupedOutcomes, differences
+from openset.model.evaluable import EvaluableModel
 from openset.runtime.messages import counted, log
 
 CHANGE_COLUMNS = ("input", "truth", "other", "this", "change")
@@ -35,7 +35,7 @@ class Change:
 
 @dataclass
 class Side:
-    model: RecordedModel
+    model: EvaluableModel
     evaluation: Evaluation
 
     @property

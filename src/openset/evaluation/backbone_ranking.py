@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from openset.choosing import auto
-from openset.choosing.contest import MIN_CLASSES, ROUNDS, winner_of
+from openset.choosing.search import MIN_CLASSES, ROUNDS, best_of
 from openset.config.schema import AUTO_BACKBONE, Config
 from openset.data.sample import Array
 from openset.errors import OpenSetError
 from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.ranking import rank
-from openset.planning.preparing import contest_on, prepare
-from openset.planning.settling import settle_config
+from openset.planning.preparing import backbone_search, prepare
+from openset.planning.settings import resolve_config
 from openset.runtime.messages import log, quiet
-from openset.training.trainer import start_processes
+from openset.training.lightning.trainer import start_processes
 
 
 def rank_backbones(
@@ -28,31 +28,35 @@ def rank_backbones(
     if not names or settings.get("mode", "frozen") not in (None, "frozen"):
         raise OpenSetError("name one or more backbones; they are compared frozen")
     # This refuses a misspelt name before the long work.
-    config, *_ = [settle_config([settings, {"mode": "frozen"}], name, None) for name in names]
+    config, *_ = [resolve_config([settings, {"mode": "frozen"}], name, None) for name in names]
     with quiet(logging.WARNING):
         all_known = config.model_copy(update={"hold_out": 0})
         run = prepare(data, all_known, None, None, start_processes(config))
 
     classes = run.plan.classes
     rounds = _rounds(data, config, classes, ROUNDS if splits is None else splits)
-    contest = contest_on(run.model.encoder, run.plan, run.first_embeddings, config, rounds)
-    if not contest.rounds:
+    search = backbone_search(run.model.encoder, run.plan, run.first_embeddings, config, rounds)
+    if not search.rounds:
         raise OpenSetError(
             f"comparing backbones needs {MIN_CLASSES} classes, with some examples to spare"
         )
 
-    entries = [contest.enter(name) for name in names]
-    log.info("%s", auto.conclusion(entries))
+    candidates = [search.evaluate(name) for name in names]
+    log.info("%s", auto.conclusion(candidates))
     ranking = []
-    for entry in entries:
-        (figures,) = rank({(config.head, config.filter): entry.outcome.rounds})
-        gain, error = entry.gain_over(entries[0])
-        extra = {"gain": gain, "gain_error": error, "images_per_second": entry.images_per_second}
-        ranking.append({"backbone": entry.backbone, **figures, **extra})
+    for candidate in candidates:
+        (figures,) = rank({(config.head, config.filter): candidate.outcome.rounds})
+        gain, error = candidate.gain_over(candidates[0])
+        extra = {
+            "gain": gain,
+            "gain_error": error,
+            "images_per_second": candidate.images_per_second,
+        }
+        ranking.append({"backbone": candidate.backbone, **figures, **extra})
     return {
-        "splits": [[classes[label] for label in one.known] for one in contest.rounds],
+        "splits": [[classes[label] for label in one.known] for one in search.rounds],
         "ranking": sorted(ranking, key=lambda row: -row["gain"]),
-        "chosen": winner_of(entries).backbone,
+        "chosen": best_of(candidates).backbone,
     }
 
 

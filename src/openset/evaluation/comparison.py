@@ -19,13 +19,13 @@ from openset.errors import OpenSetError
 from openset.evaluation.backbone_ranking import rank_backbones
 from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.ranking import RANKING_FILES, rank, write_ranking
+from openset.measuring.evaluation import Evaluation, evaluate_samples
+from openset.measuring.labelled import read_data
+from openset.metrics.figures import compute_metrics
 from openset.model.classifier import OpenSetClassifier
-from openset.model.measuring import Evaluation, evaluate_samples
-from openset.model.metrics import compute_metrics
-from openset.model.new_data import read_data
 from openset.outputs import check_output_folder
 from openset.planning.preparing import prepare
-from openset.planning.settling import settle_config, settle_data
+from openset.planning.settings import resolve_config, resolve_data
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, log, quiet
 from openset.stages.examples import Examples
@@ -33,7 +33,7 @@ from openset.stages.fitting import SharedFits, fit_pipeline
 from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Pipeline
 from openset.training.finish import finish
-from openset.training.trainer import start_processes, train_network
+from openset.training.lightning.trainer import start_processes, train_network
 
 _SPLITS = 3
 _NUDGED_BATCHES = 25  # 100 large images
@@ -71,7 +71,7 @@ def compare(
     `splits` is a number of seeded splits, lists of known classes, or a JSON file of such lists.
     With `backbones`, those are ranked instead, on the training part alone.
     """
-    data, settings = settle_data(data, merge_settings(config, options))
+    data, settings = resolve_data(data, merge_settings(config, options))
     if output is not None:
         inputs = [data, config, splits, *files_in_settings(settings)]
         check_output_folder(Path(output), RANKING_FILES, force=force, inputs=inputs)
@@ -90,7 +90,7 @@ def compare(
 def _rank_methods(
     data: Any, methods: list[Config], splits: Splits, peers: Peers | None
 ) -> dict[str, Any]:
-    base = settle_config([methods[0]], None, None)
+    base = resolve_config([methods[0]], None, None)
     known_lists = class_splits(data, base, splits)
 
     results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
@@ -101,7 +101,7 @@ def _rank_methods(
             # Warnings about the data are the same each time.
             with quiet(logging.WARNING if number == 1 and not index else logging.ERROR):
                 split = {"known": known, "hold_out": 0, "seed": base.seed + number - 1}
-                trial = _make_trial(data, settle_config([sharing[0], split], None, None))
+                trial = _make_trial(data, resolve_config([sharing[0], split], None, None))
                 for method, metrics in _try_methods(trial, sharing):
                     results[method.head, method.filter].append(metrics)
             for name, score in (peers(trial) if peers and not index else {}).items():
@@ -151,22 +151,25 @@ def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, 
         pipeline = Pipeline(method, replace(model.pipeline.task, trained_layer=False))
         pipeline.keep_trained_layer(model.pipeline)
         fit_pipeline(pipeline, trial.examples, shared)
-        verdicts = pipeline.judge(test.embeddings)
+        verdicts = pipeline.predict(test.embeddings)
         metrics = compute_metrics(verdicts, test.truth, model.classes)
         if nudged:
             rows, embeddings = nudged
-            flipped = verdicts.take(rows).answers != pipeline.judge(embeddings).answers
+            flipped = verdicts.take(rows).answers != pipeline.predict(embeddings).answers
             metrics["pixel_flips"] = float(flipped.float().mean())
         yield method, metrics
 
 
 def _nudged(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Tensor] | None:
-    """Some rows, and their embeddings after a change that should flip no verdict."""
-    rng = np.random.default_rng(model.config.seed)
-    rows = rng.permutation(len(samples))[
-        : min(_MAX_NUDGED, _NUDGED_BATCHES * model.modality.batch_size)
-    ]
-    changed = [one for row in rows if (one := model.modality.nudged(samples[row], rng))]
-    if not changed:
+    """Some images' rows, and their embeddings with one pixel set as far off as it can be."""
+    if not model.encoder.has_network:
         return None
+    rng, changed = np.random.default_rng(model.config.seed), []
+    most = min(_MAX_NUDGED, _NUDGED_BATCHES * model.modality.batch_size)
+    rows = rng.permutation(len(samples))[:most]
+    for row in rows:
+        pixels = model.modality.read(samples[row]).copy()
+        y, x = rng.integers(len(pixels), size=2)
+        pixels[y, x] = np.where(pixels[y, x] < 128, 255, 0)
+        changed.append(samples[row].with_values(pixels))
     return torch.from_numpy(rows), model.embed_checked(changed)

@@ -15,12 +15,12 @@ from openset.evaluation.against import (
     keep_common_inputs,
 )
 from openset.evaluation.report import write_results_report
-from openset.loading import load_recorded
-from openset.model.intervals import GroupedOutcomes, intervals_of
-from openset.model.measuring import COLUMNS, Evaluation, evaluate_samples
-from openset.model.new_data import read_data
+from openset.loading import load_evaluable
+from openset.measuring.evaluation import COLUMNS, Evaluation, evaluate_samples
+from openset.measuring.labelled import read_data
+from openset.metrics.intervals import GroupedOutcomes, intervals_of
+from openset.model.evaluable import EvaluableModel
 from openset.model.predictor import Predictor
-from openset.model.recorded import RecordedModel
 from openset.outputs import check_output_folder, starts_with
 from openset.prediction import write_csv
 from openset.reports.page import is_page
@@ -55,14 +55,14 @@ def evaluate(
     if output is not None:
         inputs = [model, against, data, exclude]
         check_output_folder(Path(output), RESULT_FILES, force=force, inputs=inputs)
-    first = load_recorded(model, device)
-    second = None if against is None else load_recorded(against, device)
+    first = load_evaluable(model, device)
+    second = None if against is None else load_evaluable(against, device)
     if second and type(second.modality) is not type(first.modality):
         raise OpenSetError("a model of images cannot be compared with one of a table")
     for one in filter(None, (first, second)):
         one.require_examples("to keep training examples from flattering it")
 
-    def measure(one: RecordedModel) -> Side:
+    def measure(one: EvaluableModel) -> Side:
         one.check_rate(reject_rate)
         samples = read_data(one, data, "test", data_root)
         samples = without_listed(samples, None if exclude is None else Path(exclude), is_test=True)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from matplotlib.colors import to_rgb
 
+from openset.measuring.evaluation import Evaluation
 from openset.model.classifier import OpenSetClassifier
-from openset.model.measuring import Evaluation
 from openset.reports.charts import as_uri, new_axes
 from openset.reports.embedding_map import colour_of
 
@@ -18,7 +18,8 @@ _UNKNOWN_SHADE = (0.87, 0.87, 0.87)
 def decision_regions(
     model: OpenSetClassifier, evaluation: Evaluation, reject_rate: float | None
 ) -> str | None:
-    if (plane := model.modality.plane()) is None:
+    columns = model.record.columns
+    if len(columns) != 2 or any(column.categories for column in columns):
         return None
     step = -(-len(evaluation.truth) // _MAX_POINTS)
     tested, truth = evaluation.embeddings[::step, :2].numpy(), evaluation.truth[::step].numpy()
@@ -29,13 +30,13 @@ def decision_regions(
     low, high = low - margin, high + margin
     grid = np.stack(np.meshgrid(*np.linspace(low, high, _GRID).T), axis=2).reshape(-1, 2)
     grid = np.pad(grid, [(0, 0), (0, model.n_features - 2)])  # rows that lack no value
-    answers = model.pipeline.judge(torch.from_numpy(grid).float(), reject_rate).answers
+    answers = model.pipeline.predict(torch.from_numpy(grid).float(), reject_rate).answers
 
     colours = np.array([to_rgb(str(colour_of(number))) for number in range(len(model.classes))])
     shades = np.vstack([0.7 + 0.3 * colours, _UNKNOWN_SHADE])  # the answer -1 takes the last
-    (scale, centre), (across, up) = plane, model.modality.feature_names
+    scale, centre = np.array([(column.scale, column.centre) for column in columns]).T
     (left, bottom), (right, top), points = (v * scale + centre for v in (low, high, tested))
-    axes = new_axes(across, up, size=(6, 4.4))
+    axes = new_axes(columns[0].name, columns[1].name, size=(6, 4.4))
     picture = shades[answers].reshape(_GRID, _GRID, 3)
     axes.imshow(picture, extent=(left, right, bottom, top), origin="lower", aspect="auto")
     (x, y), known = points.T, truth >= 0

@@ -13,11 +13,11 @@ from openset.evaluation.against import Change
 from openset.evaluation.regions import decision_regions
 from openset.explaining.explain import card_of
 from openset.explaining.explanation import Explainer, Explanation
-from openset.metric_names import PLAIN, TECHNICAL
+from openset.measuring.evaluation import Evaluation
+from openset.metrics.figures import UNKNOWN
+from openset.metrics.names import PLAIN, TECHNICAL
 from openset.model.classifier import OpenSetClassifier
-from openset.model.measuring import Evaluation
-from openset.model.new_data import UNKNOWN
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.reports import charts
 from openset.reports.embedding_map import colour_of, map_points
 from openset.reports.page import about_model, threshold_of, write_page
@@ -32,7 +32,7 @@ _MAX_LEGEND = 30
 
 def write_results_report(
     path: Path,
-    model: RecordedModel,
+    model: EvaluableModel,
     evaluation: Evaluation,
     changes: Sequence[Change],
     reject_rate: float | None,
@@ -94,7 +94,7 @@ def _acceptance_curves(evaluation: Evaluation) -> dict[str, str]:
 
 
 def _other_rates(
-    model: RecordedModel, evaluation: Evaluation, own: float | None
+    model: EvaluableModel, evaluation: Evaluation, own: float | None
 ) -> list[dict[str, Any]]:
     verdicts, unknown = evaluation.verdicts, evaluation.truth == UNKNOWN
     rows = []
@@ -116,7 +116,7 @@ def _answers_by_unknown_class(evaluation: Evaluation, n_classes: int) -> dict[st
     return {name: counts[name] for name in in_order(counts)}
 
 
-def _confusion(model: RecordedModel, evaluation: Evaluation) -> dict[str, Any]:
+def _confusion(model: EvaluableModel, evaluation: Evaluation) -> dict[str, Any]:
     """Of very many classes, those with the most mistakes."""
 
     def worst(mistakes: Any) -> Array:
@@ -141,7 +141,7 @@ def _confusion(model: RecordedModel, evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _impostors(model: RecordedModel, evaluation: Evaluation) -> list[dict[str, Any]]:
+def _impostors(model: EvaluableModel, evaluation: Evaluation) -> list[dict[str, Any]]:
     """For each unknown class, how often it is accepted, and as what."""
     rows = []
     for name, counts in _answers_by_unknown_class(evaluation, len(model.classes)).items():

@@ -45,7 +45,7 @@ def explain(
         raise OpenSetError(f"give from 1 to {MAX_INPUTS} inputs to explain")
 
     explainer, explanations = Explainer(model), []
-    judged = model.judge_and_embed(samples, reject_rate)
+    judged = model.predict_and_embed(samples, reject_rate)
     with progress("Explaining", len(samples)) as advance:
         for sample, (prediction, embedding) in zip(samples, judged, strict=True):
             row = torch.empty(0) if embedding is None else torch.from_numpy(embedding)

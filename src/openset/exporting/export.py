@@ -67,7 +67,7 @@ def export(
         raise OpenSetError("--int8 takes a model of under 2 GB")
     if side_file:
         check_output_file(side_file, force=force, inputs=inputs)
-    name = model.modality.input_name
+    name = model.encoder.input_name
     log.info("Tracing the model.")
     encoder, values = graphs.encoder_graph(model), model.encoder.made_up_values(_CHECKED_INPUTS)
     with torch.no_grad():
@@ -83,8 +83,10 @@ def export(
     # Stored embeddings, and blends of them, fall on both sides of the threshold.
     rows = model.stored.embeddings[:: max(1, len(model.stored) // _CHECKED_ROWS)]
     rows = torch.cat([rows, 0.6 * rows + 0.4 * rows.flip(0)])
-    judge = open_session(pipeline.SerializeToString())
-    _check(judge.run(OUTPUTS, {graphs.PIPELINE_INPUT: rows.numpy()}), model.pipeline.judge(rows))
+    session = open_session(pipeline.SerializeToString())
+    _check(
+        session.run(OUTPUTS, {graphs.PIPELINE_INPUT: rows.numpy()}), model.pipeline.predict(rows)
+    )
     with TemporaryDirectory() as folder:
         outside, draft, written = [], Path(folder) / Path(output).name, [Path(output)]
         if side_file:
@@ -96,7 +98,7 @@ def export(
             draft.write_bytes(graphs.join(encoder, pipeline, metadata, outside))
         for count in (1, _CHECKED_INPUTS):
             outputs = open_session(draft).run(OUTPUTS, {name: values[:count].numpy()})
-            _check(outputs, model.pipeline.judge(embeddings[:count]))
+            _check(outputs, model.pipeline.predict(embeddings[:count]))
         for path in written:
             with draft.with_name(path.name).open("rb") as checked, atomic_write(path) as out:
                 shutil.copyfileobj(checked, out)

@@ -44,7 +44,7 @@ def encoder_graph(model: OpenSetClassifier) -> onnx.ModelProto:
     # Some versions of torch export a pooling in channels-last as a loop, which cannot be quantised.
     model.encoder.use_plain_layout()
     example = model.encoder.made_up_values(_EXAMPLE_BATCH)
-    return _trace(_Embed(model.encoder), example, model.modality.input_name, [EMBEDDING])
+    return _trace(_Embed(model.encoder), example, model.encoder.input_name, [EMBEDDING])
 
 
 def pipeline_graph(pipeline: Pipeline) -> onnx.ModelProto:

@@ -16,10 +16,10 @@ from openset.engine.engine import Engine, refuse_changed
 from openset.engine.onnx_runtime import OnnxRuntime, open_session
 from openset.exporting.quantising import quantise
 from openset.exporting.recalibration import choose_recalibration
+from openset.measuring.labelled import labels_of, read_data
+from openset.metrics.figures import UNKNOWN, compute_metrics
 from openset.model.classifier import OpenSetClassifier
-from openset.model.metrics import compute_metrics
-from openset.model.new_data import UNKNOWN, labels_of, read_data
-from openset.model.refitting import record_descent
+from openset.updating.refitting import record_descent
 from openset.vectors.geometry import unit
 
 _RANGE_IMAGES = 64
@@ -43,13 +43,13 @@ def to_int8(
     embeddings = torch.empty(len(samples), model.pipeline.task.n_features)
     embeddings[needed] = _embed(model, quantised, [samples[row] for row in needed])
     exact = model.embed_checked([samples[row] for row in compared])
-    before, rounded = map(model.pipeline.judge, (exact, embeddings[compared]))
+    before, rounded = map(model.pipeline.predict, (exact, embeddings[compared]))
     is_known = (labels[compared] != UNKNOWN) & (labels[compared] < len(model.classes))
     shift = _shift(before.score[is_known], rounded.score[is_known])
     quantised_model = plan.apply(model, pictures, labels, embeddings, shift)
     record_descent(quantised_model, model.id, "export --int8")
 
-    after = quantised_model.pipeline.judge(embeddings[compared])
+    after = quantised_model.pipeline.predict(embeddings[compared])
     changes: dict[str, float | None] = {
         "images_compared": len(compared),
         "verdicts_changed": float((before.answers != after.answers).float().mean()),

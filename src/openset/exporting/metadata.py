@@ -4,11 +4,14 @@ import base64
 import io
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from openset.config.merging import make_config
+from openset.data.images.reading import COLOUR_RULE, RESIZING_RULE
+from openset.data.modality import Modality
 from openset.exporting.contents import Contents, references_of
 from openset.exporting.runner import FORMAT_VERSION
 from openset.model.classifier import OpenSetClassifier
@@ -18,7 +21,7 @@ from openset.model.record import History, ModelRecord
 RECORD = "openset_record"
 CONTENTS = "contents"
 CALIBRATION = "calibration."
-LANDMARKS = "landmarks"
+DRIFT_REFERENCE = "drift_reference"
 _VERDICT_SETTINGS = {"label", "head", "filter", "threshold", "reject_rate"}
 _TEXTS = ("id", "parent", "made_by", "resizing", "threshold", "weights_file", "weights_sha256")
 # Enough embeddings to show how wide a class is, which clustering needs.
@@ -37,12 +40,24 @@ def metadata_of(model: OpenSetClassifier, *, with_examples: bool) -> dict[str, s
         "openset_format": str(FORMAT_VERSION),
         **{name: value or "" for name, value in model.version.items()},
         "classes": json.dumps(model.classes),
-        **model.modality.export_metadata(),
+        **input_metadata(model.modality),
         "threshold": str(model.config.threshold),
         "reject_rate": str(model.reject_rate),
         "lowest_rate": str(model.lowest_rate),
         CONTENTS: json.dumps(contents),
         RECORD: _packed(model, record),
+    }
+
+
+def input_metadata(modality: Modality) -> dict[str, str]:
+    """How a program without this package should prepare the input."""
+    stored = modality.stored()
+    if (steps := stored.get("preprocessing")) is None:
+        return {"columns": json.dumps([asdict(column) for column in stored["columns"]])}
+    return {
+        "image_size": str(steps.size),
+        "resizing": COLOUR_RULE * bool(steps.colour_managed) + RESIZING_RULE,
+        "preprocessing": json.dumps(asdict(steps)),
     }
 
 
@@ -79,7 +94,7 @@ def _packed(model: OpenSetClassifier, record: ModelRecord) -> str:
     checkpoint = {
         RECORD_KEY: stored_record(record),
         "state_dict": model.calibration.state_dict(prefix=CALIBRATION),
-        LANDMARKS: model.landmarks._asdict(),
+        DRIFT_REFERENCE: model.drift_reference._asdict(),
     }
     torch.save(checkpoint, packed := io.BytesIO())
     return base64.b64encode(packed.getvalue()).decode()

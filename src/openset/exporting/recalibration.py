@@ -10,12 +10,14 @@ from torch import Tensor
 from openset.data.sample import Array, Checked
 from openset.data.splits import Origin, Role, is_from_field
 from openset.errors import OpenSetError
+from openset.measuring.duplicates import NEW, DuplicateIndex
+from openset.measuring.labelled import report_seen
+from openset.metrics.figures import UNKNOWN
 from openset.model.classifier import OpenSetClassifier
-from openset.model.example_record import ExampleRecord
-from openset.model.new_data import UNKNOWN, groups_of, in_open_groups, report_seen
-from openset.model.recognising import NEW, Recogniser
-from openset.model.refitting import calibrate_again, fit_again, unfitted_copy
+from openset.model.seen_examples import SeenExamples
 from openset.runtime.messages import log
+from openset.updating.new_examples import groups_of, in_open_groups
+from openset.updating.refitting import calibrate_again, fit_again, unfitted_copy
 
 # With fewer expected above it, a new threshold would be less sure than the model's own.
 _LEAST_REJECTS = 2
@@ -44,7 +46,7 @@ class Recalibration:
         labels, embeddings = labels[self.rows], embeddings[self.rows]
         groups = groups_of(old, used, embeddings, labels)
         groups = old.examples.with_named_groups(self.matches, groups)
-        record = ExampleRecord.of(used, labels, groups, self.roles, self.origins)
+        record = SeenExamples.of(used, labels, groups, self.roles, self.origins)
         record = record.with_embeddings(embeddings)
         if self.replaced is None:
             new = deepcopy(old)
@@ -58,7 +60,7 @@ class Recalibration:
             return new
         new = unfitted_copy(old, old.config)
         new.pipeline.keep_trained_layer(old.pipeline)
-        fit_again(new, ExampleRecord.join([old.examples[~self.replaced], record]))
+        fit_again(new, SeenExamples.join([old.examples[~self.replaced], record]))
         if old.examples.from_field.any() and not record.from_field.any():
             # An older format did not say which pictures were from the field.
             new.pipeline.calibration.also_hold_for(old.pipeline.calibration, old.config.reject_rate)
@@ -70,11 +72,11 @@ def choose_recalibration(
 ) -> Recalibration:
     """With all the model's examples, or all from the field, it is fitted again; else calibrated."""
     record = model.examples
-    recogniser = Recogniser(record)
-    matches = recogniser.rows_of(pictures, labels)
+    duplicates = DuplicateIndex(record)
+    matches = duplicates.rows_of(pictures, labels)
     is_new = matches == NEW
     needed = record.used & record.hashed
-    absent = needed & ~recogniser.found(pictures, matches)
+    absent = needed & ~duplicates.found(pictures, matches)
     roles = record.roles[matches].masked_fill(is_new | (labels == UNKNOWN), Role.SET_ASIDE)
     origins = record.origins[matches]
 

@@ -15,14 +15,16 @@ from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
 from openset.field.operating_point import rate_that_catches
-from openset.model.changes import changes_between, in_words, parents_verdicts
+from openset.measuring.labelled import labels_of, read_data
+from openset.metrics.figures import UNKNOWN
 from openset.model.classifier import OpenSetClassifier
-from openset.model.new_data import UNKNOWN, labels_of, new_examples, new_samples, read_data
 from openset.model.opening import load_classifier
-from openset.model.refitting import calibrate_again, fit_again, record_descent, unfitted_copy
-from openset.model.summary import report_calibration, report_outlook
+from openset.reports.outlook import report_calibration, report_outlook
 from openset.runtime.files import StrPath
 from openset.runtime.messages import listing, log, quiet
+from openset.updating.changes import changes_between, in_words, parents_verdicts
+from openset.updating.new_examples import new_examples, new_samples
+from openset.updating.refitting import calibrate_again, fit_again, record_descent, unfitted_copy
 
 
 def calibrate(

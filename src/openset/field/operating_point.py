@@ -6,11 +6,11 @@ from typing import Any
 
 from openset.data.sample import Sample
 from openset.errors import OpenSetError
+from openset.measuring.evaluation import evaluate_samples
+from openset.measuring.labelled import labels_of
+from openset.metrics.figures import UNKNOWN, compute_metrics
+from openset.metrics.intervals import GroupedOutcomes, intervals_of
 from openset.model.classifier import OpenSetClassifier
-from openset.model.intervals import GroupedOutcomes, intervals_of
-from openset.model.measuring import evaluate_samples
-from openset.model.metrics import compute_metrics
-from openset.model.new_data import UNKNOWN, labels_of
 from openset.model.predictor import as_decimal
 from openset.runtime.messages import counted, log, percent, quiet
 
@@ -49,7 +49,7 @@ def rate_that_catches(model: OpenSetClassifier, samples: list[Sample], share: fl
             f"input; the most is {percent(float((p_values < 1).float().mean()))}"
         )
 
-    verdicts = model.pipeline.judge(measured.embeddings, rate)
+    verdicts = model.pipeline.predict(measured.embeddings, rate)
     metrics = compute_metrics(verdicts, measured.truth, model.classes)
     outcomes = GroupedOutcomes(verdicts, measured.truth, len(model.classes), measured.groups(model))
     _report_cost(model, rate, metrics, intervals_of(outcomes, metrics))

@@ -7,28 +7,27 @@ import torch
 from torch import Tensor, nn
 
 from openset.backbones.encoders import Encoder
-from openset.config.methods import COMPANIONS
+from openset.config.methods import AUXILIARY_NETWORKS
 from openset.config.schema import Config
 from openset.data.sample import Checked, Sample
 from openset.engine.runtime import Outputs
 from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.errors import NotFittedError, OpenSetError
+from openset.model.evaluable import EvaluableModel
 from openset.model.file import make_checkpoint, write_checkpoint
-from openset.model.identity import content_id
 from openset.model.predictor import as_decimal
-from openset.model.record import ModelRecord
-from openset.model.recorded import RecordedModel
+from openset.model.record import ModelRecord, content_id
+from openset.runtime.devices import memory_advice
 from openset.runtime.files import StrPath
-from openset.runtime.memory import memory_advice
 from openset.runtime.messages import percent
 from openset.runtime.processes import ALONE, Processes
 from openset.stages.calibration import Calibration
 from openset.stages.examples import Examples
 from openset.stages.pipeline import Pipeline, Verdicts
-from openset.stages.stage import Companion, Task
+from openset.stages.stage import AuxiliaryNetwork, Task
 
 
-class OpenSetClassifier(nn.Module, RecordedModel):
+class OpenSetClassifier(nn.Module, EvaluableModel):
     """An encoder and a pipeline. Get one from `openset.train` or `openset.load`."""
 
     runtime: TorchRuntime
@@ -41,7 +40,7 @@ class OpenSetClassifier(nn.Module, RecordedModel):
         encoder.follow(record.config)
         self.runtime = TorchRuntime(encoder, record.config)
         self.pipeline = Pipeline(record.config, record.task)
-        for name, kind in COMPANIONS.load_all().items():
+        for name, kind in AUXILIARY_NETWORKS.load_all().items():
             needed = kind.is_needed(record.config)
             self.add_module(name, kind(record.task.n_features) if needed else None)
 
@@ -71,8 +70,10 @@ class OpenSetClassifier(nn.Module, RecordedModel):
         return self.task.n_features
 
     @property
-    def companions(self) -> dict[str, Companion]:
-        return {name: part for name, part in self.named_children() if isinstance(part, Companion)}
+    def auxiliary_networks(self) -> dict[str, AuxiliaryNetwork]:
+        return {
+            name: part for name, part in self.named_children() if isinstance(part, AuxiliaryNetwork)
+        }
 
     @property
     def stored(self) -> Examples:
@@ -99,7 +100,7 @@ class OpenSetClassifier(nn.Module, RecordedModel):
             rule = "no threshold yet"
         elif self.config.threshold == "calibrated":
             rule = f"rejects {percent(self.reject_rate)} of knowns"
-        return self.describe(type(self).__name__, self.modality.title(self.config), rule)
+        return self.describe(type(self).__name__, self.title, rule)
 
     def require_fitted(self) -> None:
         if not self.pipeline.calibration.is_fitted:
@@ -115,7 +116,7 @@ class OpenSetClassifier(nn.Module, RecordedModel):
 
     def decide(self, outputs: Outputs, reject_rate: float | None) -> Verdicts:
         self.require_fitted()
-        return self.pipeline.eval().judge(torch.from_numpy(outputs.embeddings), reject_rate)
+        return self.pipeline.eval().predict(torch.from_numpy(outputs.embeddings), reject_rate)
 
     def embed_checked(
         self, samples: Sequence[Sample | Checked], processes: Processes = ALONE

@@ -16,9 +16,7 @@ from openset.model.record import ModelRecord
 from openset.runtime.files import StrPath, atomic_write
 
 FORMAT_VERSION = 4
-_FIRST_WITH_TODAYS_OPTIMISER = 3
 RECORD_KEY = "openset"
-BEST_KEY = "openset_best"
 # Where the Lightning module keeps the classifier, and so where Lightning looks for its weights.
 STATE_PREFIX = "classifier."
 
@@ -50,14 +48,8 @@ def classifier_state(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
 def migrate(checkpoint: Mapping[str, Any]) -> None:
     """Bring it to the current format, in place."""
     record = checkpoint[RECORD_KEY]
-    states = [checkpoint["state_dict"]]
-    if best := checkpoint.get(BEST_KEY):
-        states.append(best["state"])
     while record["format"] < FORMAT_VERSION:
-        if record["format"] < _FIRST_WITH_TODAYS_OPTIMISER:
-            # An interrupted run keeps its weights and its place.
-            checkpoint.get("optimizer_states", []).clear()
-        MIGRATIONS[record["format"]](record, states)
+        MIGRATIONS[record["format"]](record, checkpoint["state_dict"])
         record["format"] += 1
 
 

@@ -3,7 +3,6 @@
 The numbers and names here are those that the formats store, so they follow no later change.
 """
 
-from itertools import product
 from typing import Any
 
 import torch
@@ -23,20 +22,18 @@ _SPLITS = {
 }
 
 
-def _add_blend_angle(record: dict[str, Any], states: list[State]) -> None:
+def _add_blend_angle(record: dict[str, Any], state: State) -> None:
     """The new view has no weight in a fitted head, and gets its setting at the next fit."""
     record["config"]["blend"]["angle_weight"] = 3.0
     head = "classifier.pipeline.head."
-    for state in states:
-        if head + "view_weight" not in state:
-            continue
+    if head + "view_weight" in state:
         state[head + "radius"] = torch.ones(len(state[head + "means"]))
         for name in (head + "view_mean", head + "view_weight"):
             if state[name].numel():  # empty in the middle of training
                 state[name] = torch.cat([state[name], state[name].new_zeros(1)])
 
 
-def _join_examples(record: dict[str, Any], states: list[State]) -> None:
+def _join_examples(record: dict[str, Any]) -> None:
     """Format 2 did not say which hash had which embedding, so each becomes a row of its own."""
     history, stored = record["history"], record["examples"]
     trained, class_sizes = history["backbone_trained"], history.pop("class_sizes")
@@ -55,13 +52,13 @@ def _join_examples(record: dict[str, Any], states: list[State]) -> None:
     record["examples"] = columns
 
 
-def _to_format_3(record: dict[str, Any], states: list[State]) -> None:
-    _join_examples(record, states)
+def _to_format_3(record: dict[str, Any], state: State) -> None:
+    _join_examples(record)
     record["config"]["precision"] = "float32"
     record["task"]["trained_per_class"] = int(record["history"]["backbone_trained"])
     # The blend's three new views have no weight, so any values serve as what they rest on.
     head = "classifier.pipeline.head."
-    for state in (state for state in states if head + "view_weight" in state):
+    if head + "view_weight" in state:
         is_fitted, n_classes = state[head + "centre"].numel() > 0, record["task"]["n_classes"]
         origin = torch.zeros_like(state[head + "centre"])
         state[head + "origin"], state[head + "references"] = origin, origin[None].clone()
@@ -71,7 +68,7 @@ def _to_format_3(record: dict[str, Any], states: list[State]) -> None:
             state[name] = torch.cat([state[name], state[name].new_zeros(3 * is_fitted)])
 
 
-def _to_format_4(record: dict[str, Any], states: list[State]) -> None:
+def _to_format_4(record: dict[str, Any], state: State) -> None:
     """All classes shared one threshold, and all votes were equal."""
     added = {
         "calibration.steps": (
@@ -82,7 +79,7 @@ def _to_format_4(record: dict[str, Any], states: list[State]) -> None:
         "head.voters": ("head.vote_weights",),
     }
     pipeline = "classifier.pipeline."
-    for state, (beside, names) in product(states, added.items()):
+    for beside, names in added.items():
         if pipeline + beside in state:
             state |= {pipeline + name: torch.empty(0) for name in names}
 
@@ -130,5 +127,5 @@ def _embedding_rows(
     }
 
 
-# Each changes the record and the state dicts of its format, in place, into those of the next.
+# Each changes the record and the state dict of its format, in place, into those of the next.
 MIGRATIONS = {1: _add_blend_angle, 2: _to_format_3, 3: _to_format_4}

@@ -80,13 +80,13 @@ class Predictor(ABC):
         """The same as `predict`, one at a time and in constant memory."""
         self.check_rate(reject_rate)
         self.report_device()
-        return self.judge_samples(self.modality.read_inputs(inputs, Path(data_root)), reject_rate)
+        return self.predict_samples(self.modality.read_inputs(inputs, Path(data_root)), reject_rate)
 
     def embed(self, inputs: Any) -> Array:
         """A float32 row for each input of `predict`. One that cannot be read is NaN."""
         rows, errors = [np.empty((0, self.n_features), np.float32)], {}
         samples = self.modality.read_inputs(inputs, Path("data"))
-        for prediction, embedding in self.judge_and_embed(samples, None):
+        for prediction, embedding in self.predict_and_embed(samples, None):
             if embedding is None:
                 errors[prediction.input] = str(prediction.error)
                 embedding = np.full(self.n_features, np.nan, np.float32)
@@ -116,10 +116,12 @@ class Predictor(ABC):
         rows = zip(names, *(column.tolist() for column in verdicts), strict=True)
         return [self._prediction(*row) for row in rows]
 
-    def judge_samples(self, samples: Iterable[Sample], rate: float | None) -> Iterator[Prediction]:
-        return (prediction for prediction, _ in self.judge_and_embed(samples, rate))
+    def predict_samples(
+        self, samples: Iterable[Sample], rate: float | None
+    ) -> Iterator[Prediction]:
+        return (prediction for prediction, _ in self.predict_and_embed(samples, rate))
 
-    def judge_and_embed(
+    def predict_and_embed(
         self, samples: Iterable[Sample], rate: float | None
     ) -> Iterator[tuple[Prediction, Array | None]]:
         for batch in self.engine.stream(samples):

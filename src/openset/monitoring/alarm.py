@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import betainc
 
 from openset.data.sample import Array
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 
 # A window's length, as the rejects that are expected in it: 25 to 6,400 inputs at a rate of 5%.
 _EXPECTED = 10 * 2.0 ** np.arange(-3, 6)
@@ -42,7 +42,7 @@ class Window:
 
 
 class Alarm:
-    def __init__(self, model: RecordedModel) -> None:
+    def __init__(self, model: EvaluableModel) -> None:
         calibration, self._rate = model.calibration, model.reject_rate
         nearest = calibration.nearest.cpu().numpy()
         is_rejected = calibration.rejected_rows(self._rate).cpu().numpy()

@@ -7,7 +7,7 @@ import numpy as np
 
 from openset.data.modality import warn_of_unreadable
 from openset.errors import OpenSetError
-from openset.loading import load_recorded
+from openset.loading import load_evaluable
 from openset.model.predictor import Predictor
 from openset.monitoring.monitor import Drift, Monitor, Observation
 from openset.runtime.files import StrPath
@@ -20,11 +20,11 @@ def drift(
 
     A run of inputs of which half or more cannot be read also counts as drift.
     """
-    recorded = load_recorded(model, device)
+    recorded = load_evaluable(model, device)
     samples = list(recorded.modality.read_inputs(inputs, Path(data_root)))
     if not samples:
         raise OpenSetError("the inputs hold no files")
-    embedded, verdicts = recorded.judge_all(samples, None, recorded.frozen_cache())
+    embedded, verdicts = recorded.predict_all(samples, None, recorded.frozen_cache())
     if len(embedded.errors) == len(samples):
         raise OpenSetError("the inputs hold nothing that can be read")
     warn_of_unreadable(embedded.errors_by_name)

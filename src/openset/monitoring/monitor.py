@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from openset.data.sample import Array
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.monitoring.alarm import Alarm, find_outage
 from openset.monitoring.cause import Cause, find_cause
 from openset.monitoring.scenes import find_scenes
@@ -76,10 +76,10 @@ class Drift:
 
 
 class Monitor:
-    def __init__(self, model: RecordedModel) -> None:
+    def __init__(self, model: EvaluableModel) -> None:
         self._model, self._alarm = model, Alarm(model)
         self._label_of = {name: label for label, name in enumerate(model.classes)}
-        self._means, self._tight = model.landmarks
+        self._means, self._tight = model.drift_reference
 
     def examine(self, stream: Sequence[Observation], *, only_last: bool = False) -> Drift:
         """With `only_last`, it asks whether the stream is drifting now, and not whether it has."""

@@ -109,7 +109,7 @@ def discover(
     suggester = None if names is None else Suggester(model, names)
 
     # The weights are final now, so the cache can spare a run with another count the embedding.
-    embedded, verdicts = model.judge_all(samples, reject_rate, model.runtime.open_cache())
+    embedded, verdicts = model.predict_all(samples, reject_rate, model.runtime.open_cache())
     warn_of_unreadable(embedded.errors_by_name)
     scored = verdicts.score.isfinite()
     if not scored.any():
@@ -167,7 +167,7 @@ def _check_counts(*counts: int | None) -> None:
 def _check_method(model: OpenSetClassifier, method: str) -> None:
     if method not in _TREES:
         raise OpenSetError(f"the method is linkage or pcn, not {method!r}")
-    if method == "pcn" and "pairs" not in model.companions:
+    if method == "pcn" and "pairs" not in model.auxiliary_networks:
         raise OpenSetError(
             "this model has no pairwise network; train one with pcn.validation set, "
             "as configs/mnist-pcn.yaml does, or use --method linkage"

@@ -15,16 +15,17 @@ from openset.data.sample import Checked, Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
 from openset.extensions.described.describing import add_described
-from openset.model.changes import Changes, changes_between, parents_verdicts
-from openset.model.class_figures import class_figures
+from openset.measuring.held_out import class_figures
+from openset.measuring.labelled import read_data
 from openset.model.classifier import OpenSetClassifier
-from openset.model.example_record import ExampleRecord
-from openset.model.new_data import new_examples, new_samples, read_data
 from openset.model.opening import load_classifier
-from openset.model.refitting import fit_again, record_descent, unfitted_copy
+from openset.model.seen_examples import SeenExamples
 from openset.openworld.cluster_folders import is_generated
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log
+from openset.updating.changes import Changes, changes_between, parents_verdicts
+from openset.updating.new_examples import new_examples, new_samples
+from openset.updating.refitting import fit_again, record_descent, unfitted_copy
 
 _ENOUGH_HELD_OUT = 5
 _SETTINGS = {"describe", "reject_rate", "seed", "device", "data_root"}
@@ -84,7 +85,7 @@ def learn_examples(
     verdicts = parents_verdicts(old, new, list(compress(given, added.used)), added.embeddings)
     rejects = _are_rejects(old, new, added.labels[added.used], verdicts.rejected_by > 0)
     added.roles[rejects[added.labels] & added.cross_validated] = Role.FIT | Role.REPORT
-    refit = fit_again(new, ExampleRecord.join([new.examples, added]))
+    refit = fit_again(new, SeenExamples.join([new.examples, added]))
     record_descent(new, old.id, "learn")
     return Learned(**vars(changes_between(old, new, refit, verdicts)), model=new)
 

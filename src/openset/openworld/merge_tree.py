@@ -8,7 +8,7 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import members_of
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.vectors.geometry import Distance, class_means, in_chunks
 from openset.vectors.linkage import Dendrogram
 
@@ -28,7 +28,7 @@ class MergeTree(ABC):
     @torch.no_grad()
     def __init__(
         self,
-        model: RecordedModel,
+        model: EvaluableModel,
         embeddings: Tensor,
         *,
         min_size: int | None = None,
@@ -44,7 +44,7 @@ class MergeTree(ABC):
             self._grow(model, embeddings)
 
     @abstractmethod
-    def _grow(self, model: RecordedModel, embeddings: Tensor) -> None:
+    def _grow(self, model: EvaluableModel, embeddings: Tensor) -> None:
         """Set the attributes above. The tree is over the rows in `_linked`."""
 
     @abstractmethod

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import members_of
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.openworld.granularity import learn_granularity
 from openset.openworld.merge_tree import STRAY, MergeTree, by_size
 from openset.vectors.geometry import class_means, distances, in_chunks
@@ -44,7 +44,7 @@ class _Quality(NamedTuple):
 class NeighbourTree(MergeTree):
     """Ward's linkage on smoothed rows. Those with too few others near them are strays."""
 
-    def _grow(self, model: RecordedModel, embeddings: Tensor) -> None:
+    def _grow(self, model: EvaluableModel, embeddings: Tensor) -> None:
         self._metric = metric = model.task.metric
         space, self._height = learn_granularity(model.real_examples, self._seed, metric)
         self._rows = in_chunks(space.project, embeddings)

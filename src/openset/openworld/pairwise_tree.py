@@ -10,7 +10,7 @@ from torch import Tensor
 from openset.data.sample import Array
 from openset.extensions.pairwise.network import PairNetwork
 from openset.model.classifier import OpenSetClassifier
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.openworld.merge_tree import MergeTree
 from openset.vectors.linkage import link
 
@@ -20,9 +20,9 @@ _MEMBERS_COMPARED = 30
 class PairwiseTree(MergeTree):
     """Complete linkage on the pairwise network's logit."""
 
-    def _grow(self, model: RecordedModel, embeddings: Tensor) -> None:
+    def _grow(self, model: EvaluableModel, embeddings: Tensor) -> None:
         pairs = cast(
-            PairNetwork, deepcopy(cast(OpenSetClassifier, model).companions["pairs"])
+            PairNetwork, deepcopy(cast(OpenSetClassifier, model).auxiliary_networks["pairs"])
         ).cpu()
         self._rows, self._distance, self._height = embeddings, pairs.distance, float(pairs.height)
         self._tree = link(embeddings[self._linked], self._distance, "complete")

@@ -12,9 +12,9 @@ from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Array, Checked
 from openset.data.splits import SPLIT_NAMES, Origin, Role
 from openset.errors import OpenSetError
+from openset.measuring.duplicates import NEW, DuplicateIndex
 from openset.model.classifier import OpenSetClassifier
-from openset.model.example_record import NO_CLASS, ExampleRecord
-from openset.model.recognising import NEW, Recogniser
+from openset.model.seen_examples import NO_CLASS, SeenExamples
 from openset.runtime.messages import counted, listing, log
 from openset.stages.strata import added_classes
 from openset.vectors.geometry import in_chunks, unit
@@ -63,9 +63,9 @@ class Inheritance:
         self._is_added = np.isin(labels, new) & is_related  # as if `learn` had added them
         self._learned = (record.origins == Origin.LEARNED) | record.synthetic
         self._learned &= (record.labels != NO_CLASS) & record.used & is_related
-        recogniser = Recogniser(record)
-        self._rows = recogniser.rows_of(samples, torch.from_numpy(labels))
-        self._in_data = recogniser.found(samples, self._rows)
+        duplicates = DuplicateIndex(record)
+        self._rows = duplicates.rows_of(samples, torch.from_numpy(labels))
+        self._in_data = duplicates.found(samples, self._rows)
         self._calibrating_field = record.from_field & ((record.roles & Role.CALIBRATE) > 0)
         # What a backbone trained, tuned or calibrated on keeps that role for as long as it is used.
         self._fixed_role = record.hashed & ~record.cross_validated & ~self._calibrating_field
@@ -94,7 +94,7 @@ class Inheritance:
         rejects = self._of_samples(self._record.roles == Role.FIT | Role.REPORT) & frozen
         return np.where(rejects & (roles == UNDECIDED), Role.FIT | Role.REPORT, roles)
 
-    def carried(self, embeddings: Tensor | None, *, frozen: bool) -> ExampleRecord:
+    def carried(self, embeddings: Tensor | None, *, frozen: bool) -> SeenExamples:
         """The rows that stay in the record although their samples are not in the data."""
         record, absent = self._record, ~self._in_data
         field = self._calibrating_field & absent & (record.labels != NO_CLASS)
@@ -123,7 +123,7 @@ class Inheritance:
         kept = field | learned
         # The others lose their embeddings, but must still never count as new.
         seen = (self._fixed_role | self._calibrating_field) & absent & ~kept & record.hashed
-        return ExampleRecord.join([record[seen].without_embeddings(), record[kept]])
+        return SeenExamples.join([record[seen].without_embeddings(), record[kept]])
 
     def _refuse_to_lose(self, learned: Tensor) -> None:
         """Their embeddings are all that is left of them, and training outdates those."""

@@ -12,7 +12,7 @@ from openset.data.sample import Array, Checked
 from openset.data.splits import Origin, Role, is_from_field, split_for_training, take_groups
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
-from openset.model.example_record import ExampleRecord
+from openset.model.seen_examples import SeenExamples
 from openset.planning.inheritance import UNDECIDED, Inheritance
 from openset.runtime.messages import counted, log
 from openset.stages.fitting import TOO_FEW
@@ -31,7 +31,7 @@ class Plan:
     roles: Array
     origins: Array
     embeddings: Tensor | None  # where the backbone is frozen
-    carried: list[ExampleRecord]  # from a reused model, without samples
+    carried: list[SeenExamples]  # from a reused model, without samples
 
     @property
     def catch_all(self) -> bool:
@@ -48,11 +48,11 @@ class Plan:
     def used_rows(self) -> Array:
         return np.flatnonzero(self.roles != Role.SET_ASIDE)
 
-    def examples(self, embeddings: Tensor | None = None) -> ExampleRecord:
+    def examples(self, embeddings: Tensor | None = None) -> SeenExamples:
         """`embeddings` are those of the `used_rows`."""
-        own = ExampleRecord.of(self.samples, self.labels, self.groups, self.roles, self.origins)
+        own = SeenExamples.of(self.samples, self.labels, self.groups, self.roles, self.origins)
         own = own if embeddings is None else own.with_embeddings(embeddings)
-        return ExampleRecord.join([own, *self.carried])
+        return SeenExamples.join([own, *self.carried])
 
 
 def make_plan(

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from openset.backbones.encoders import Encoder
 from openset.choosing import auto
-from openset.choosing.contest import ROUNDS, Contest
+from openset.choosing.search import ROUNDS, BackboneSearch
 from openset.config.schema import AUTO_BACKBONE, Config
 from openset.data.modality import Modality
 from openset.data.names import in_order
@@ -21,9 +21,8 @@ from openset.data.sample import Array, Sample
 from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
-from openset.model.example_record import ExampleRecord
 from openset.model.record import History, ModelRecord
-from openset.model.refitting import keep_companions, keep_revisers, record_descent
+from openset.model.seen_examples import SeenExamples
 from openset.planning.classes import usable_classes
 from openset.planning.inheritance import with_learned_classes
 from openset.planning.plan import Plan, make_plan
@@ -31,6 +30,7 @@ from openset.planning.training_data import TrainingData
 from openset.runtime.messages import counted, log, quiet
 from openset.runtime.processes import Processes
 from openset.stages.stage import Task
+from openset.updating.refitting import keep_auxiliary_networks, keep_post_processors, record_descent
 
 
 @dataclass
@@ -73,11 +73,11 @@ def prepare(
     plan = make_plan(modality, checked, classes, embeddings, config, source, set_test_aside)
     if is_auto:
         all_known = config.model_copy(update={"hold_out": 0})  # those classes are out already
-        contest = contest_on(encoder, plan, embeddings, all_known)
-        name = auto.choose_backbone(contest, frozen=config.mode == "frozen")
+        search = backbone_search(encoder, plan, embeddings, all_known)
+        name = auto.choose_backbone(search, frozen=config.mode == "frozen")
         if name != config.backbone:
             config = config.model_copy(update={"backbone": name})
-            encoder, embeddings = contest.winnings(name, checked)
+            encoder, embeddings = search.embed_all(name, checked)
             aside = plan.roles == Role.SET_ASIDE  # the choice has not seen these, so they stay
             plan = make_plan(modality, checked, classes, embeddings, config, source, aside)
 
@@ -94,21 +94,21 @@ def prepare(
         counted(len(plan.used_rows), modality.noun),
         counted(len(classes), "class"),
         " and the catch-all" if plan.catch_all else "",
-        modality.title(config),
+        model.title,
     )
     if config.mode == "frozen":
-        for companion in model.companions.values():
-            companion.require_trained()
+        for network in model.auxiliary_networks.values():
+            network.require_trained()
     return Run(model, plan, embeddings)
 
 
-def contest_on(
+def backbone_search(
     encoder: Encoder,
     plan: Plan,
     embeddings: Tensor | None,
     config: Config,
     rounds: int | Sequence[Array] = ROUNDS,
-) -> Contest:
+) -> BackboneSearch:
     """On the known examples, without those that are set aside."""
     assert embeddings is not None, "only pretrained backbones are compared"
     rows = np.intersect1d(plan.used_rows, np.flatnonzero(plan.labels < len(plan.classes)))
@@ -118,7 +118,7 @@ def contest_on(
         plan.labels[rows],
         plan.groups[rows],
     )
-    return Contest(encoder, *columns, config, rounds)
+    return BackboneSearch(encoder, *columns, config, rounds)
 
 
 def _hashes_of(
@@ -155,17 +155,16 @@ def _unfitted_model(
         published=config.threshold == "published",
         seed=config.seed,
         length_matters=encoder.modality.length_matters,
-        zero_is_blank=encoder.modality.zero_is_blank,
-        scaled=encoder.modality.scaled_features if config.standardise else (),
         trained_per_class=per_class,
         described=plan.described,
         trained_layer=config.mode != "frozen" and not _fits_on_field(rows),
+        **encoder.task_fields(config),
     )
     record = ModelRecord(config=config, classes=classes, task=task, history=history, examples=rows)
     return OpenSetClassifier(record, encoder)
 
 
-def _fits_on_field(examples: ExampleRecord) -> bool:
+def _fits_on_field(examples: SeenExamples) -> bool:
     """If so, the linear layer is solved anew, since it did not train on those examples."""
     return bool((examples.from_field & examples.cross_validated).any())
 
@@ -173,13 +172,13 @@ def _fits_on_field(examples: ExampleRecord) -> bool:
 def _inherit(model: OpenSetClassifier, source: OpenSetClassifier) -> None:
     """Take over what belongs with described classes, and with a trained backbone."""
     model.history.descriptions = dict(source.history.descriptions)
-    keep_revisers(source, model)
+    keep_post_processors(source, model)
     if not source.history.backbone_trained:
         return
     history = model.history
     history.unknown_classes = in_order([*history.unknown_classes, *source.history.unknown_classes])
     if model.config.mode == "frozen":
         history.curves = list(source.history.curves)
-        keep_companions(source, model)
+        keep_auxiliary_networks(source, model)
     if model.classes == source.classes and not _fits_on_field(model.examples):
         model.pipeline.keep_trained_layer(source.pipeline)

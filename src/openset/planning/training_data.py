@@ -16,7 +16,7 @@ from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.model.classifier import OpenSetClassifier
 from openset.planning.classes import choose_classes
 from openset.planning.inheritance import learned_classes
-from openset.runtime.memory import memory_advice
+from openset.runtime.devices import memory_advice
 from openset.runtime.processes import ALONE, Processes
 
 

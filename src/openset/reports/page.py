@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from openset.data.modality import Modality
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.outputs import IsOwn, starts_with
 from openset.runtime.files import atomic_write
 from openset.runtime.messages import counted, listing, percent
@@ -34,17 +34,17 @@ def is_page(title: str) -> IsOwn:
     return starts_with(f"<!DOCTYPE html>\n.*<title>openset: {title}</title>")
 
 
-def about_model(model: RecordedModel) -> dict[str, Any]:
+def about_model(model: EvaluableModel) -> dict[str, Any]:
     return {
         "version": model.version,
         "config": model.config.for_file(),
-        "title": model.modality.title(model.config),
+        "title": model.title,
         "n_classes": len(model.classes),
         "described": model.described,
     }
 
 
-def threshold_of(model: RecordedModel, reject_rate: float | None) -> float | None:
+def threshold_of(model: EvaluableModel, reject_rate: float | None) -> float | None:
     """The score above which inputs are rejected, unless a fixed rule decides."""
     if reject_rate is None and model.config.threshold != "calibrated":
         return None

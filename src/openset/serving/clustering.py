@@ -69,6 +69,6 @@ class Clusterer:
         for start in range(0, len(numbers), _AT_ONCE):
             contents = rejects.contents_of(numbers[start : start + _AT_ONCE])
             named = live.payloads.from_store(contents, {})
-            judged = [(p, e) for p, e in live.model.judge_and_embed(named, None) if e is not None]
+            judged = [(p, e) for p, e in live.model.predict_and_embed(named, None) if e is not None]
             rejects.set_verdicts([prediction for prediction, _ in judged], live.version)
             rejects.set_embeddings({int(p.input): e for p, e in judged}, live.version)

@@ -10,11 +10,9 @@ from openset.data.names import CATCH_ALL, clean, folded
 from openset.data.sample import Checked, Sample
 from openset.data.splits import Role
 from openset.errors import OpenSetError
-from openset.model.changes import Row
-from openset.model.new_data import new_samples
-from openset.model.outlook import outlook_of
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.openworld.learning import learn_examples
+from openset.reports.outlook import outlook_of
 from openset.serving import limits
 from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for
@@ -22,6 +20,8 @@ from openset.serving.store.items import LabelledItem, State
 from openset.serving.store.model_files import as_classifier
 from openset.serving.store.store import Store
 from openset.serving.store.versions import SEEN, UNUSABLE, Version
+from openset.updating.changes import Row
+from openset.updating.new_examples import new_samples
 
 
 def class_name(given: str, existing: Sequence[str]) -> str:
@@ -73,10 +73,10 @@ def learn_items(
     same_family = old.record.columns == new.record.columns
     named = 0
     if numbers and same_family:
-        named = int((new.pipeline.judge(torch.from_numpy(embeddings)).rejected_by == 0).sum())
+        named = int((new.pipeline.predict(torch.from_numpy(embeddings)).rejected_by == 0).sum())
     elif numbers:
         waiting = payloads_for(new.modality).from_store(rejects.contents_of(numbers), {})
-        named = sum(one.status == "known" for one in new.judge_samples(waiting, None))
+        named = sum(one.status == "known" for one in new.predict_samples(waiting, None))
     summary = summary_of(new) | {
         "examples": len(usable),
         "comparison": [_for_page(row) for row in learned.comparison],
@@ -87,7 +87,7 @@ def learn_items(
 
 
 def _passing(
-    model: RecordedModel,
+    model: EvaluableModel,
     samples: Sequence[Sample],
     check: Callable[[Sequence[Sample]], list[Checked]],
 ) -> tuple[list[Checked], set[str | int]]:
@@ -105,12 +105,9 @@ def _passing(
     return passed, names
 
 
-def summary_of(model: RecordedModel) -> dict[str, Any]:
-    lines = []
-    if classifier := as_classifier(model):
-        outlook = outlook_of(classifier)
-        # The advice names commands, which a reviewer does not have.
-        lines = outlook["lines"] if outlook["advice"] == "none" else outlook["lines"][:-1]
+def summary_of(model: EvaluableModel) -> dict[str, Any]:
+    classifier = as_classifier(model)
+    lines = outlook_of(classifier, advises=False)["lines"] if classifier else []
     classes = {"classes": model.classes, "n_classes": len(model.classes)}
     return {**model.version, **classes, "verdict": lines}
 

@@ -9,7 +9,7 @@ import torch
 from openset.data.sample import Array, Sample
 from openset.explaining.explain import card_of
 from openset.explaining.explanation import Explainer
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.monitoring.monitor import Drift, Monitor, Observation
 from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import Prediction
@@ -23,7 +23,7 @@ _MAX_RECENT = 10_000
 
 
 class LiveModel:
-    def __init__(self, version: Version, model: RecordedModel) -> None:
+    def __init__(self, version: Version, model: EvaluableModel) -> None:
         self.version, self.model, self.payloads = version, model, payloads_for(model.modality)
         self.promised = model.reject_rate if model.config.threshold == "calibrated" else None
         self._classifier, self._monitor = as_classifier(model), Monitor(model)
@@ -49,7 +49,7 @@ class LiveModel:
         """Each is named by its number. An export gives none, since it has no separate head."""
         if not (self._classifier and numbers):
             return []
-        verdicts = self._classifier.pipeline.judge(torch.from_numpy(vectors))
+        verdicts = self._classifier.pipeline.predict(torch.from_numpy(vectors))
         return self._classifier.name_verdicts(verdicts, numbers)
 
     def suggester(self, names: Names | None) -> Suggester | None:

@@ -106,7 +106,7 @@ def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
     errors: dict[str | int, str] = {}
     digests: list[str] = []
     samples = list(live.model.modality.read_inputs(inputs, data_root))
-    judged = live.model.judge_and_embed(samples, None)
+    judged = live.model.predict_and_embed(samples, None)
     with progress("Predicting", len(samples)) as advance:
         for first in range(0, len(samples), _AT_ONCE):
             results = list(islice(judged, _AT_ONCE))

@@ -9,8 +9,8 @@ from typing import Any
 
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError, UnreadableInputError
-from openset.loading import load_recorded
-from openset.model.recorded import RecordedModel
+from openset.loading import load_evaluable
+from openset.model.evaluable import EvaluableModel
 from openset.monitoring.monitor import Observation
 from openset.openworld.suggesting import Names
 from openset.prediction import Prediction
@@ -38,7 +38,7 @@ class Service:
 
     def __init__(
         self,
-        model: RecordedModel,
+        model: EvaluableModel,
         store: Store,
         keep_images: bool,
         names: Names | None,
@@ -166,7 +166,7 @@ def open_service(
 ) -> Service:
     if megabytes is not None and not 0 < megabytes < 1e12:
         raise OpenSetError("the store's size is a number of megabytes above 0")
-    loaded = load_recorded(model, device)
+    loaded = load_evaluable(model, device)
     loaded.report_device()
 
     def start(*, in_memory: bool) -> Service:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from openset.errors import OpenSetError
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.runtime.messages import counted, listing, log
 from openset.serving.learning import learn_items, summary_of
 from openset.serving.live import LiveModel
@@ -20,7 +20,7 @@ from openset.serving.store.store import Store
 from openset.serving.store.versions import UNUSABLE, Version, Versions
 
 
-def recover(store: Store, given: RecordedModel) -> None:
+def recover(store: Store, given: EvaluableModel) -> None:
     kind = store.input_kind()
     _check_kind(store, kind or _kind_of(given), given)
     _remove_unfinished(store.folder)
@@ -51,11 +51,11 @@ def recover(store: Store, given: RecordedModel) -> None:
         )
 
 
-def _kind_of(model: RecordedModel) -> str:
+def _kind_of(model: EvaluableModel) -> str:
     return repr([model.modality.noun, *model.modality.feature_names])
 
 
-def _check_kind(store: Store, kind: str, given: RecordedModel) -> None:
+def _check_kind(store: Store, kind: str, given: EvaluableModel) -> None:
     if kind != _kind_of(given):
         raise OpenSetError(f"{store.folder} holds another kind of input; name another --store")
 
@@ -69,7 +69,7 @@ def _remove_unfinished(store: Path) -> None:
             folder.rmdir()  # only if it is empty
 
 
-def _forget_missing(store: Store, given: RecordedModel) -> None:
+def _forget_missing(store: Store, given: EvaluableModel) -> None:
     versions = store.versions
     for version in versions.all():
         if (path := versions.path(version)).exists():
@@ -82,7 +82,7 @@ def _forget_missing(store: Store, given: RecordedModel) -> None:
             versions.forget(version)
 
 
-def _recover_versions(store: Store, given: RecordedModel) -> list[Version]:
+def _recover_versions(store: Store, given: EvaluableModel) -> list[Version]:
     versions, patterns = store.versions, [f"{VERSION_FOLDERS}/{n}" for n in model_files.NAMES]
     known, found = {versions.path(version) for version in versions.all()}, []
     files = {file for pattern in patterns for file in store.folder.glob(pattern)}
@@ -121,7 +121,7 @@ def _unopenable_live(path: Path, error: OpenSetError) -> OpenSetError:
     )
 
 
-def first_live(model: RecordedModel, store: Store, device: str, *, insist: bool) -> LiveModel:
+def first_live(model: EvaluableModel, store: Store, device: str, *, insist: bool) -> LiveModel:
     """With `insist`, a changed model goes live in any case, since `review` learns at its end."""
     versions = store.versions
     # Where the choice is lost, the latest version that has learned is the best guess.
@@ -157,7 +157,7 @@ def first_live(model: RecordedModel, store: Store, device: str, *, insist: bool)
 
 
 def _learn_again(
-    live: LiveModel, given: Version, model: RecordedModel, store: Store, device: str
+    live: LiveModel, given: Version, model: EvaluableModel, store: Store, device: str
 ) -> Version | None:
     """The given model with all that the live version has learned, if both have the same task."""
     versions = store.versions
@@ -181,7 +181,7 @@ def _learn_again(
     return new if is_whole and classes <= set(new.summary.get("classes", own)) else None
 
 
-def _report(live: LiveModel, given: Version, model: RecordedModel, versions: Versions) -> None:
+def _report(live: LiveModel, given: Version, model: EvaluableModel, versions: Versions) -> None:
     number = live.version.number
     if live.version == given:
         return

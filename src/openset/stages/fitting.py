@@ -19,7 +19,7 @@ from openset.stages.examples import Examples
 from openset.stages.filters.base import Filter
 from openset.stages.heads.base import Head
 from openset.stages.pipeline import Pipeline
-from openset.stages.stage import Reviser, Task
+from openset.stages.stage import PostProcessor, Task
 from openset.stages.strata import added_classes, thin_classes
 from openset.stages.thresholds import HeldOut, move_thresholds, set_thresholds
 from openset.vectors.geometry import balancing_weights, in_chunks
@@ -215,7 +215,10 @@ def _fit_copies(
                 copy.filter.data_share = min(MAX_FILTER_ROWS, len(rows)) / whole
             scaled = _scaled(copy, rows)
             steps: list[Any] = [(copy.head, _fit_head, scaled), (copy.filter, _fit_filter, scaled)]
-            steps += [(r, partial(_fit_reviser, copy.task), rows) for r in copy.revisers.values()]
+            steps += [
+                (r, partial(_fit_post_processor, copy.task), rows)
+                for r in copy.post_processors.values()
+            ]
             for stage, fit, given in steps:
                 if stage and shared and (number, type(stage)) in shared:
                     stage.load_state_dict(shared[number, type(stage)])
@@ -248,9 +251,9 @@ def _fit_filter(stage: Filter, examples: Examples) -> None:
     stage.fit(stage.task.prepare(examples.embeddings[rows]))
 
 
-def _fit_reviser(task: Task, reviser: Reviser, examples: Examples) -> None:
+def _fit_post_processor(task: Task, post_processor: PostProcessor, examples: Examples) -> None:
     known = examples[examples.labels < task.n_classes]
-    reviser.fit(known.embeddings, known.labels)
+    post_processor.fit(known.embeddings, known.labels)
 
 
 def _apply(measure: Measure, pipeline: Pipeline, examples: Examples, rows: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from openset.config.methods import REVISERS
+from openset.config.methods import POST_PROCESSORS
 from openset.config.schema import Config
 from openset.prediction import rejecting_stage
 from openset.runtime.devices import true_float32
@@ -17,7 +17,7 @@ from openset.stages.filters.base import build_filter
 from openset.stages.heads.base import HeadOutput, build_head
 from openset.stages.heads.linear import LinearHead
 from openset.stages.scaling import Scaling
-from openset.stages.stage import Reviser, Task
+from openset.stages.stage import PostProcessor, Task
 from openset.vectors.geometry import CHUNK
 
 # Where negatives look like a known class, the catch-all spends about this part of the reject rate.
@@ -57,7 +57,7 @@ class Pipeline(nn.Module):
         self.scaling = Scaling(task) if task.scaled else None
         self.filter = build_filter(config, task)
         self.head = build_head(config, task)
-        for name, kind in REVISERS.load_all().items():
+        for name, kind in POST_PROCESSORS.load_all().items():
             self.add_module(name, kind(task) if kind.is_needed(task) else None)
         filter_share = config.calibration.filter_share
         shares = {"head": 0.5, "filter": filter_share, "catch-all": _CATCH_ALL_SHARE}
@@ -75,8 +75,10 @@ class Pipeline(nn.Module):
         return self.calibration.steps.device
 
     @property
-    def revisers(self) -> dict[str, Reviser]:
-        return {name: part for name, part in self.named_children() if isinstance(part, Reviser)}
+    def post_processors(self) -> dict[str, PostProcessor]:
+        return {
+            name: part for name, part in self.named_children() if isinstance(part, PostProcessor)
+        }
 
     def keep_trained_layer(self, other: "Pipeline") -> None:
         """The layer that trained with a backbone serves any head with the same loss and outputs."""
@@ -128,9 +130,9 @@ class Pipeline(nn.Module):
         filtered = normalised.get("filter", torch.full_like(head.score, -math.inf))
         filtered = self.filter_allowance(filtered, head.probabilities.argmax(1))
         total = normalised["head"].maximum(filtered)
-        for reviser in self.revisers.values():
-            head = head._replace(probabilities=reviser(embeddings, head.probabilities))
-            total = reviser.rescore(embeddings, head.probabilities.argmax(1), total)
+        for post_processor in self.post_processors.values():
+            head = head._replace(probabilities=post_processor(embeddings, head.probabilities))
+            total = post_processor.rescore(embeddings, head.probabilities.argmax(1), total)
         caught = torch.zeros_like(total, dtype=torch.bool)
         if self.task.catch_all:
             caught = raw["catch-all"] > 0
@@ -150,7 +152,7 @@ class Pipeline(nn.Module):
             return self.decide(self.scores(embeddings.to(self.device).float()), reject_rate)
 
     @torch.no_grad()
-    def judge(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
+    def predict(self, embeddings: Tensor, reject_rate: float | None = None) -> Verdicts:
         """Verdicts on the CPU for any number of embeddings."""
         parts = [self(rows, reject_rate) for rows in embeddings.split(CHUNK)]
         return Verdicts(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))

@@ -88,7 +88,7 @@ class Stage(Fitted):
         self.options = options
 
 
-class Reviser(Fitted, ABC):
+class PostProcessor(Fitted, ABC):
     """Changes which class is named, after the head. It is fitted with the head, fold by fold."""
 
     @staticmethod
@@ -109,7 +109,7 @@ class Reviser(Fitted, ABC):
         """Keep what `fit` cannot make again."""
 
 
-class Companion(Fitted, ABC):
+class AuxiliaryNetwork(Fitted, ABC):
     """A network that trains with the backbone and is saved with it, but gives no verdict."""
 
     @staticmethod

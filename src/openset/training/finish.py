@@ -5,12 +5,12 @@ from functools import partial
 import torch
 from lightning_fabric.loggers.logger import Logger
 
-from openset.model.refitting import fit_again
-from openset.model.summary import report_outlook
 from openset.planning.preparing import Run
+from openset.reports.outlook import report_outlook
 from openset.runtime.processes import Processes
 from openset.stages.examples import Examples
 from openset.stages.fitting import learning_curve
+from openset.updating.refitting import fit_again
 
 
 def finish(run: Run, logger: Logger | None = None) -> Examples:

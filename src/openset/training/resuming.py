@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from openset.data.splits import UNNAMED, named_groups
 from openset.errors import OpenSetError
-from openset.model.example_record import NO_CLASS, ExampleRecord
-from openset.model.recognising import NEW, Recogniser
-from openset.model.record import ModelRecord
+from openset.measuring.duplicates import NEW, DuplicateIndex
+from openset.model.file import FORMAT_VERSION, RECORD_KEY, record_in
+from openset.model.seen_examples import SeenExamples
 from openset.planning.plan import Plan
 from openset.planning.preparing import Run
 from openset.runtime.messages import listing, log
@@ -48,9 +47,14 @@ def resume_point(last_epoch: Path | None, *, resume: bool, force: bool) -> Path 
     return last_epoch if resume else None
 
 
-def take_up(run: Run, saved: ModelRecord) -> None:
-    """`run` was prepared afresh, and `saved` is the record in the interrupted run's checkpoint."""
-    model = run.model
+def take_up(run: Run, checkpoint: Mapping[str, Any]) -> None:
+    """`run` was prepared afresh, and `checkpoint` is the interrupted run's."""
+    if checkpoint[RECORD_KEY]["format"] != FORMAT_VERSION:
+        raise OpenSetError(
+            "cannot resume a run that an earlier version of openset began. Pass --force to start "
+            "again, or keep its network with `openset train DATA --from THAT_RUN/last.ckpt`"
+        )
+    model, saved = run.model, record_in(checkpoint)
     before, now = _flat(saved.config.for_file()), _flat(model.config.for_file())
     changed = [k for k in now if before.get(k) != now[k] and not k.startswith(_MAY_CHANGE)]
     if changed:
@@ -62,21 +66,20 @@ def take_up(run: Run, saved: ModelRecord) -> None:
     model.examples, model.history.curves = run.plan.examples(), saved.history.curves
 
 
-def _restore_split(plan: Plan, saved: ExampleRecord, fresh: ExampleRecord) -> None:
-    """Another release or device may find other bursts, but training began on this split."""
-    recogniser = Recogniser(saved)
-    rows = recogniser.exact_rows(plan.samples)
-    present = recogniser.found(plan.samples, rows)
+def _restore_split(plan: Plan, saved: SeenExamples, fresh: SeenExamples) -> None:
+    """Another device may find other bursts, but training began on this split."""
+    duplicates = DuplicateIndex(saved)
+    rows = duplicates.exact_rows(plan.samples)
+    present = duplicates.found(plan.samples, rows)
     present |= torch.isin(saved.hashes[:, 0], fresh.hashes[:, 0])
     if (rows == NEW).any() or not present[saved.hashed].all():
         raise OpenSetError(_DATA_CHANGED)
 
     labels, groups = saved.labels[rows].numpy(), saved.groups[rows].numpy()
-    listed = labels != NO_CLASS  # an older format stored neither labels nor groups
     named = named_groups([one.sample.group for one in plan.samples]) != UNNAMED
-    if (listed & ((labels != plan.labels) | (named & (groups != plan.groups)))).any():
+    if ((labels != plan.labels) | (named & (groups != plan.groups))).any():
         raise OpenSetError(_DATA_CHANGED)
-    plan.roles, plan.groups = saved.roles[rows].numpy(), np.where(listed, groups, plan.groups)
+    plan.roles, plan.groups = saved.roles[rows].numpy(), groups
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

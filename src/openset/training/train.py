@@ -8,17 +8,17 @@ from torch import nn
 from openset.config.merging import ConfigSource, files_in_settings, merge_settings
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
-from openset.model.file import read_checkpoint, record_in
+from openset.model.file import read_checkpoint
 from openset.model.opening import read_model
 from openset.outputs import check_output_file, is_input
 from openset.planning.preparing import prepare
-from openset.planning.settling import settle_config, settle_data
+from openset.planning.settings import resolve_config, resolve_data
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.runtime.processes import Processes
 from openset.training.finish import finish
+from openset.training.lightning.trainer import make_logger, start_processes, train_network
 from openset.training.resuming import resume_point, take_up
-from openset.training.trainer import make_logger, start_processes, train_network
 
 _LAST_EPOCH = "last.ckpt"
 
@@ -41,7 +41,7 @@ def train(
     a model whose backbone is reused. With `output`, the model is saved there, and the logs and the
     last finished epoch go to a `.run` folder beside it; without, nothing but the cache is written.
     """
-    data, settings = settle_data(data, merge_settings(config, options))
+    data, settings = resolve_data(data, merge_settings(config, options))
     last_epoch = None
     if output is not None:
         inputs = [data, config, source, *files_in_settings(settings)]
@@ -54,13 +54,13 @@ def train(
     if source is not None and not isinstance(source, OpenSetClassifier):
         source = read_model(source, own_backbone)
 
-    settled = settle_config([settings], backbone, source)
-    logger = make_logger(settled, last_epoch and last_epoch.parent)
-    device = start_processes(settled)
-    run = prepare(data, settled, own_backbone, source, device)
+    resolved = resolve_config([settings], backbone, source)
+    logger = make_logger(resolved, last_epoch and last_epoch.parent)
+    device = start_processes(resolved)
+    run = prepare(data, resolved, own_backbone, source, device)
     if resume_from:
-        take_up(run, record_in(read_checkpoint(resume_from)))
-    if settled.mode != "frozen":
+        take_up(run, read_checkpoint(resume_from))
+    if resolved.mode != "frozen":
         train_network(run, logger, last_epoch, resume_from)
     finish(run, logger)
 

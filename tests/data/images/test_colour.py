@@ -18,6 +18,7 @@ from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image, read_pixels
 from openset.data.images.survey import survey
 from openset.data.sample import Sample
+from openset.exporting.metadata import input_metadata
 
 pillow_heif.register_heif_opener()  # to write the files
 
@@ -247,7 +248,7 @@ def test_a_new_model_converts_and_a_stored_one_keeps_its_reading(model, tmp_path
     model.save(tmp_path / "new.ckpt")
     tagged, meant, bare = scores(openset.load(tmp_path / "new.ckpt"))
     assert abs(tagged - meant) < 0.1 * abs(bare - meant)
-    assert json.loads(model.modality.export_metadata()["preprocessing"])["colour_managed"]
+    assert json.loads(input_metadata(model.modality)["preprocessing"])["colour_managed"]
 
     tagged, meant, bare = scores(stored := openset.load(DIGITS_MODEL))
     assert tagged == pytest.approx(bare) != meant

@@ -2,15 +2,13 @@
 
 import base64
 import io
-import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from openset.config.schema import Config
@@ -19,11 +17,8 @@ from openset.data.folders import unique_name
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import (
-    COLOUR_RULE,
-    RESIZING_RULE,
     open_image,
     read_pixels,
-    typical_size,
 )
 from openset.data.images.sources import has_test_part, read_samples
 from openset.data.modality import Hints, Modality, Opened, Part, Share
@@ -34,14 +29,11 @@ from openset.runtime.files import writing
 from openset.runtime.messages import listing, log
 
 _PREVIEW_SIZE = 128
-_FULL_SIZE = 10_000  # a side that asks the decoder to reduce nothing
 
 
 class Images(Modality):
     noun = "image"
     length_matters = False
-    zero_is_blank = True
-    input_name = "pixels"
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing
@@ -110,9 +102,6 @@ class Images(Modality):
     def stored(self) -> dict[str, Any]:
         return {"preprocessing": self.preprocessing}
 
-    def title(self, config: Config) -> str:
-        return f"{config.backbone} ({config.mode})"
-
     def preview(self, sample: Sample) -> str:
         size = min(_PREVIEW_SIZE, 2 * self.preprocessing.size)
         try:
@@ -136,25 +125,5 @@ class Images(Modality):
         Image.fromarray(self.read(sample)).save(png := io.BytesIO(), "PNG")
         return f"{sample.name}.png", png.getvalue()
 
-    def detail(self, sample: Sample) -> int:
-        return typical_size([sample], 0, _FULL_SIZE)
-
-    def look_the_same(self, first: Any, second: Any) -> bool:
-        from openset.data.images.thumbnails import have_same_layout
-
-        return have_same_layout(first.thumbnail, second.thumbnail)
-
     def has_test_part(self, data: Any) -> bool:
         return has_test_part(data)
-
-    def nudged(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        """One random pixel is set as far from its value as can be."""
-        pixels = self.read(sample).copy()
-        y, x = rng.integers(len(pixels), size=2)
-        pixels[y, x] = np.where(pixels[y, x] < 128, 255, 0)
-        return sample.with_values(pixels)
-
-    def export_metadata(self) -> dict[str, str]:
-        steps, size = json.dumps(asdict(self.preprocessing)), str(self.preprocessing.size)
-        rule = COLOUR_RULE * bool(self.preprocessing.colour_managed) + RESIZING_RULE
-        return {"image_size": size, "resizing": rule, "preprocessing": steps}

@@ -1,10 +1,9 @@
 """Feature tables. A row's encoded values are its embedding."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -42,7 +41,6 @@ from openset.runtime.messages import counted, listing, log
 class Tables(Modality):
     noun = "row"
     length_matters = True
-    input_name = "features"
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = list(columns)
@@ -176,17 +174,8 @@ class Tables(Modality):
     def stored(self) -> dict[str, Any]:
         return {"columns": self.columns}
 
-    def export_metadata(self) -> dict[str, str]:
-        return {"columns": json.dumps([asdict(column) for column in self.columns])}
-
-    def title(self, config: Config) -> str:
-        return counted(len(self.columns), "feature")
-
     def preview(self, sample: Sample) -> list[str]:
         return [as_text(cells.item(sample.source.number)) for cells in sample.source.cells]
-
-    def is_mostly_missing(self, sample: Sample) -> bool:
-        return 2 * self.preview(sample).count("") >= len(self.columns)
 
     def copy(self, samples: Sequence[Sample], folders: Sequence[Path]) -> None:
         """With the column of groups, where the inputs have it, which `learn` then needs."""
@@ -207,6 +196,7 @@ class Tables(Modality):
 
     @property
     def scaled_features(self) -> tuple[int, ...]:
+        """The features of the embedding that are measurements, each in a unit of its own."""
         return tuple(i for i, (_, category) in enumerate(self._features) if category is None)
 
     @property
@@ -214,6 +204,7 @@ class Tables(Modality):
         return [(column, name) for column in self.columns for name in column.categories or [None]]
 
     def word_limit(self, feature: int, limit: float) -> str:
+        """Says in the user's terms that this feature of the embedding is at most the limit."""
         if self.gaps and feature == len(self._features):
             return f"missing values <= {self.gaps.usual + int(limit / self.gaps.cost)}"
         column, category = self._features[feature]
@@ -222,12 +213,6 @@ class Tables(Modality):
             beyond = (text for text in texts if column.places[folded(text)][axis] > limit)
             return " and ".join(f"{column.name} is not {text}" for text in beyond)
         return f"{column.name} <= {limit * column.scale + column.centre:.5g}"
-
-    def plane(self) -> tuple[Array, Array] | None:
-        if len(self.columns) != 2 or any(column.categories for column in self.columns):
-            return None
-        scale, centre = np.array([(column.scale, column.centre) for column in self.columns]).T
-        return scale, centre
 
 
 def _labelled_frame(data: Data, label: str, features: Sequence[str]) -> Frame:

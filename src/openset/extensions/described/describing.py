@@ -21,9 +21,9 @@ from openset.extensions.described.naming import DescribedClasses
 from openset.extensions.described.ridge import AlignedGenerator, RidgeGenerator
 from openset.extensions.described.unknown_score import DescribedScore
 from openset.model.classifier import OpenSetClassifier
-from openset.model.example_record import ExampleRecord
-from openset.model.refitting import Refit, fit_again, unfitted_copy
+from openset.model.seen_examples import SeenExamples
 from openset.runtime.messages import counted, listing, log, percent
+from openset.updating.refitting import Refit, fit_again, unfitted_copy
 
 
 def add_described(
@@ -85,7 +85,7 @@ def add_described(
         percent(balance.described_accuracy),
         percent(balance.real_accuracy),
     )
-    return new, fit_again(new, ExampleRecord.join([kept, ExampleRecord.of_embeddings(synthetic)]))
+    return new, fit_again(new, SeenExamples.join([kept, SeenExamples.of_embeddings(synthetic)]))
 
 
 def _generator_kind(config: Config, *, is_aligned: bool) -> type[Generator]:

@@ -16,7 +16,7 @@ from torch.nn import functional
 from openset.config.options import SoftmaxOptions
 from openset.extensions.described.unknown_score import DescribedScore
 from openset.stages.heads.softmax import SoftmaxHead
-from openset.stages.stage import Fitted, Reviser, Task
+from openset.stages.stage import Fitted, PostProcessor, Task
 from openset.vectors.geometry import class_means, in_chunks, unit
 from openset.vectors.space import HALF_SHRINKAGE, whitening
 
@@ -49,7 +49,7 @@ class SemanticDecoder(Fitted):
         return hidden, functional.normalize(self.output(hidden))
 
 
-class DescribedClasses(Reviser):
+class DescribedClasses(PostProcessor):
     is_described: Tensor
     bias: Tensor
     toward_means: Tensor

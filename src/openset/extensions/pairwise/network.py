@@ -6,13 +6,13 @@ from torch.nn import functional
 
 from openset.config.schema import Config
 from openset.errors import OpenSetError
-from openset.stages.stage import Companion
+from openset.stages.stage import AuxiliaryNetwork
 
 _HIDDEN = 100
 _PAIRS_AT_ONCE = 8192
 
 
-class PairNetwork(Companion):
+class PairNetwork(AuxiliaryNetwork):
     """Two dense layers on a concatenated pair, and the height at which merging stops."""
 
     height: Tensor

@@ -12,9 +12,9 @@ from openset.data.sample import Array, Sample
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
 from openset.extensions.pairwise.network import PairNetwork
+from openset.measuring.labelled import read_data
 from openset.model.classifier import OpenSetClassifier
-from openset.model.new_data import read_data
-from openset.training.side_task import SideTask
+from openset.training.auxiliary_task import AuxiliaryTask
 from openset.vectors.linkage import link
 
 _DECODED_SIZE = 32
@@ -23,7 +23,7 @@ _MAX_CLASSES = 200
 _MAX_PER_CLASS = 100
 
 
-class PairwiseTask(SideTask):
+class PairwiseTask(AuxiliaryTask):
     """Its own layers are the second half of the auto-encoder."""
 
     def __init__(self, model: OpenSetClassifier) -> None:

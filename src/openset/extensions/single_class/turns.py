@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from openset.model.classifier import OpenSetClassifier
-from openset.training.side_task import SideTask
+from openset.training.auxiliary_task import AuxiliaryTask
 
 _TURNS = 4
 
 
-class Turns(SideTask):
+class Turns(AuxiliaryTask):
     n_classes = _TURNS
 
     @staticmethod

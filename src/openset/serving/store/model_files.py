@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from openset.errors import OpenSetError
-from openset.exporting.recorded import RecordedExport
-from openset.loading import load_recorded
+from openset.exporting.evaluable import EvaluableExport
+from openset.loading import load_evaluable
 from openset.model.classifier import OpenSetClassifier
+from openset.model.evaluable import EvaluableModel
 from openset.model.file import STATE_PREFIX, make_checkpoint, read_checkpoint, write_checkpoint
 from openset.model.opening import model_in
-from openset.model.recorded import RecordedModel
 from openset.runtime.devices import choose_device
 from openset.runtime.files import atomic_write
 from openset.serving.store.folder import make_private
@@ -26,23 +26,23 @@ _BASE_KEY = "openset_base"
 _LEAST_SHARED = 10**5  # bytes; a table's encoder is not worth a file that cannot stand alone
 
 
-def as_classifier(model: RecordedModel) -> OpenSetClassifier | None:
+def as_classifier(model: EvaluableModel) -> OpenSetClassifier | None:
     """None for an export, which only predicts. This is the service's one test of a model's type."""
     return model if isinstance(model, OpenSetClassifier) else None
 
 
-def whole_name(model: RecordedModel) -> str:
+def whole_name(model: EvaluableModel) -> str:
     return _WHOLE if as_classifier(model) else _EXPORT
 
 
-def write(model: RecordedModel, folder: Path, bases: Sequence[Path]) -> Path:
+def write(model: EvaluableModel, folder: Path, bases: Sequence[Path]) -> Path:
     """Into a folder beside those of the `bases`, whose weights it may share."""
     if classifier := as_classifier(model):
         checkpoint = make_checkpoint(classifier.record, classifier.state_dict())
         changes = _without_shared(checkpoint, bases)
         write_checkpoint(changes or checkpoint, path := folder / (_CHANGES if changes else _WHOLE))
     else:
-        export = cast(RecordedExport, model)
+        export = cast(EvaluableExport, model)
         weights = export.metadata.get("weights_file")
         copies = {export.path.with_name(weights): folder / weights} if weights else {}
         for source, target in (copies | {export.path: (path := folder / _EXPORT)}).items():
@@ -52,9 +52,9 @@ def write(model: RecordedModel, folder: Path, bases: Sequence[Path]) -> Path:
     return path
 
 
-def load(path: Path, device: str) -> RecordedModel:
+def load(path: Path, device: str) -> EvaluableModel:
     if path.name != _CHANGES:
-        return load_recorded(path, device)
+        return load_evaluable(path, device)
     return model_in(_whole_checkpoint(path), None).to(choose_device(device))
 
 

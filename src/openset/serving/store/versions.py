@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 
 from openset.errors import OpenSetError
-from openset.model.recorded import RecordedModel
+from openset.model.evaluable import EvaluableModel
 from openset.runtime.files import atomic_write
 from openset.serving.limits import RefusalError
 from openset.serving.store import model_files
@@ -72,7 +72,7 @@ class Versions:
             return found[0]
         raise RefusalError(f"there is no version {number}")
 
-    def find(self, model: RecordedModel) -> Version | None:
+    def find(self, model: EvaluableModel) -> Version | None:
         """A checkpoint and its export have the same ID, and are two versions."""
         key = model.id, model_files.as_classifier(model) is None
         return next((v for v in self.all() if (v.id, v.is_export) == key), None)
@@ -80,7 +80,7 @@ class Versions:
     def path(self, version: Version) -> Path:
         return self._database.folder / version.file
 
-    def load(self, version: Version, device: str) -> RecordedModel:
+    def load(self, version: Version, device: str) -> EvaluableModel:
         return model_files.load(self.path(version), device)
 
     def whole_file(self, version: Version) -> bytes:
@@ -161,7 +161,7 @@ class Versions:
 
     def add(
         self,
-        model: RecordedModel,
+        model: EvaluableModel,
         summary: Mapping[str, Any],
         *,
         parent: Version | None = None,

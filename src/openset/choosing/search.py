@@ -1,0 +1,161 @@
+"""Tries backbones on the same sample of training examples, and in the same rounds."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openset.backbones.encoders import Encoder
+from openset.backbones.joined import join_embeddings
+from openset.choosing.rounds import Outcome, Round, draw_rounds, score_rounds
+from openset.config.schema import JOINED, Config
+from openset.data.sample import Array, Checked
+from openset.data.splits import balanced_sample, rotating_splits
+from openset.engine.torch_runtime import TorchRuntime, embed_checked
+from openset.runtime.messages import counted, log
+from openset.runtime.processes import Processes
+
+MIN_CLASSES = 3
+ROUNDS = 18
+_MAX_CLASSES = 24
+_MAX_IMAGES = 480
+_SCREENED_FROM = 300  # images
+_SCREENING_PARTS = 3
+# A gain is worth a slower backbone if it is one point of AUROC, or this share of what is missing.
+_LEAST_GAIN = 0.01
+_LEAST_SHARE_GAINED = 0.25
+
+
+@dataclass
+class Candidate:
+    backbone: str
+    outcome: Outcome
+    images_per_second: float
+
+    @property
+    def least_gain(self) -> float:
+        missing = max(1 - self.outcome.auroc, 0.001)  # rounding must not part two perfect ones
+        return min(_LEAST_GAIN, _LEAST_SHARE_GAINED * missing)
+
+    def gain_over(self, other: "Candidate") -> tuple[float, float]:
+        """In AUROC, and its standard error. Rounds share images, so the classes are the draws."""
+        gains = self.outcome.by_class - other.outcome.by_class
+        error = gains.std(ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else 1
+        return self.outcome.auroc - other.outcome.auroc, float(error)
+
+
+def best_of(candidates: Sequence[Candidate]) -> Candidate:
+    """The first, unless another beats it by more than the noise. Of close winners, the earliest."""
+    first = candidates[0]
+    gains = [(candidate, *candidate.gain_over(first)) for candidate in candidates]
+    ahead = [candidate for candidate, gain, error in gains if gain > max(first.least_gain, error)]
+    best = max((candidate.outcome.auroc for candidate in ahead), default=0)
+    return next((e for e in ahead if e.outcome.auroc + e.least_gain >= best), first)
+
+
+class BackboneSearch:
+    """`encoder` made the `embeddings`, which have a row for each sample."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        samples: Sequence[Checked],
+        embeddings: Tensor,
+        labels: Array,
+        groups: Array,
+        config: Config,
+        rounds: int | Sequence[Array] = ROUNDS,
+    ) -> None:
+        """`rounds` is a number, or the labels that are known in each."""
+        rng, classes = np.random.default_rng(config.seed), np.unique(labels)
+        if len(classes) < MIN_CLASSES:
+            rounds = []
+        elif isinstance(rounds, int):
+            classes = rng.permutation(classes)[:_MAX_CLASSES]
+            unknown = min(config.hold_out or len(classes) // 3, len(classes) - 2)
+            rounds = [
+                classes[known] for known in rotating_splits(len(classes), unknown, rounds, rng)
+            ]
+        rows = np.flatnonzero(np.isin(labels, classes))
+        most = _MAX_IMAGES * max(_MAX_CLASSES, len(classes)) // _MAX_CLASSES
+        rows = rows[balanced_sample(labels[rows], most, rng)]
+
+        self.samples = [samples[row] for row in rows.tolist()]
+        self._labels, self._groups = labels[rows], groups[rows]
+        self.rounds = draw_rounds(self._labels, self._groups, rounds, rng)
+        self._first_rows = balanced_sample(self._labels, len(rows) // _SCREENING_PARTS, rng)
+        first = self._labels[self._first_rows], self._groups[self._first_rows]
+        is_worth_it = len(rows) >= _SCREENED_FROM
+        self._first_rounds = draw_rounds(*first, rounds, rng) if is_worth_it else []
+        self._config = config.model_copy(update={"mode": "frozen"})
+        self._tried = {config.backbone: _Tried(TorchRuntime(encoder, config), embeddings[rows])}
+        self._encoder = encoder
+
+    def evaluate(self, backbone: str) -> Candidate:
+        return self._score(backbone, np.arange(len(self.samples)), self.rounds)
+
+    def screen(self, backbone: str) -> Candidate | None:
+        """On a part of the sample, to spare a clear loser the rest. None if the sample is small."""
+        rows, rounds = self._first_rows, self._first_rounds
+        return self._score(backbone, rows, rounds) if rounds else None
+
+    def embed_all(self, backbone: str, samples: Sequence[Checked]) -> tuple[Encoder, Tensor]:
+        """The encoder of a backbone that has entered, and its embeddings of all the samples."""
+        # Part by part, so that the cache has what the search embedded.
+        names = backbone.split(JOINED)
+        embeddings = _together([self._tried[n].embed(samples) for n in names])
+        tried = self._tried.get(backbone)
+        return (tried.runtime if tried else self._runtime_for(backbone)).encoder, embeddings
+
+    def _score(self, backbone: str, rows: Array, rounds: Sequence[Round]) -> Candidate:
+        log.info("Trying %s on %s.", backbone, counted(len(rows), "training image"))
+        names = [backbone] if backbone in self._tried else backbone.split(JOINED)
+        parts = [self._try(name, rows) for name in names]
+        embeddings = _together([part.embeddings[rows] for part in parts])
+        columns = embeddings, self._labels[rows], self._groups[rows]
+        score = partial(score_rounds, *columns, rounds, self._config)
+        seconds = sum(part.seconds_per_image for part in parts)
+        return Candidate(backbone, Processes.current().run_on_first(score), 1 / seconds)
+
+    def _try(self, name: str, rows: Array) -> "_Tried":
+        if name not in self._tried:
+            runtime = self._runtime_for(name)
+            blank = torch.full((len(self.samples), runtime.encoder.count_features()), torch.nan)
+            self._tried[name] = _Tried(runtime, blank)
+        tried = self._tried[name]
+        if missing := rows[tried.embeddings[rows, 0].isnan().numpy()].tolist():
+            tried.embeddings[missing] = tried.embed([self.samples[row] for row in missing])
+        return tried
+
+    def _runtime_for(self, name: str) -> TorchRuntime:
+        config = self._config.model_copy(update={"backbone": name})
+        encoder = self._encoder.with_backbone(config, [one.sample for one in self.samples])
+        return TorchRuntime(encoder, config)
+
+
+@dataclass
+class _Tried:
+    runtime: TorchRuntime
+    embeddings: Tensor  # NaN for rows that it has not embedded
+
+    def embed(self, samples: Sequence[Checked]) -> Tensor:
+        return embed_checked(self.runtime, samples, self.runtime.open_cache(), Processes.current())
+
+    @cached_property
+    def seconds_per_image(self) -> float:
+        """Timed apart, since the embeddings may have come from the cache."""
+        values = self.runtime.encoder.made_up_values(self.runtime.batch_size // 2).numpy()
+        seconds = []
+        for _ in range(2):  # the first call sets things up
+            start = time.perf_counter()
+            self.runtime.run(values)
+            seconds.append(time.perf_counter() - start)
+        return min(seconds) / len(values)
+
+
+def _together(parts: Sequence[Tensor]) -> Tensor:
+    return join_embeddings(parts) if parts[1:] else parts[0]

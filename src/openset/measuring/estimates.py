@@ -1,0 +1,84 @@
+"""Estimates of how a model will do on new inputs, from its training examples alone."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import betaincinv, stdtrit
+
+from openset.model.classifier import OpenSetClassifier
+from openset.stages.leave_classes_out import LeftOut
+
+# A few scenes, such as a clip's, show too little of how a class varies to estimate the catch.
+_LEAST_INDEPENDENT = 19
+_SUSPECT_SHARE = 0.012
+_TYPICAL_ERRORS = 0.2  # the least share of the errors that must look typical
+_MOST_ERRORS = 0.2  # a weaker model says little about the labels
+# The spreads below are of arcsin(sqrt(share)), whose noise is the same at every share. They were
+# chosen on the training images of five data sets.
+_USUAL_SPREAD = 0.33  # between classes
+_PRIOR_CLASSES = 4
+_METHOD_ERROR = 0.15
+# A network that trained on the left-out classes sets them further apart than it would a new one.
+# Its estimate is lowered by this factor, and is less sure.
+_TRAINED = 0.75
+_TRAINED_ERROR = 0.22
+
+
+def catch_by_class(model: OpenSetClassifier, left_out: Sequence[LeftOut]) -> dict[str, float]:
+    """At the model's present threshold, from the least."""
+    if model.calibration.independent_examples < _LEAST_INDEPENDENT:
+        return {}
+    shares = {one.name: one.rejected for one in left_out}
+    if model.config.threshold == "calibrated":
+        threshold = model.calibration.threshold(model.reject_rate)
+        shares = {one.name: float(np.mean(np.array(one.scores) > threshold)) for one in left_out}
+    if model.history.backbone_trained:
+        shares = {n: math.sin(_TRAINED * math.asin(s**0.5)) ** 2 for n, s in shares.items()}
+    return dict(sorted(shares.items(), key=lambda pair: pair[1]))
+
+
+def catch_range(model: OpenSetClassifier, by_class: Mapping[str, float]) -> list[float]:
+    """For the mean over as many new classes as were left out."""
+    shares, count = np.array(list(by_class.values())), len(by_class)
+    freedom = count - 1 + _PRIOR_CLASSES
+    squares = count * np.arcsin(np.sqrt(shares)).var() + _PRIOR_CLASSES * _USUAL_SPREAD**2
+    error = _TRAINED_ERROR if model.history.backbone_trained else _METHOD_ERROR
+    reach = stdtrit(freedom, 0.95) * math.sqrt(2 * squares / freedom / count + error**2)
+    # A few classes may happen to hold no pair that looks alike, or nothing else. So each end
+    # counts one more class, which was never caught or always.
+    means = (shares.sum() + np.array([0, 1])) / (count + 1)
+    angles = np.arcsin(np.sqrt(means)) + np.array([-reach, reach])
+    low, high = np.sin(angles.clip(0, np.pi / 2)) ** 2
+    return [float(low), float(high)]
+
+
+def held_out_accuracy(model: OpenSetClassifier) -> tuple[float | None, list[float] | None]:
+    """Of the held-out examples, with Jeffreys's 95% interval for as many as are independent."""
+    if len(model.classes) < 2:
+        return None, None
+    calibration = model.calibration
+    share = int((calibration.labels == calibration.nearest).sum()) / len(calibration.labels)
+    count = calibration.independent_examples
+    low, high = betaincinv(share * count + 0.5, (1 - share) * count + 0.5, [0.025, 0.975])
+    return share, [min(float(low), share), max(float(high), share)]
+
+
+def suspect_labels(model: OpenSetClassifier) -> int:
+    """How many held-out examples look mislabelled, or 0 where being hard would explain them.
+
+    A hard example looks unfamiliar, and a mislabelled one like a typical member of another class.
+    """
+    calibration = model.calibration
+    is_wrong = calibration.labels != calibration.nearest
+    # Next to a class with a looser threshold of its own, much looks typical.
+    is_typical = calibration.scores <= calibration.scores.median()
+    is_typical &= ~model.pipeline.class_offsets.applies_to(calibration.nearest)
+    suspects = calibration.labels[is_wrong & is_typical]
+    are_many = len(suspects) >= max(
+        _SUSPECT_SHARE * len(is_wrong), _TYPICAL_ERRORS * int(is_wrong.sum())
+    )
+    # Those of one or two classes are more likely a pair that looks alike.
+    are_spread = len(suspects.unique()) >= min(3, len(model.classes))
+    is_able = int(is_wrong.sum()) <= _MOST_ERRORS * len(is_wrong)
+    return len(suspects) if are_many and are_spread and is_able else 0

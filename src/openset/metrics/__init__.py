@@ -1,0 +1,1 @@
+"""Open-set metrics and their intervals, on plain arrays. Imports no torch."""

@@ -1,0 +1,1 @@
+"""The Lightning adapter: the modules, and the trainer that `train` sets up."""
