@@ -8,15 +8,27 @@ from openset.runtime.files import PATH_TYPES, StrPath
 if TYPE_CHECKING:
     from torch import nn
 
+    from openset.exporting.runner import OnnxClassifier
+    from openset.model.classifier import OpenSetClassifier
     from openset.model.evaluable import EvaluableModel
     from openset.model.predictor import Predictor
 
 
-def load(path: StrPath, *, device: str = "auto", backbone: "nn.Module | None" = None) -> Any:
-    """Open a model file, with neither the network nor Lightning; or an export, without torch.
+def load(
+    path: StrPath, *, device: str = "auto", backbone: "nn.Module | None" = None
+) -> "OpenSetClassifier | OnnxClassifier":
+    """Open a model file or an export. Nothing is downloaded, and an export needs no torch.
 
-    Returns an `OpenSetClassifier` or, for `.onnx`, an object with its `predict` and `stream`. A
-    model that was trained with a module of your own needs one of the same shape as `backbone`.
+    Args:
+        path: A `.ckpt` file from `train`, or a `.onnx` file from `export`.
+        device: `auto`, `cpu`, `cuda` or `mps`.
+        backbone: For a model that was trained with a module of your own, one of the same shape.
+
+    Returns:
+        The model. An export has `predict`, `stream` and `embed`, but cannot be changed.
+
+    Example:
+        >>> openset.load("photos.ckpt").predict("new-photos/")
     """
     if Path(path).suffix.lower() == ".onnx":
         from openset.exporting.runner import OnnxClassifier

@@ -7,9 +7,9 @@ from support import KNOWN, same_weights, write_classes
 import openset
 from openset import OpenSetError
 from openset.backbones.families import find_architecture, starting_network
-from openset.backbones.pointwise import PointwiseLinear
-from openset.backbones.pooling import CentrePool
+from openset.backbones.layers import CentrePool, PointwiseLinear
 from openset.config.merging import make_config
+from openset.config.schema import DEFAULT_BACKBONE
 
 
 def architecture(**settings):
@@ -28,6 +28,27 @@ def test_a_real_pretrained_backbone(photos, tmp_path, monkeypatch):
     metrics = openset.evaluate(path, photos).metrics
     assert metrics["closed_accuracy"] > 0.95
     assert metrics["auroc"] > 0.85
+
+
+@pytest.mark.pretrained
+def test_the_default_backbone_gives_timms_features_and_tells_classes_apart(tmp_path):
+    write_classes(tmp_path / "train", dict.fromkeys(KNOWN, 12))
+    write_classes(tmp_path / "test", dict.fromkeys([*KNOWN, "pink"], 5), seed=1)
+    model = openset.train(tmp_path, device="cpu")
+    assert (model.config.backbone, model.config.image_size) == (DEFAULT_BACKBONE, 224)
+    metrics = openset.evaluate(model, tmp_path).metrics
+    assert metrics["closed_accuracy"] > 0.9
+    assert metrics["auroc"] > 0.85
+
+    # Its own layers and precision must not change what the published network computes.
+    plain = openset.train(tmp_path, pooling="average", max_per_class=3, device="cpu")
+    pixels = plain.encoder.made_up_values(2)
+    published = timm.create_model(DEFAULT_BACKBONE, True, num_classes=0).eval()
+    mean, std = (torch.tensor(published.pretrained_cfg[key]) for key in ("mean", "std"))
+    with torch.no_grad():
+        expected = published(((pixels / 255 - mean) / std).permute(0, 3, 1, 2))
+    found = torch.from_numpy(plain.embed(list(pixels.numpy())))
+    assert torch.cosine_similarity(found, expected).min() > 0.999
 
 
 @pytest.mark.parametrize(

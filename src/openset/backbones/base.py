@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from openset.backbones.pointwise import use_pointwise_layers
-from openset.backbones.pooling import pool_towards_centre
+from openset.backbones.layers import pool_towards_centre, use_pointwise_layers
 from openset.config.schema import Config
 from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError

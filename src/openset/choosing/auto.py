@@ -1,6 +1,6 @@
 """`--backbone auto`: keeps the default backbone, unless another one clearly does better."""
 
-from openset.choosing.search import BackboneSearch, Candidate, best_of
+from openset.choosing.search import TUNED, BackboneSearch, Candidate, best_of
 from openset.config.schema import DEFAULT_BACKBONE, EARLIER, JOINED
 from openset.errors import OpenSetError
 from openset.runtime.messages import log, percent
@@ -12,8 +12,6 @@ SHORT_LIST = [
     "siglip2",
     DEFAULT_BACKBONE + EARLIER + JOINED + "siglip2",
 ]
-_BEHIND = 0.02  # a loss at the first look that the rest of the sample will not turn into a gain
-_NO_ROOM = 0.997  # an AUROC above which no gain is worth another backbone's time
 
 
 def choose_backbone(search: BackboneSearch, *, frozen: bool) -> str:
@@ -23,7 +21,7 @@ def choose_backbone(search: BackboneSearch, *, frozen: bool) -> str:
         log.warning("Keeping %s: there are too few examples or classes to try others.", default)
         return default
     candidates = [search.evaluate(default)]
-    if candidates[0].outcome.auroc > _NO_ROOM:
+    if candidates[0].outcome.auroc > TUNED.no_room:
         auroc = percent(candidates[0].outcome.auroc)
         log.info("Keeping %s: its AUROC of %s leaves no room for a clear gain.", default, auroc)
         return default
@@ -34,7 +32,7 @@ def choose_backbone(search: BackboneSearch, *, frozen: bool) -> str:
             continue
         try:
             look = search.screen(name)
-            if look and at_first and look.gain_over(at_first)[0] < -_BEHIND:
+            if look and at_first and look.gain_over(at_first)[0] < -TUNED.behind:
                 log.info(
                     "It is clearly behind, so it goes no further:\n%s", _against(at_first, look)
                 )

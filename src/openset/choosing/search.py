@@ -25,9 +25,21 @@ _MAX_CLASSES = 24
 _MAX_IMAGES = 480
 _SCREENED_FROM = 300  # images
 _SCREENING_PARTS = 3
-# A gain is worth a slower backbone if it is one point of AUROC, or this share of what is missing.
-_LEAST_GAIN = 0.01
-_LEAST_SHARE_GAINED = 0.25
+
+
+@dataclass(frozen=True)
+class SearchTuning:
+    """Chosen on the training images of the signs and ETH-80, after test figures had been seen."""
+
+    # A gain is worth a slower backbone if it is one point of AUROC, or this share of what is
+    # missing.
+    least_gain: float = 0.01
+    least_share_gained: float = 0.25
+    behind: float = 0.02  # a loss in the screening that the rest of the sample will not make up for
+    no_room: float = 0.997  # an AUROC above which no gain is worth another backbone's time
+
+
+TUNED = SearchTuning()
 
 
 @dataclass
@@ -39,7 +51,7 @@ class Candidate:
     @property
     def least_gain(self) -> float:
         missing = max(1 - self.outcome.auroc, 0.001)  # rounding must not part two perfect ones
-        return min(_LEAST_GAIN, _LEAST_SHARE_GAINED * missing)
+        return min(TUNED.least_gain, TUNED.least_share_gained * missing)
 
     def gain_over(self, other: "Candidate") -> tuple[float, float]:
         """In AUROC, and its standard error. Rounds share images, so the classes are the draws."""
@@ -58,7 +70,7 @@ def best_of(candidates: Sequence[Candidate]) -> Candidate:
 
 
 class BackboneSearch:
-    """`encoder` made the `embeddings`, which have a row for each sample."""
+    """Leave-classes-out validation of backbones. `encoder` made the samples' `embeddings`."""
 
     def __init__(
         self,
@@ -104,7 +116,7 @@ class BackboneSearch:
         return self._score(backbone, rows, rounds) if rounds else None
 
     def embed_all(self, backbone: str, samples: Sequence[Checked]) -> tuple[Encoder, Tensor]:
-        """The encoder of a backbone that has entered, and its embeddings of all the samples."""
+        """The encoder of a backbone that was evaluated, and its embeddings of all the samples."""
         # Part by part, so that the cache has what the search embedded.
         names = backbone.split(JOINED)
         embeddings = _together([self._tried[n].embed(samples) for n in names])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
@@ -9,41 +10,48 @@ from scipy.special import betaincinv, stdtrit
 from openset.model.classifier import OpenSetClassifier
 from openset.stages.leave_classes_out import LeftOut
 
-# A few scenes, such as a clip's, show too little of how a class varies to estimate the catch.
-_LEAST_INDEPENDENT = 19
-_SUSPECT_SHARE = 0.012
-_TYPICAL_ERRORS = 0.2  # the least share of the errors that must look typical
-_MOST_ERRORS = 0.2  # a weaker model says little about the labels
-# The spreads below are of arcsin(sqrt(share)), whose noise is the same at every share. They were
-# chosen on the training images of five data sets.
-_USUAL_SPREAD = 0.33  # between classes
-_PRIOR_CLASSES = 4
-_METHOD_ERROR = 0.15
-# A network that trained on the left-out classes sets them further apart than it would a new one.
-# Its estimate is lowered by this factor, and is less sure.
-_TRAINED = 0.75
-_TRAINED_ERROR = 0.22
+
+@dataclass(frozen=True)
+class EstimateTuning:
+    """The spreads were chosen on the training images of five data sets. The rest are judgements."""
+
+    # A few scenes, such as a clip's, show too little of how a class varies to estimate the catch.
+    least_independent: int = 19
+    suspect_share: float = 0.012
+    typical_errors: float = 0.2  # the least share of the errors that must look typical
+    most_errors: float = 0.2  # a weaker model says little about the labels
+    # The spreads below are of arcsin(sqrt(share)), whose noise is the same at every share.
+    usual_spread: float = 0.33  # between classes
+    prior_classes: int = 4
+    method_error: float = 0.15
+    # A network that trained on the left-out classes sets them further apart than it would a new
+    # one. Its estimate is lowered by this factor, and is less sure.
+    trained: float = 0.75
+    trained_error: float = 0.22
+
+
+TUNED = EstimateTuning()
 
 
 def catch_by_class(model: OpenSetClassifier, left_out: Sequence[LeftOut]) -> dict[str, float]:
     """At the model's present threshold, from the least."""
-    if model.calibration.independent_examples < _LEAST_INDEPENDENT:
+    if model.calibration.independent_examples < TUNED.least_independent:
         return {}
     shares = {one.name: one.rejected for one in left_out}
     if model.config.threshold == "calibrated":
         threshold = model.calibration.threshold(model.reject_rate)
         shares = {one.name: float(np.mean(np.array(one.scores) > threshold)) for one in left_out}
     if model.history.backbone_trained:
-        shares = {n: math.sin(_TRAINED * math.asin(s**0.5)) ** 2 for n, s in shares.items()}
+        shares = {n: math.sin(TUNED.trained * math.asin(s**0.5)) ** 2 for n, s in shares.items()}
     return dict(sorted(shares.items(), key=lambda pair: pair[1]))
 
 
 def catch_range(model: OpenSetClassifier, by_class: Mapping[str, float]) -> list[float]:
     """For the mean over as many new classes as were left out."""
     shares, count = np.array(list(by_class.values())), len(by_class)
-    freedom = count - 1 + _PRIOR_CLASSES
-    squares = count * np.arcsin(np.sqrt(shares)).var() + _PRIOR_CLASSES * _USUAL_SPREAD**2
-    error = _TRAINED_ERROR if model.history.backbone_trained else _METHOD_ERROR
+    freedom = count - 1 + TUNED.prior_classes
+    squares = count * np.arcsin(np.sqrt(shares)).var() + TUNED.prior_classes * TUNED.usual_spread**2
+    error = TUNED.trained_error if model.history.backbone_trained else TUNED.method_error
     reach = stdtrit(freedom, 0.95) * math.sqrt(2 * squares / freedom / count + error**2)
     # A few classes may happen to hold no pair that looks alike, or nothing else. So each end
     # counts one more class, which was never caught or always.
@@ -76,9 +84,9 @@ def suspect_labels(model: OpenSetClassifier) -> int:
     is_typical &= ~model.pipeline.class_offsets.applies_to(calibration.nearest)
     suspects = calibration.labels[is_wrong & is_typical]
     are_many = len(suspects) >= max(
-        _SUSPECT_SHARE * len(is_wrong), _TYPICAL_ERRORS * int(is_wrong.sum())
+        TUNED.suspect_share * len(is_wrong), TUNED.typical_errors * int(is_wrong.sum())
     )
     # Those of one or two classes are more likely a pair that looks alike.
     are_spread = len(suspects.unique()) >= min(3, len(model.classes))
-    is_able = int(is_wrong.sum()) <= _MOST_ERRORS * len(is_wrong)
+    is_able = int(is_wrong.sum()) <= TUNED.most_errors * len(is_wrong)
     return len(suspects) if are_many and are_spread and is_able else 0

@@ -68,9 +68,17 @@ class Predictor(ABC):
         return f"<{kind} {self.id}: {'; '.join([classes, *facts])}>"
 
     def predict(self, inputs: Any, *, reject_rate: float | None = None) -> Predictions:
-        """One prediction per input: paths, folders, PIL images, arrays or tensors.
+        """Name each input's class, or say that it is unknown.
 
-        `reject_rate` overrides the model's own rate or threshold.
+        Args:
+            inputs: Paths of images, folders or archives; PIL images, arrays or tensors; or a table.
+            reject_rate: The share of known inputs that may be rejected, in place of the model's.
+
+        Returns:
+            A `Prediction` for each input, in order. An unreadable input has the status "error".
+
+        Example:
+            >>> [p.label or "unknown" for p in model.predict(["a.jpg", "more-photos/"])]
         """
         return Predictions(self.stream(inputs, reject_rate=reject_rate))
 

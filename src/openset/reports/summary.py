@@ -14,7 +14,14 @@ from openset.runtime.files import StrPath
 
 
 def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
-    """The settings of a model, and the figures of each class."""
+    """Describe a model, given as an object or a path.
+
+    Returns:
+        What `openset info --json` prints: the verdict, the settings and each class's figures.
+
+    Example:
+        >>> openset.info("photos.ckpt")["classes"]["cat"]["rejected"]
+    """
     model = load_classifier(model, device="cpu")
     record, head, count = model.record, model.pipeline.head, independent_examples(model)
     setting, scaling = head.chosen_setting(), model.pipeline.scaling

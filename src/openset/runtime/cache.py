@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import TypedDict
 
 from platformdirs import user_cache_path
 
@@ -35,8 +35,18 @@ _MAKE_ROOM = """
 """
 
 
-def cache(*, clear: bool = False) -> dict[str, Any]:
-    """The embedding cache's folder, size and limit, after deleting the embeddings if `clear`."""
+class CacheSize(TypedDict):
+    folder: str
+    megabytes: float
+    limit_megabytes: float
+
+
+def cache(*, clear: bool = False) -> CacheSize:
+    """Return where the embedding cache is and how large, after emptying it if `clear`.
+
+    Example:
+        >>> openset.cache(clear=True)["megabytes"]
+    """
     folder = _folder()
     own = [folder / name for name in _FILES]
     if clear and own[0].exists():

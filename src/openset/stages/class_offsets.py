@@ -12,12 +12,10 @@ from torch import Tensor
 
 from openset.stages.calibration import Calibration, ScoreNormaliser
 from openset.stages.stage import Fitted
+from openset.stages.strata import TUNED
 
 # The quantiles are matched at these shares of known inputs rejected.
 _RATES = torch.tensor([0.9, 0.75, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001])
-# Of 0 to 5, this rejected few of a class of five and cost little catch, on the training examples of
-# Grocery, the signs, ETH-80 and three tables.
-_PRIOR_GROUPS = 1
 _FILTER_QUANTILES = 0.5, 0.95
 
 
@@ -40,7 +38,9 @@ class ClassOffsets(Fitted):
         # Beyond the scores that both have, the gap stays as it last was.
         lowest = max(own.lowest_rate, common.lowest_rate)
         rates, count = _RATES.clamp(lowest, 1 - lowest), own.independent_examples
-        gaps = (own.quantiles(rates) - common.quantiles(rates)) * count / (count + _PRIOR_GROUPS)
+        gaps = (
+            (own.quantiles(rates) - common.quantiles(rates)) * count / (count + TUNED.prior_groups)
+        )
         gaps = gaps if may_tighten else gaps.clamp_min(0)
         self.knots[classes], self.offsets[classes] = common.quantiles(rates) + gaps, gaps
 

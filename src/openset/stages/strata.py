@@ -1,5 +1,7 @@
 """Which classes share a threshold, so that none pays for another that is small, wide or new."""
 
+from dataclasses import dataclass
+
 import torch
 from scipy.special import betainc
 from torch import Tensor
@@ -9,13 +11,25 @@ from openset.stages.examples import Examples
 
 # The shared strata. Any other is one class, and has that class's label.
 SHARED = {Origin.TRAINING: -1, Origin.EARLIER_FIELD: -2, Origin.FIELD: -3}
-# A class is thin with fewer examples than this, and than this share of the usual example's class.
-_THIN = 20, 0.25
-_ENLARGED_SHARE = 0.2
-# A class is wide if most of it scores above this quantile of the median class, beyond chance.
-_TYPICAL_QUANTILE = 0.9
-_SHARE_BY_CHANCE = 0.15
-_SIGNIFICANCE = 0.01
+
+
+@dataclass(frozen=True)
+class StrataTuning:
+    """Checked on the training examples of Grocery, the signs, ETH-80 and three tables."""
+
+    # A class is thin with fewer examples than this, and than this share of the usual example's
+    # class.
+    thin: tuple[int, float] = 20, 0.25
+    enlarged_share: float = 0.2
+    # A class is wide if most of it scores above this quantile of the median class, beyond chance.
+    typical_quantile: float = 0.9
+    share_by_chance: float = 0.15
+    significance: float = 0.01
+    # Of 0 to 5, this rejected few of a class of five and cost little catch.
+    prior_groups: int = 1
+
+
+TUNED = StrataTuning()
 
 
 def added_classes(examples: Examples, n_classes: int) -> Tensor:
@@ -29,7 +43,7 @@ def enlarged_classes(rows: Examples, n_classes: int) -> Tensor:
     sizes = rows.labels.bincount(rows.weights, n_classes)
     learned = rows.labels.bincount(rows.weights * (rows.origins == Origin.LEARNED), n_classes)
     is_old = learned < sizes
-    enlarged = is_old & (learned > _ENLARGED_SHARE * sizes)
+    enlarged = is_old & (learned > TUNED.enlarged_share * sizes)
     return enlarged & (2 * enlarged.sum() <= is_old.sum())
 
 
@@ -38,7 +52,7 @@ def thin_classes(examples: Examples, n_classes: int) -> Tensor:
     fitted = examples.without_embeddings()[examples.have(Role.FIT) & (examples.labels < n_classes)]
     sizes = fitted.labels.bincount(fitted.weights, n_classes)
     usual = sizes[fitted.labels[fitted.origins == Origin.TRAINING]].median().nan_to_num(0)
-    return sizes < min(_THIN[0], _THIN[1] * float(usual))
+    return sizes < min(TUNED.thin[0], TUNED.thin[1] * float(usual))
 
 
 def assign_strata(rows: Examples, changed: Tensor, thin: Tensor, reject_rate: float) -> Tensor:
@@ -67,11 +81,13 @@ def wide_classes(scores: Tensor, rows: Examples) -> list[int]:
     classes = members_of(labels.numpy())
     if len(classes) < 2:
         return []
-    cut = torch.stack([scores[members].quantile(_TYPICAL_QUANTILE) for members in classes]).median()
+    cut = torch.stack(
+        [scores[members].quantile(TUNED.typical_quantile) for members in classes]
+    ).median()
     wide = []
     for members in classes:
         share, count = float((scores[members] > cut).float().mean()), len(groups[members].unique())
-        chance = betainc(share * count, (1 - share) * count + 1, _SHARE_BY_CHANCE)
-        if share >= 0.5 and chance < _SIGNIFICANCE / len(classes):
+        chance = betainc(share * count, (1 - share) * count + 1, TUNED.share_by_chance)
+        if share >= 0.5 and chance < TUNED.significance / len(classes):
             wide.append(int(labels[members[0]]))
     return wide

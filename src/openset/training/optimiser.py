@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -13,21 +14,32 @@ from torch.optim.lr_scheduler import LambdaLR
 from openset.config.schema import Config
 from openset.training.muon import MuonAndAdamW
 
-_SCRATCH_EPOCHS = 20
-_FINETUNE_EPOCHS = 3, 10
-_FINETUNE_IMAGES = 1800  # seen in all; within those epochs
-_RATES = {"scratch": 4e-3, "muon": 1e-2, "finetune": 4e-4}
-_MUON_FACTOR = 15
-_MUON_STEPS = 500  # a longer run needs a lower rate
-_FINETUNE_HEAD_FACTOR = 10
-_LOWEST_LAYER_FACTOR = 0.3  # early layers find edges, which need little change
-_WARM_UP_SHARE = 0.1
+
+@dataclass(frozen=True)
+class Recipe:
+    """Chosen on training images: those of CIFAR-10 from scratch, and of the signs to fine-tune."""
+
+    scratch_epochs: int = 20
+    finetune_epochs: tuple[int, int] = 3, 10
+    finetune_images: int = 1800  # seen in all; within those epochs
+    scratch_rate: float = 4e-3
+    rate_beside_muon: float = 1e-2
+    finetune_rate: float = 4e-4
+    muon_factor: int = 15
+    muon_steps: int = 500  # a longer run needs a lower rate
+    finetune_head_factor: int = 10
+    lowest_layer_factor: float = 0.3  # early layers find edges, which need little change
+    warm_up_share: float = 0.1
+
+
+RECIPE = Recipe()
 
 
 def epochs_of(config: Config, n_images: int) -> int:
-    fewest, most = _FINETUNE_EPOCHS
-    finetuning = max(fewest, min(most, round(_FINETUNE_IMAGES / n_images)))
-    return config.training.epochs or (finetuning if config.mode == "finetune" else _SCRATCH_EPOCHS)
+    fewest, most = RECIPE.finetune_epochs
+    finetuning = max(fewest, min(most, round(RECIPE.finetune_images / n_images)))
+    usual = finetuning if config.mode == "finetune" else RECIPE.scratch_epochs
+    return config.training.epochs or usual
 
 
 def depths_of(backbone: nn.Module) -> dict[nn.Parameter, float]:
@@ -40,8 +52,8 @@ def depths_of(backbone: nn.Module) -> dict[nn.Parameter, float]:
 def make_optimiser(
     config: Config, backbone: nn.Module, head: nn.Module, steps: int, *, muon: bool
 ) -> Optimizer:
-    recipe = "muon" if muon else str(config.mode)
-    rate = config.training.learning_rate or _RATES[recipe]
+    usual = RECIPE.finetune_rate if config.mode == "finetune" else RECIPE.scratch_rate
+    rate = config.training.learning_rate or (RECIPE.rate_beside_muon if muon else usual)
 
     def groups(parameters: Iterable[nn.Parameter], rate: float) -> list[dict[str, Any]]:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
@@ -50,27 +62,27 @@ def make_optimiser(
             kinds[config.training.weight_decay * (parameter.ndim > 1)].append(parameter)
         return [{"params": p, "lr": rate, "weight_decay": decay} for decay, p in kinds.items() if p]
 
-    if recipe == "finetune":
+    if config.mode == "finetune":
         layers: dict[float, list[nn.Parameter]] = {}
         for parameter, depth in depths_of(backbone).items():
             layers.setdefault(depth, []).append(parameter)
         span = 1 - config.training.fixed_share
-        found = groups(head.parameters(), rate * _FINETUNE_HEAD_FACTOR)
+        found = groups(head.parameters(), rate * RECIPE.finetune_head_factor)
         for depth, layer in layers.items():
-            found += groups(layer, rate * _LOWEST_LAYER_FACTOR ** ((1 - depth) / span))
+            found += groups(layer, rate * RECIPE.lowest_layer_factor ** ((1 - depth) / span))
         return AdamW(found)
     if not muon:
         return AdamW(groups([*backbone.parameters(), *head.parameters()], rate))
     filters = [parameter for parameter in backbone.parameters() if parameter.ndim == 4]
     others = [parameter for parameter in backbone.parameters() if parameter.ndim < 4]
-    muon_rate = rate * _MUON_FACTOR * min(1, math.sqrt(_MUON_STEPS / max(1, steps)))
+    muon_rate = rate * RECIPE.muon_factor * min(1, math.sqrt(RECIPE.muon_steps / max(1, steps)))
     muon_group = {"params": filters, "lr": muon_rate, "muon": True}
     return MuonAndAdamW([*groups([*others, *head.parameters()], rate), muon_group])
 
 
 def make_schedule(optimiser: Optimizer, steps: int, taken: int) -> LambdaLR:
     """A straight rise and fall over all the steps, moved on by those that a resumed run took."""
-    warm_up = max(1, round(_WARM_UP_SHARE * steps))
+    warm_up = max(1, round(RECIPE.warm_up_share * steps))
 
     def share(step: int) -> float:
         return max(0, min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1)))

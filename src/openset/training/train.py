@@ -34,12 +34,23 @@ def train(
     force: bool = False,
     **options: Any,
 ) -> OpenSetClassifier:
-    """Train, fit and calibrate a model on DATA.
+    """Train a model on labelled data, and calibrate its threshold.
 
-    DATA is a path, or any of the forms in docs/python.md.
-    `config` is a YAML path, a mapping or a `Config`, and `options` override its keys. `source` is
-    a model whose backbone is reused. With `output`, the model is saved there, and the logs and the
-    last finished epoch go to a `.run` folder beside it; without, nothing but the cache is written.
+    Args:
+        data: A folder or archive of class folders, a list of images, a table, `(inputs, labels)`,
+            a data set, or another form in docs/python.md. Every call that takes DATA takes these.
+        config: A YAML path, a mapping or a `Config`. `options` override its keys.
+        output: The model file. Logs and the last finished epoch go to a `.run` folder beside it.
+        backbone: The name of a network, or your own module.
+        source: A model whose backbone is reused.
+        resume: Continue the interrupted run of this `output`.
+        force: Replace what is at `output`.
+
+    Returns:
+        The calibrated model.
+
+    Example:
+        >>> model = openset.train("photos/", reject_rate=0.02, output="photos.ckpt")
     """
     data, settings = resolve_data(data, merge_settings(config, options))
     last_epoch = None

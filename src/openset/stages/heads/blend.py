@@ -49,27 +49,37 @@ class Weights(NamedTuple):
     neighbour: float = 0
 
 
-MANY_CLASSES = Weights(logit=1, reach=1, distance=0.5, angle=3)
-# A few means span little of a pretrained space, so the examples themselves add more. Chosen on the
-# training images of the signs, ETH-80, CIFAR-100, Omniglot and Grocery.
-FEW_CLASSES = MANY_CLASSES._replace(neighbour=2.5, distance=1.0, angle=3.5)
-# A network that has seen thousands of each class answers strongly only to what it knows. One that
-# has seen dozens answers to anything, and only the direction of its answer tells.
-WELL_TRAINED = Weights(logit=1, boundary=2, length=1)
-_FEW_TO_MANY_CLASSES = 10, 30
-_FEW_TO_MANY_EXAMPLES = 500, 2500
-
 _VIEWS = len(Weights._fields)
 _ANGLE, _NEIGHBOUR = map(Weights._fields.index, ("angle", "neighbour"))
-_NEIGHBOURS = 3
 _MAX_REFERENCES = 4000
-# A few groups say little about a class's radius, so each borrows this many average ones.
-_PRIOR_GROUPS = 4
-_WIDEST_QUANTILE = 0.85
 # In radians. Copies of one picture, or a table, would otherwise give a radius of 0.
 _MIN_ANGLE = 0.01
 _USUAL_SHARPNESS = 16
 _SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
+
+
+class BlendTuning(NamedTuple):
+    """Chosen on training images, after some test figures had been seen.
+
+    The images were those of Grocery, the signs, ETH-80, CIFAR-100 and Omniglot and, for
+    `well_trained`, of CIFAR-10.
+    """
+
+    many_classes: Weights = Weights(logit=1, reach=1, distance=0.5, angle=3)
+    # A few means span little of a pretrained space, so the examples themselves add more.
+    few_classes: Weights = Weights(logit=1, reach=1, distance=1.0, angle=3.5, neighbour=2.5)
+    # A network that has seen thousands of each class answers strongly only to what it knows. One
+    # that has seen dozens answers to anything, and only the direction of its answer tells.
+    well_trained: Weights = Weights(logit=1, boundary=2, length=1)
+    few_to_many_classes: tuple[int, int] = 10, 30
+    few_to_many_examples: tuple[int, int] = 500, 2500
+    neighbours: int = 3
+    # A few groups say little about a class's radius, so each borrows this many average ones.
+    prior_groups: int = 4
+    widest_quantile: float = 0.85
+
+
+TUNED = BlendTuning()
 
 
 class BlendHead(LinearHead):
@@ -147,9 +157,9 @@ class BlendHead(LinearHead):
 
     def _radii(self, angles: Tensor, labels: Tensor, is_right: Tensor) -> Tensor:
         """Neither wrong labels nor a grab-bag class may make a radius that lets everything in."""
-        rows, prior = is_right | ~is_right.any(), _PRIOR_GROUPS * float(self.group_size)
+        rows, prior = is_right | ~is_right.any(), TUNED.prior_groups * float(self.group_size)
         radii = shrunk_class_means(angles[rows], labels[rows], self.task.n_classes, prior)
-        return radii.clamp_max(radii.quantile(_WIDEST_QUANTILE)).clamp_min(_MIN_ANGLE)
+        return radii.clamp_max(radii.quantile(TUNED.widest_quantile)).clamp_min(_MIN_ANGLE)
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         space = Space(self.task.metric, self.centre, self.whiten)
@@ -181,7 +191,7 @@ class BlendHead(LinearHead):
         reach = (along / mean_lengths / length.sqrt()).amax(1)
         boundaries = ((logit[:, None] - logits) / self.normals[winner]).mean(1)
         boundary = boundaries / centred.norm(dim=1).clamp_min(1e-12)
-        nearest = kneighbors(unit(centred), self.references, _NEIGHBOURS, COSINE.dissimilarity)
+        nearest = kneighbors(unit(centred), self.references, TUNED.neighbours, COSINE.dissimilarity)
         neighbour = nearest.distances.mean(1)
         views = [-logit, -reach, distance, -boundary, -embeddings.norm(dim=1), neighbour]
         return views, along / length
@@ -192,11 +202,12 @@ def choose_weights(options: BlendOptions, task: Task) -> Tensor:
     given = {name: getattr(options, f"{name}_weight") for name in Weights._fields}
     given = {name: weight for name, weight in given.items() if weight is not None}
     if given or not task.metric.is_angular:
-        return torch.tensor(MANY_CLASSES._replace(**given))
-    few, many, trained = map(torch.tensor, (FEW_CLASSES, MANY_CLASSES, WELL_TRAINED))
+        return torch.tensor(TUNED.many_classes._replace(**given))
+    mixes = TUNED.few_classes, TUNED.many_classes, TUNED.well_trained
+    few, many, trained = torch.tensor(mixes).unbind()
     if task.trained_per_class:
-        return many.lerp(trained.float(), _how_far(task.trained_per_class, _FEW_TO_MANY_EXAMPLES))
-    return few.lerp(many, _how_far(task.n_classes, _FEW_TO_MANY_CLASSES))
+        return many.lerp(trained, _how_far(task.trained_per_class, TUNED.few_to_many_examples))
+    return few.lerp(many, _how_far(task.n_classes, TUNED.few_to_many_classes))
 
 
 def _how_far(count: int, ends: tuple[int, int]) -> float:

@@ -27,8 +27,10 @@ from openset.training.resuming import take_up
 class OpenSetModule(EvaluationSteps):
     """Trains on an `OpenSetDataModule`, then fits and calibrates as `Trainer.fit` ends.
 
-    `config` is a YAML path, a mapping or a `Config`, and `options` override its keys. `backbone`
-    is a name or your own module. `source` is a model whose backbone is reused.
+    The parameters are those of `openset.train`. After `fit`, the model is `module.model`.
+
+    Example:
+        >>> Trainer(max_epochs=10).fit(OpenSetModule(head="doc"), OpenSetDataModule("photos/"))
     """
 
     def __init__(
