@@ -1,1 +1,1 @@
-"""From DATA to samples: what images and tables share. Nothing here imports torch."""
+"""Turns DATA into samples. These modules serve both images and tables, and import no torch."""

@@ -1,4 +1,4 @@
-"""Bytes into text. `encoding` is the user's word on whatever is not Unicode."""
+"""Decodes bytes into text. `encoding` is what the user named for text that is not Unicode."""
 
 import codecs
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from openset.runtime.messages import listing, log
 
 _WESTERN = "windows-1252"
 _EXAMPLES = "cp932 for Japanese, gbk for Chinese, cp949 for Korean"
-_JUDGED_LINES = 2000
+_SAMPLED_LINES = 2000
 _LETTERS_SHOWN = 8
 
 
@@ -37,15 +37,15 @@ def decode_text(content: bytes, encoding: str | None, file: str) -> str:
 
     lines = [line for line in content.splitlines() if not line.isascii()]
     text = _decoded(content, _WESTERN)
-    # The guess only refuses: on a few short names it is too unsure to read them by.
-    guess = detect(b"\n".join(lines[:_JUDGED_LINES]))
+    # The guess serves only to refuse a file. On a few short names it is too unsure to decode by.
+    guess = detect(b"\n".join(lines[:_SAMPLED_LINES]))
     if text is None or text != _decoded(content, guess):
         raise OpenSetError(
             f"{file} is not UTF-8 or UTF-16, and does not look like Windows-1252. Save it as CSV "
             f"UTF-8, or name DATA's encoding with --encoding: {_EXAMPLES}, cp1251 for Cyrillic, "
             "cp1250 for Central Europe, cp1252 for Western Europe"
         )
-    _say_once(file, listing((c for c in sorted(set(text)) if not c.isascii()), _LETTERS_SHOWN))
+    _warn_once(file, listing((c for c in sorted(set(text)) if not c.isascii()), _LETTERS_SHOWN))
     return text
 
 
@@ -69,6 +69,6 @@ def _decoded(content: bytes, encoding: str) -> str | None:
 
 
 @lru_cache
-def _say_once(file: str, letters: str) -> None:
+def _warn_once(file: str, letters: str) -> None:
     message = "Reading %s as Windows-1252, with %s. If that is garbled, pass --encoding NAME."
     log.warning(message, file, letters)

@@ -11,16 +11,17 @@ from openset.errors import OpenSetError
 from openset.runtime.messages import counted, listing, log
 
 Parts = tuple[str, ...]
-# `audit` lists these also where they lie in the test part.
-_OF_ANY_PART = "unreadable"
+# `audit` also lists the inputs with this issue that lie in the test part.
+_UNREADABLE = "unreadable"
 
 
 def without_listed(
     samples: Sequence[Sample], file: Path | None, *, is_test: bool = False
 ) -> list[Sample]:
-    """A path may be spelled otherwise than in DATA, and be relative to another folder.
+    """The samples that the file does not list.
 
-    Test data may well hold nothing of a list that was made for training.
+    A listed path may be spelled differently from DATA, or be relative to another folder. Test data
+    need not hold anything from a list that was made for training.
     """
     if file is None:
         return list(samples)
@@ -28,10 +29,13 @@ def without_listed(
         raise OpenSetError(f"there is no file {file} of inputs to leave out")
     sheet = open_sheet(file, ["input"], ["label", "issue"])
     columns = [sheet.find(name) for name in ("input", "label", "issue")]
-    finder, listed, absent = _Finder(samples), set(), []
+    by_name: dict[str, list[Sample]] = {}
+    for sample in samples:
+        by_name.setdefault(_parts(str(sample.name))[-1], []).append(sample)
+    listed, absent = set(), []
     for line, cells in sheet.rows():
         name, label, issue = ("" if column is None else cells[column] for column in columns)
-        found = finder.find(name, f"{file}, line {line}")
+        found = _find(name, by_name, f"{file}, line {line}")
         # A row's number means another row once the table has been edited.
         if label and any(isinstance(s.name, int) and not _is_same(label, s.label) for s in found):
             raise OpenSetError(
@@ -42,7 +46,7 @@ def without_listed(
         listed.update(
             [s for s in found if found[1:] and label and _is_same(label, s.label)] or found
         )
-        if name and not (found or is_test) and issue != _OF_ANY_PART:
+        if name and not (found or is_test) and issue != _UNREADABLE:
             absent.append(name)
     if absent and not listed and any(Path(name).exists() or name.isdecimal() for name in absent):
         raise OpenSetError(f"{file} lists inputs of other data, such as {listing(absent, 2)}")
@@ -52,29 +56,21 @@ def without_listed(
     return [sample for sample in samples if sample not in listed]
 
 
-class _Finder:
-    def __init__(self, samples: Sequence[Sample]) -> None:
-        self._by_name: dict[str, list[Sample]] = {}
-        for sample in samples:
-            self._by_name.setdefault(_parts(str(sample.name))[-1], []).append(sample)
-
-    def find(self, name: str, where: str) -> list[Sample]:
-        if not (parts := _parts(name)):
-            return []
-        alike = self._by_name.get(parts[-1], [])
-        whole = _resolved(name)
-        if same := [s for s in alike if _resolved(str(s.name)) == whole]:
-            return same
-        found = [s for s in alike if _parts(os.path.abspath(str(s.name)))[-len(parts) :] == parts]  # noqa: PTH100
-        if len(names := {sample.name for sample in found}) > 1:
-            raise OpenSetError(
-                f"{where}: {name} could be any of {listing(sorted(map(str, names)), 3)}"
-            )
-        return found
+def _find(name: str, by_name: dict[str, list[Sample]], where: str) -> list[Sample]:
+    """The samples at this path or, failing that, those whose path ends with it."""
+    if not (parts := _parts(name)):
+        return []
+    alike, whole = by_name.get(parts[-1], []), _resolved(name)
+    if same := [s for s in alike if _resolved(str(s.name)) == whole]:
+        return same
+    found = [s for s in alike if _parts(os.path.abspath(str(s.name)))[-len(parts) :] == parts]  # noqa: PTH100
+    if len(names := {sample.name for sample in found}) > 1:
+        raise OpenSetError(f"{where}: {name} could be any of {listing(sorted(map(str, names)), 3)}")
+    return found
 
 
 def _parts(path: str) -> Parts:
-    """Also of a path that was written on Windows."""
+    """The names in a path, which may have been written on Windows."""
     return tuple(clean(p) for p in path.replace("\\", "/").split("/") if p not in ("", ".", ".."))
 
 

@@ -1,4 +1,4 @@
-"""Walking folders in a stable order, past system files and around link loops."""
+"""Walks folders in a stable order, and skips system files and loops of links."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
@@ -14,7 +14,7 @@ _HIDDEN = (".", "~$")  # the second marks Office's lock files
 
 
 def is_system_file(name: str) -> bool:
-    """Whether a file manager made it unasked. Other hidden files may be the user's."""
+    """Whether a file manager made the file unasked. Other hidden files may be the user's."""
     return name.casefold() in (*_SYSTEM_NAMES, ".ds_store", ".directory") or name.startswith("._")
 
 
@@ -32,7 +32,7 @@ def subfolders(folder: File) -> list[File]:
 
 
 def files_below(folder: File, avoid: Iterable[File] = ()) -> Iterator[File]:
-    """Every file at any depth. A folder is entered once, and never one of the resolved `avoid`."""
+    """Every file at any depth. No folder is entered twice, nor any of the resolved `avoid`."""
     visited = _itself_and_above(folder) | set(folder.absolute().parents) | set(avoid)
 
     def walk(current: File, depth: int) -> Iterator[File]:
@@ -42,7 +42,7 @@ def files_below(folder: File, avoid: Iterable[File] = ()) -> Iterator[File]:
             inside = entries(current)
         except OSError:
             inside = []
-            yield current  # reading it fails in turn, so that it is named like any unreadable file
+            yield current  # reading it fails too, and so it is reported like any unreadable file
         for entry in inside:
             if not entry.is_dir():
                 yield entry
@@ -59,7 +59,7 @@ def _itself_and_above(folder: File) -> set[File]:
 
 
 def unique_name(original: str, taken: set[str]) -> str:
-    """A name for a copy that is not among the `taken` ones, to which it is added."""
+    """A file name for a copy that is not yet in `taken`. The name is added to `taken`."""
     # A leading dot would hide the copy from `learn`.
     stem = PurePath(original).stem.lstrip(".~")[:_MAX_STEM] or "image"
     suffix = PurePath(original).suffix

@@ -1,4 +1,4 @@
-"""Labels as they were read, made into classes: one spelling for each, and one class to a sample."""
+"""Turns labels into classes, with one spelling for each class and one class for each sample."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ _COPY_MARK = re.compile(
 )
 _WRITTEN_LIST = re.compile(r"""(\{["']choices["']: ?)?[\[(]["'].*["'], ?["'].*["'][\])]\}?""")
 _ENDINGS = "s|d|l?ed|l?ing|e|es|ions?|ged|ging|y|ify|ified|ification|i[sz]ed?"
-# These say nothing of a class, as the `waste` of `unsorted_waste` does.
+# These words say nothing about a class, unlike the `waste` of `unsorted_waste`.
 _FILLER = (
     r"(?:\d|v|data|sets?|images?|imgs?|photos?|pictures?|pics|samples?|examples|files|frames|crops"
     "|patches|tiles|rows|pool|batch|queue|folder|dir|raw|new|all|extra|misc|still|yet|train|test)*"
@@ -29,9 +29,9 @@ _NO_LABEL = re.compile(
     r"(label|lable|annotat|tag|class|categor|sort|assign|(?:(?<=to)|(?<=tobe))review)"
     rf"(?:{_ENDINGS})?{_FILLER}"
 )
-# This word is plain enough to stand beside any others.
+# These words mean "no label" beside any other words.
 _UNLABELLED = re.compile(r"\b(?:un|non|not|not yet) ?(?:labell?ed|labled|annotated)\b")
-_AS_THEY_STAND = "--layout classes takes every name as it stands"
+_LAYOUT_HINT = "--layout classes takes every name as it stands"
 
 
 def without_copy_marks(name: str) -> str:
@@ -42,11 +42,11 @@ def without_copy_marks(name: str) -> str:
 
 def means_no_label(name: str) -> bool:
     """`unlabeled`, CVAT's `no_label`, FiftyOne's `_unlabeled`, `needs_label` and the like."""
-    return bool(_NO_LABEL.fullmatch(_letters(name)) or _said_to_be_unlabelled(name))
+    return bool(_NO_LABEL.fullmatch(_letters(name)) or _words_beside_unlabelled(name))
 
 
 def unlabelled_among(names: Collection[str], data: Data, known: Collection[str]) -> set[str]:
-    """The names that are no class. `no_label` is one where `label` is too, as among bottles."""
+    """The names that mean "no label". Beside `label`, as among bottles, `no_label` is a class."""
     if data.layout == "classes":
         return set()
     found = {name for name in names if name not in known and means_no_label(name)}
@@ -55,22 +55,22 @@ def unlabelled_among(names: Collection[str], data: Data, known: Collection[str])
 
 
 def _has_counterpart(name: str, classes: Collection[str]) -> bool:
-    """As `no_label` has in `label`, and `unlabeled_bottle` in `broken_bottle`."""
+    """Whether a class is its opposite, like `label` or, for `unlabeled_bottle`, `broken_bottle`."""
     if match := _NO_LABEL.fullmatch(_letters(name)):
         opposite = re.compile(f"(with|has)?{match[1]}({_ENDINGS})?")
         return any(opposite.fullmatch(_letters(other)) for other in classes)
-    subject = _said_to_be_unlabelled(name)
+    subject = _words_beside_unlabelled(name)
     return any(subject < set(words_of(other)) for other in classes)
 
 
-def _said_to_be_unlabelled(name: str) -> set[str]:
+def _words_beside_unlabelled(name: str) -> set[str]:
     """The other words of a name such as `unlabeled_from_drone`; none for any other name."""
     rest, count = _UNLABELLED.subn("", " ".join(words_of(without_copy_marks(name))))
     return set(rest.split()) if count else set()
 
 
 def unlabelled_warning(marks: Collection[str]) -> str:
-    return f"Taking {listing(map(repr, in_order(marks)))} to mean no label; {_AS_THEY_STAND}."
+    return f"Taking {listing(map(repr, in_order(marks)))} to mean no label; {_LAYOUT_HINT}."
 
 
 def _letters(name: str) -> str:
@@ -80,7 +80,10 @@ def _letters(name: str) -> str:
 def as_classes(
     samples: Sequence[Sample], data: Data, known: Collection[str], noun: str, *, folders: bool
 ) -> list[Sample]:
-    """Also says what was found. `known` are a model's classes, and `folders` gave the labels."""
+    """The samples with their final labels, whose classes are also logged.
+
+    `known` are a model's classes, and `folders` says whether folders gave the labels.
+    """
     names = {sample.label for sample in samples}
     if long := [name for name in names if len(name) > MAX_LABEL]:
         raise OpenSetError(f"a label has at most {MAX_LABEL:,} characters: {listing(long, 1)}")
@@ -97,7 +100,7 @@ def as_classes(
         plain = {n: without_copy_marks(n) if folders else as_whole(n) for n in doubtful}
         if same := {name: base for name, base in plain.items() if base != name and base in every}:
             pairs = listing(f"{name!r} as {base!r}" for name, base in same.items())
-            log.warning("Taking %s; %s.", pairs, _AS_THEY_STAND)
+            log.warning("Taking %s; %s.", pairs, _LAYOUT_HINT)
             samples = [replace(s, label=same.get(s.label, s.label)) for s in samples]
 
     sizes = Counter(sample.label for sample in samples)
@@ -115,7 +118,7 @@ def _refuse_several_labels(names: Sequence[str], classes: Collection[str]) -> No
     if several := [n for n in lone if joins_classes(n, "[,;|+&/]") or _WRITTEN_LIST.fullmatch(n)]:
         raise OpenSetError(
             f"an example has one class, but these cells hold several: {listing(map(repr, several))}"
-            f". Keep one in each, or leave their rows out; {_AS_THEY_STAND}"
+            f". Keep one in each, or leave their rows out; {_LAYOUT_HINT}"
         )
     # "orange juice" may well stand beside "orange" and "juice".
     if joined := [repr(n) for n in names if joins_classes(n, "[ ,]") or {*n} & {*";|"}]:

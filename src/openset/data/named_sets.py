@@ -1,4 +1,4 @@
-"""The data sets that have a name instead of a path."""
+"""Loads the data sets that are given by name: the digits, and those of torchvision."""
 
 import sys
 from contextlib import redirect_stdout

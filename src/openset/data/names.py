@@ -14,7 +14,7 @@ _TRUTHS = {"true": "1", "false": "0"}
 
 
 def as_text(value: Any) -> str:
-    """A cell or a label of any type. A missing one is empty, and the label 1.0 is the class `1`."""
+    """A cell or a label of any type as text. A missing value is "", and 1.0 is `1`."""
     if isinstance(value, str):
         return str(value)
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -28,7 +28,7 @@ def as_text(value: Any) -> str:
 
 
 def clean(name: str) -> str:
-    """One spelling of accents, which macOS and Linux store differently, and of spaces."""
+    """Normalises spaces, and accents, which macOS and Linux store differently."""
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
@@ -37,7 +37,7 @@ def folded(name: str) -> str:
 
 
 def as_whole(name: str) -> str:
-    """`1` for `1.0`, which is how a spreadsheet or a data frame may save it."""
+    """Turns `1.0`, as a spreadsheet or a data frame may save a whole number, into `1`."""
     return match[1] if (match := _WHOLE_DECIMAL.fullmatch(name)) else name
 
 

@@ -1,10 +1,10 @@
-"""Parquet files, with pictures and class names where Hugging Face's `datasets` puts them."""
+"""Reads Parquet files, with images and class names as Hugging Face's `datasets` stores them."""
 
 import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path, PureWindowsPath
 from threading import Lock
@@ -23,7 +23,7 @@ _UNPACKING = Lock()
 
 
 def read_columns(file: File) -> dict[str, list[Any]]:
-    """A picture's cell is a `Member`, whose bytes are not read yet. A class is its name."""
+    """An image's cell is a `Member`, which is read later. A class number becomes its name."""
     columns: dict[str, list[Any]] = {}
     with _opened(file) as table:
         import pyarrow
@@ -32,20 +32,20 @@ def read_columns(file: File) -> dict[str, list[Any]]:
         for field in (field for field in schema if not _ROW_NUMBERS.fullmatch(field.name)):
             name = field.name
             if field.type in (pyarrow.binary(), pyarrow.large_binary()):
-                columns[name] = _Pictures(file, name, [None] * table.metadata.num_rows).members
+                columns[name] = _ImageColumn(file, name, [None] * table.metadata.num_rows).members
             elif pyarrow.types.is_struct(field.type) and {"bytes", "path"} == {
                 child.name for child in field.type
             }:
                 paths = table.read([f"{name}.path"]).flatten().column(0).to_pylist()
-                columns[name] = _Pictures(file, f"{name}.bytes", paths).members
+                columns[name] = _ImageColumn(file, f"{name}.bytes", paths).members
             else:
                 cells = table.read([name]).column(0).to_pylist()
-                columns[name] = _named(cells, _class_names(schema.metadata, name))
+                columns[name] = _with_class_names(cells, schema.metadata, name)
     return columns
 
 
-class _Pictures(Archive):
-    """A column of pictures. Parquet gives no single row, so the first read unpacks them all."""
+class _ImageColumn(Archive):
+    """Parquet cannot read a single row, so the first read unpacks the whole column."""
 
     def __init__(self, file: File, column: str, paths: list[str | None]) -> None:
         super().__init__(Path(str(file)))
@@ -71,7 +71,7 @@ class _Pictures(Archive):
             with _UNPACKING:
                 try:
                     self._unpacked = self._unpacked or self._unpack()
-                except OpenSetError as error:  # kept, or every row would try again
+                except OpenSetError as error:  # it is kept, or every row would try again
                     self._unpacked = error
         if isinstance(self._unpacked, OpenSetError):
             raise OpenSetError(str(self._unpacked))
@@ -107,14 +107,11 @@ def _opened(file: File) -> Iterator[Any]:
             raise OpenSetError(f"{file} is truncated or damaged, or is not Parquet") from error
 
 
-def _class_names(metadata: dict[bytes, bytes] | None, column: str) -> list[str]:
-    with suppress(KeyError, TypeError, ValueError):
-        feature = json.loads((metadata or {})[b"huggingface"])["info"]["features"][column]
-        return list(feature["names"])
-    return []
-
-
-def _named(cells: list[Any], names: list[str]) -> list[Any]:
+def _with_class_names(cells: list[Any], metadata: Any, column: str) -> list[Any]:
     """The number -1 stands for no label."""
+    try:
+        names = [*json.loads(metadata[b"huggingface"])["info"]["features"][column]["names"]]
+    except (KeyError, TypeError, ValueError):
+        return cells
     by_number = {-1: None, **dict(enumerate(names))}
     return [by_number.get(cell, cell) for cell in cells] if names else cells

@@ -1,4 +1,4 @@
-"""The one reader of rows and columns: CSV as spreadsheets save it, workbooks, JSON and Parquet."""
+"""Reads rows and columns from CSV as spreadsheets save it, workbooks, JSON and Parquet."""
 
 import csv
 import io
@@ -57,7 +57,7 @@ class Sheet:
             yield line, cells[:width]
 
     def split_at_last_space(self) -> "Sheet":
-        """For lines of a path, a space and a label."""
+        """The sheet with two columns, where each line is a path, a space and a label."""
 
         def read() -> Rows:
             return ((line, cells[0].rsplit(maxsplit=1)) for line, cells in self.read())
@@ -65,7 +65,7 @@ class Sheet:
         return replace(self, read=read, columns=self.columns[0].rsplit(maxsplit=1))
 
     def without_header(self) -> "Sheet":
-        """The header was the first row of data. The columns are called 1, 2 and so on."""
+        """The sheet with its header as a row of data, and with columns called 1, 2 and so on."""
         numbers = [str(number + 1) for number in range(len(self.columns))]
         return replace(self, columns=numbers, header_line=self.header_line - 1)
 
@@ -85,7 +85,7 @@ def open_sheet(
     """Find the header: the first row that has the required columns, and most of the likely ones."""
     starts = [
         replace(sheet, columns=_without_blank_end(cells), header_line=line)
-        for sheet, first_rows in _readings(path, encoding)
+        for sheet, first_rows in _candidate_sheets(path, encoding)
         for line, cells in islice(first_rows, _MAX_TITLE_ROWS + 1)
     ]
     if not starts:
@@ -111,14 +111,15 @@ def _without_blank_end(cells: list[str]) -> list[str]:
     return cells[: max(index for index, cell in enumerate(cells) if cell) + 1]
 
 
-def _readings(path: File, encoding: str | None) -> list[tuple[Sheet, Rows]]:
+def _candidate_sheets(path: File, encoding: str | None) -> list[tuple[Sheet, Rows]]:
     """Each way to read the file, with rows in which to look for the header."""
     if path.suffix.lower() in _TEXT_SUFFIXES:
         read = partial(_csv_rows, path, text_of(path, encoding))
         return [(Sheet(path, partial(read, d), d), read(d, strict=False)) for d in _DELIMITERS]
     if path.suffix.lower() in (*JSON_SUFFIXES, PARQUET):
         is_json = path.suffix.lower() != PARQUET
-        rows = partial(_numbered, _json_table(path, encoding) if is_json else _parquet_table(path))
+        columns = _json_columns(path, encoding) if is_json else read_columns(path)
+        rows = partial(_numbered, [list(columns), *zip(*columns.values(), strict=True)])
         return [(Sheet(path, rows), islice(rows(), 1))]
     tabs = _workbook(path).items()
     return [(Sheet(path, partial(_numbered, t), tab=name), _numbered(t)) for name, t in tabs]
@@ -162,13 +163,7 @@ def _workbook(path: File) -> dict[str, list[list[Any]]]:
         raise OpenSetError(f"{path} is not a workbook that can be read: {error}") from error
 
 
-def _parquet_table(path: File) -> list[Sequence[Any]]:
-    columns = read_columns(path)
-    return [list(columns), *zip(*columns.values(), strict=True)]
-
-
-def _json_table(path: File, encoding: str | None) -> list[list[Any]]:
-    """A header, then a row for each record."""
+def _json_columns(path: File, encoding: str | None) -> dict[str, list[Any]]:
     text = text_of(path, encoding)
     try:
         lines = filter(str.strip, text.split("\n"))
@@ -178,12 +173,12 @@ def _json_table(path: File, encoding: str | None) -> list[list[Any]]:
         records = [_flattened(**record) for record in records]
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise OpenSetError(f"{path} is not a JSON list of records") from error
-    names = list(dict.fromkeys(name for record in records for name in record))
-    return [names, *([record.get(name) for name in names] for record in records)]
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def _from_fiftyone(labels: dict[str, Any], classes: list[str] | None) -> list[dict[str, Any]]:
-    """Its labels.json has for each image's id a class, that class's number, or a list of either."""
+    """FiftyOne's labels.json gives each image a class, a class's number, or a list of either."""
     names = dict(enumerate(classes or ()))
 
     def name_of(target: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from openset.data.images import budget, reading, rendering, strips
+from openset.data.images import decoded, pixel_budget, reading, rendering
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import read_pixels
 from openset.errors import UnreadableInputError
@@ -19,7 +19,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, (90, 70, 4), dtype=np.uint8)
 
 @pytest.fixture
 def narrow_strips(monkeypatch):
-    for module in (strips, rendering):
+    for module in (decoded, rendering):
         monkeypatch.setattr(module, "STRIP_PIXELS", 1000)
 
 
@@ -46,12 +46,12 @@ def test_deep_values_in_strips(narrow_strips):
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP", "JPEG"])
 def test_threads_share_one_budget_of_pixels(monkeypatch, kind):
-    monkeypatch.setattr(budget, "_SMALL", 0)
-    monkeypatch.setattr(budget, "MAX_PIXELS", 2 * 90 * 70)
+    monkeypatch.setattr(pixel_budget, "_SMALL", 0)
+    monkeypatch.setattr(pixel_budget, "MAX_PIXELS", 2 * 90 * 70)
     Image.fromarray(NOISE[..., :3]).save(file := io.BytesIO(), kind, progressive=True)
     held, counts = [], []
 
-    def failing_slowly(decoded, preprocessing):
+    def failing_slowly(picture, preprocessing):
         held.append(None)
         counts.append(len(held))
         time.sleep(0.01)

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 import openset
 from openset import OpenSetError
 from openset.data.tables.frames import read_frame
-from openset.data.tables.subjects import find_subjects
+from openset.data.tables.groups import find_subjects
 
 CENTRES = np.random.default_rng(0).normal(size=(4, 6)) * 3
 SPELLINGS = {

@@ -16,7 +16,7 @@ _IN_USE: WeakValueDictionary[object, Archive] = WeakValueDictionary()
 
 
 def locate(given: StrPath, encoding: str | None = None) -> File:
-    """An archive is its top folder, and `data.zip/test` a folder inside it."""
+    """The file or folder at a path, which may lead into an archive, as `data.zip/test` does."""
     if not (outer := archive_of(path := Path(given))):
         return path
     status = outer.stat()
@@ -36,7 +36,7 @@ def on_disk(file: File) -> Path:
 
 @lru_cache(maxsize=2)
 def _opened(path: Path, encoding: str | None, version: tuple[int, ...]) -> Archive:
-    """Many paths may lead into one archive, and a list's rows into many archives by turns."""
+    """An archive in use is opened only once, even if a list's rows alternate between many."""
     if not (archive := _IN_USE.get(key := (path, encoding, version))):
         kind = ZipArchive if path.name.lower().endswith(".zip") else TarArchive
         archive = _IN_USE[key] = kind(path, encoding)

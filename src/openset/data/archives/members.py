@@ -1,4 +1,4 @@
-"""What all archives share: their limits, and files and folders that behave like paths."""
+"""What all archives share: size limits, and members that behave like paths."""
 
 import io
 import os
@@ -14,15 +14,15 @@ from openset.errors import OpenSetError
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
 MAX_UNPACKED = 200 * 10**9
 MAX_MEMBER = 2 * 10**9  # a member is read into memory whole
-# Real data shrinks far less than this. An archive that does would only fill the memory.
+# Real data shrinks far less than this. A higher ratio would only fill the memory.
 MAX_RATIO = 200
-_SMALL_ENOUGH = 10**8  # for any ratio
+_SMALL_ENOUGH = 10**8  # bytes, up to which any ratio is allowed
 
 Parts = tuple[str, ...]
 
 
 class Archive(ABC):
-    """It holds no open file, so that any thread or process may read from it."""
+    """An archive holds no open file, so that any thread or process may read from it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

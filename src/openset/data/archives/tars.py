@@ -1,6 +1,6 @@
-"""A tar archive. A plain one is read in place.
+"""Reads a tar archive. A plain tar is read in place.
 
-A compressed one can be read only from its start, so it is unpacked once, into one temporary file.
+A compressed tar can be read only from its start, so it is unpacked once, into a temporary file.
 """
 
 import io
@@ -55,7 +55,7 @@ class TarArchive(Archive):
 
 
 def _unpacked(path: Path) -> ScratchFile | None:
-    """None if it is not compressed."""
+    """The decompressed tar, or None if it is not compressed."""
     with tarfile.open(path) as archive:
         stream: Any = archive.fileobj
         if isinstance(stream, io.BufferedReader):
@@ -79,7 +79,7 @@ def _entries(plain: Path) -> list[tarfile.TarInfo]:
 
 
 def _followed(entry: tarfile.TarInfo, by_name: dict[str, tarfile.TarInfo]) -> tarfile.TarInfo:
-    """What a link leads to. It never leads out of the archive."""
+    """The entry that a link leads to. A link is never followed out of the archive."""
     for _ in range(_MAX_LINKS):
         if not (entry.issym() or entry.islnk()):
             break

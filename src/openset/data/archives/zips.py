@@ -51,7 +51,7 @@ class ZipArchive(Archive):
 
 
 def checked_entries(file: File) -> list[zipfile.ZipInfo]:
-    """What an archive holds, if it keeps to the limits. Only its directory is read."""
+    """The entries of a zip that keeps to the limits. Only the zip's directory is read."""
     try:
         with file.open("rb") as content:
             refuse_pointer(file, content.read(len(POINTER)))

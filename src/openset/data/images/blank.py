@@ -1,16 +1,16 @@
-"""A frame with no content, such as a covered lens gives. `ImageEncoder` applies the same rule."""
+"""Detects a frame with no content, as a covered lens gives. `ImageEncoder` has the same rule."""
 
 import numpy as np
 from PIL import Image
 
 from openset.data.sample import Array
 
-# Of 255. In a blank frame, the means of all patches lie within this range in each colour.
+# In a blank frame, the means of all patches lie within this many grey levels. It is a judgement.
 MAX_CONTRAST = 10
 
 
 def patch_side(size: int) -> int:
-    """Large enough to average a sensor's noise away, and small enough to keep a speck."""
+    """A patch is large enough to average sensor noise away, and small enough to keep a speck."""
     return max(size // 32, min(4, size // 4))
 
 

@@ -1,18 +1,20 @@
-"""Which pictures must stay together: those that the user named as a group, and each burst."""
+"""Groups the pictures that must stay on one side of a split: named groups, and bursts."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from openset.data.images.bursts import find_bursts, find_bursts_of_few
-from openset.data.images.bursts.short import LEAST_ROWS
-from openset.data.images.survey import Picture
+from openset.data.images.bursts.rules import RULES
+from openset.data.images.survey import CheckedImage
 from openset.data.modality import Hints
 from openset.data.sample import Array
 from openset.data.splits import UNNAMED, named_groups
 
 
-def group_pictures(pictures: Sequence[Picture], labels: Array, cut: float, hints: Hints) -> Array:
+def group_pictures(
+    pictures: Sequence[CheckedImage], labels: Array, cut: float, hints: Hints
+) -> Array:
     groups = named_groups([picture.sample.group for picture in pictures])
     if not (rows := np.flatnonzero(groups == UNNAMED)).size:
         return groups
@@ -29,7 +31,7 @@ def group_pictures(pictures: Sequence[Picture], labels: Array, cut: float, hints
     thumbnails = np.stack([pictures[row].thumbnail for row in rows.tolist()])
     number(rows, find_bursts(labels[rows], cut, embeddings=embeddings, thumbnails=thumbnails))
 
-    few = rows[np.bincount(labels[rows])[labels[rows]] < LEAST_ROWS]
+    few = rows[np.bincount(labels[rows])[labels[rows]] < RULES.min_rows]
     if few.size and hints.embeddings is not None and hints.known:
         number(few, find_bursts_of_few(labels[few], hints.embeddings[few], cut, *hints.known))
     return groups

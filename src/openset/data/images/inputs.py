@@ -1,4 +1,4 @@
-"""Images as a Python program holds them, with or without labels, as a stream of samples."""
+"""Turns the forms in which a Python program holds images, with or without labels, into samples."""
 
 import os
 import re
@@ -11,9 +11,9 @@ from typing import Any
 from openset.data import named_sets
 from openset.data.archives import File, Member, locate
 from openset.data.folders import files_below
-from openset.data.images.layouts.finding import Finder
-from openset.data.images.layouts.lists import Listing, read_list
-from openset.data.images.layouts.portions import LIST_SUFFIXES, Portion, finder_for, split_list
+from openset.data.images.layouts.lists import ImageList, read_list
+from openset.data.images.layouts.paths import PathResolver, resolver_for
+from openset.data.images.layouts.subsets import LIST_SUFFIXES, Subset, split_by_part
 from openset.data.images.reading import as_source, is_in_memory
 from openset.data.names import as_text, clean
 from openset.data.parquet import PARQUET
@@ -36,19 +36,19 @@ _MAX_CHANNELS = 4
 
 
 def iterate_inputs(given: Any, data_root: Path, *, grey: bool | None = False) -> Iterator[Sample]:
-    """One input, any number, or any labelled form. `grey` is that of `Preprocessing`."""
+    """The samples of one input, of many, or of labelled data. `grey` is as in `Preprocessing`."""
     data = Data.of(given)
-    if (table := as_listing(data)) is not None:
-        yield from _with_sources(read_list(table, data, labelled=False))
+    if (table := as_image_list(data)) is not None:
+        yield from read_list(table, data, labelled=False)
         return
     for row, (one, _) in enumerate(_pairs(data.source, grey)):
         yield from _samples_of(one, row, data, data_root)
 
 
-def labelled_objects(data: Data) -> list[Portion]:
-    if (table := as_listing(data)) is not None:
-        samples = _with_sources(read_list(table, data, labelled=True))
-        portions = split_list(table, samples, [None] * len(samples))
+def read_in_memory(data: Data) -> list[Subset]:
+    if (table := as_image_list(data)) is not None:
+        samples = read_list(table, data, labelled=True)
+        subsets = split_by_part(table, samples)
     else:
         samples = []
         # With as many labels as planes, a 3 x height x width array is three images.
@@ -57,10 +57,10 @@ def labelled_objects(data: Data) -> list[Portion]:
                 raise OpenSetError(f"these images have no labels. {_FORMS}")
             found = _samples_of(one, row, data, Path("data"))
             samples += [replace(sample, label=clean(as_text(label))) for sample in found]
-        portions = [Portion(f"the {type(data.source).__name__}", samples, listed=True)]
+        subsets = [Subset(f"the {type(data.source).__name__}", samples, listed=True)]
     if not any(sample.label for sample in samples):
         raise OpenSetError(f"the data holds no labelled image. {_FORMS}")
-    return portions
+    return subsets
 
 
 _NO_LABEL = object()
@@ -81,20 +81,22 @@ def _pairs(given: Any, grey: bool | None) -> Pairs:
         return iter(files)
     if hasattr(given, "items"):  # a dict or a Series
         numbered = not isinstance(given, Mapping)
-        return chain.from_iterable(_keyed(*item, numbered=numbered) for item in given.items())
-    if hasattr(given, "datasets"):  # each numbers its classes in its own way
+        return chain.from_iterable(
+            _pairs_of_entry(*item, numbered=numbered) for item in given.items()
+        )
+    if hasattr(given, "datasets"):  # a ConcatDataset, whose parts number their classes apart
         return chain.from_iterable(_pairs(one, grey) for one in given.datasets)
     whole = getattr(given, "dataset", given) if hasattr(given, "indices") else given
     if not isinstance(given, Iterable):
         if not (isinstance(given, Sized) and hasattr(given, "__getitem__")):
-            raise _not_a_form(given)
+            raise _unsupported(given)
         given = map(given.__getitem__, range(len(given)))
     names = getattr(getattr(whole, "dataset", whole), "classes", None)
-    return chain.from_iterable(_item(item, names) for item in given)
+    return chain.from_iterable(_pairs_of_item(item, names) for item in given)
 
 
 def _files_of(dataset: Any) -> list[tuple[Any, str]] | None:
-    """Those of an ImageFolder, since the model prepares pictures in its own way."""
+    """The files and labels of an ImageFolder. Its transforms are skipped: the model has its own."""
     if hasattr(dataset, "samples") and hasattr(dataset, "classes"):
         return [(path, dataset.classes[number]) for path, number in dataset.samples]
     if hasattr(dataset, "indices") and (files := _files_of(getattr(dataset, "dataset", None))):
@@ -103,28 +105,28 @@ def _files_of(dataset: Any) -> list[tuple[Any, str]] | None:
     return [file for part in parts for file in part or ()] if parts and all(parts) else None
 
 
-def _keyed(key: Any, value: Any, *, numbered: bool) -> Pairs:
+def _pairs_of_entry(key: Any, value: Any, *, numbered: bool) -> Pairs:
     if _is_file(key) and _is_label(value):
         return iter([(key, value)])
     label = _NO_LABEL if numbered and isinstance(key, int) else key
     return ((one, label) for one, _ in _pairs(value, False))
 
 
-def _item(item: Any, names: Sequence[str] | None) -> Pairs:
-    """An input, a pair, or a loader's batch of pairs. `names` are those of numbered classes."""
+def _pairs_of_item(item: Any, names: Sequence[str] | None) -> Pairs:
+    """An item is an input, a pair, or a loader's batch. `names` translates class numbers."""
     if _is_input(item):
         yield item, _NO_LABEL
     elif isinstance(item, tuple | list) and len(item) == 2:
         for one, label in zip(*item, strict=True) if _are_labels(item[1], item[0]) else [item]:
             if not _is_label(label) or _is_file(label):
-                raise _not_a_form(item)
+                raise _unsupported(item)
             yield one, names[int(label)] if names and not isinstance(label, str) else label
     else:
-        raise _not_a_form(item)
+        raise _unsupported(item)
 
 
-def as_listing(data: Data) -> Listing | None:
-    """A data frame, a dict of columns, or a list of records."""
+def as_image_list(data: Data) -> ImageList | None:
+    """The data as an image list, if it is a data frame, a dict of columns or a list of records."""
     given = data.source
     if hasattr(given, "column_names"):  # a Hugging Face data set, which numbers its classes
         names = {name: getattr(kind, "names", None) for name, kind in given.features.items()}
@@ -137,10 +139,11 @@ def as_listing(data: Data) -> Listing | None:
     elif not is_frame(given) and not (isinstance(given, Mapping) and _has_columns(given)):
         return None
     names = given.columns if is_frame(given) else given
-    columns: list[tuple[str, Sequence[Any]]] = [(str(n), [*map(_cell, given[n])]) for n in names]
-    if len({len(cells) for _, cells in columns}) > 1:
+    columns: list[Sequence[Any]] = [[*map(_cell, given[name])] for name in names]
+    if len(set(map(len, columns))) > 1:
         raise OpenSetError("the columns of the data differ in their number of rows")
-    return Listing("the data frame", columns, finder_for(Path(), data, search=False))
+    resolver = resolver_for(Path(), data, search=False)
+    return ImageList("the data frame", [*map(str, names)], columns, resolver)
 
 
 def _cell(value: Any) -> Any:
@@ -149,7 +152,7 @@ def _cell(value: Any) -> Any:
 
 
 def _has_columns(given: Mapping[Any, Any]) -> bool:
-    """As opposed to a list of images for each class."""
+    """Whether a dict holds columns, and not a list of images for each class."""
     if not all(_is_sequence(cells) for cells in given.values()):
         return False
 
@@ -168,38 +171,32 @@ def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[S
     elif is_in_memory(given):
         yield Sample(row, as_source(given))
     elif not isinstance(given, PATH_TYPES):
-        raise _not_a_form(given)
+        raise _unsupported(given)
     elif _is_folder(path := locate(given, data.encoding)):
         for file in files_below(path):
             is_shard = file.suffix.lower() == PARQUET
-            yield from _pictures_in_shard(file, data) if is_shard else [Sample(str(file), file)]
+            yield from _images_in_shard(file, data) if is_shard else [Sample(str(file), file)]
     elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
         try:
-            table = Listing.from_file(path, finder_for(path.parent, data), data)
+            table = ImageList.from_file(path, data)
             yield from read_list(table, data, labelled=False)
         except OpenSetError:
             if path.suffix.lower() in (".csv", ".tsv", PARQUET):
                 raise
-            yield Sample(str(given), path)  # as `folder/*` gives a README: one unreadable input
+            yield Sample(str(given), path)  # such as a README from `folder/*`; it is unreadable
     else:
         yield Sample(str(given), path)
 
 
-def _pictures_in_shard(file: File, data: Data) -> list[Sample]:
-    """Not the files that it only names: those are in the folder too."""
+def _images_in_shard(file: File, data: Data) -> list[Sample]:
+    """The images that a Parquet file holds. Images that it only names are read from the folder."""
     try:
-        table = Listing.from_file(file, Finder(file.parent, search=False), data)
-        if any(isinstance(cells[0], Member) for _, cells in table.columns if cells):
+        table = ImageList.from_file(file, data, PathResolver(file.parent, search=False))
+        if any(isinstance(cells[0], Member) for cells in table.columns if cells):
             return read_list(table, data, labelled=False)
     except OpenSetError as error:
         log.warning("%s.", error)
     return [Sample(str(file), file)]
-
-
-def _with_sources(samples: list[Sample]) -> list[Sample]:
-    return [
-        replace(s, source=as_source(s.source)) if is_in_memory(s.source) else s for s in samples
-    ]
 
 
 def _is_input(value: Any) -> bool:
@@ -231,11 +228,11 @@ def _is_folder(path: File) -> bool:
 
 
 def _is_file(value: Any) -> bool:
-    return isinstance(value, PATH_TYPES) and Finder(Path()).is_path(str(value))
+    return isinstance(value, PATH_TYPES) and PathResolver(Path()).is_path(str(value))
 
 
 def _is_batch(value: Any, grey: bool | None) -> bool:
-    """Whether a bare array holds several images. A few planes could also be one's channels."""
+    """Whether an array holds several images. Up to four planes may also be one image's channels."""
     shape: Sequence[int] = getattr(value, "shape", [])
     if len(shape) != 3 or shape[2] <= _MAX_CHANNELS:
         return len(shape) == 4
@@ -244,5 +241,5 @@ def _is_batch(value: Any, grey: bool | None) -> bool:
     return shape[0] > _MAX_CHANNELS or bool(grey)
 
 
-def _not_a_form(value: Any) -> OpenSetError:
+def _unsupported(value: Any) -> OpenSetError:
     return OpenSetError(f"{type(value).__name__} is no form of input. {_FORMS}")

@@ -22,7 +22,7 @@ class Preprocessing:
     rejects_blank: bool | None = None
     # Whether a declared colour space is converted to sRGB. None in a model from before that.
     colour_managed: bool | None = field(default=None, kw_only=True)
-    # Whether an embedding is averaged with its mirror image's. That goes with the weights.
+    # Whether an embedding is averaged with its mirror image's. The backbone's weights decide that.
     mirrored: bool = field(default=False, repr=False)
     # Whether every training picture was grey. It changes no pixel, so the cache's key omits it.
     grey: bool | None = field(default=None, repr=False)

@@ -1,29 +1,34 @@
-"""The one image reader: any source in, an upright 8-bit RGB square out."""
+"""Reads an image from any source, and gives its hash or an upright square of 8-bit RGB."""
 
 import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from openset.data.archives import File, Member
-from openset.data.images.budget import MAX_PIXELS, Reservation
-from openset.data.images.colour.tags import space_of
-from openset.data.images.formats.decoded import Decoded, decode_array, decode_image, orientation_of
+from openset.data.images.colour.metadata import space_of
+from openset.data.images.decoded import (
+    Decoded,
+    decode_array,
+    decode_image,
+    is_turned,
+    orientation_of,
+)
 from openset.data.images.formats.decoding import decode_file
+from openset.data.images.pixel_budget import MAX_PIXELS, Reservation
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.rendering import to_square
-from openset.data.images.strips import is_turned
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
 from openset.errors import OpenSetError, TooManyPixelsError, UnreadableInputError
 
 Source = File | bytes | Image.Image | Array
-_Content = io.BufferedReader | io.BytesIO | Image.Image | Array
 RESIZING_RULE = (
     "Apply the EXIF orientation, blend transparency on white, convert to RGB, and resize the whole "
     "picture to image_size x image_size with Pillow's bicubic filter. Decode a JPEG with Pillow's "
@@ -33,18 +38,18 @@ COLOUR_RULE = (
     "First convert a picture that declares another colour space to sRGB, with 203 nits of HDR as "
     "white. "
 )
-_SIZE_PROBES = 20
+_SAMPLED_SIZES = 20
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")
 
 
 def is_in_memory(value: Any) -> bool:
-    """Whether it is a picture itself, and not a path to one."""
+    """Whether the value is an image itself, and not the path of one."""
     is_content = isinstance(value, bytes | bytearray | memoryview | Image.Image)
     return is_content or hasattr(value, "read") or len(getattr(value, "shape", ())) > 1
 
 
 def as_source(value: Any) -> Source:
-    """What `is_in_memory` takes, in a form that any thread may read."""
+    """Converts an image in memory to a form that any thread may read."""
     if isinstance(value, Image.Image):
         return value
     if hasattr(value, "read"):
@@ -61,47 +66,39 @@ def as_source(value: Any) -> Source:
     return np.asarray(value)
 
 
+@dataclass
 class OpenImage:
-    """A source held open, so that its hash and its pixels come from the same bytes.
+    """A source that is held open, so that its hash and its pixels come from the same bytes."""
 
-    What it decodes counts against the budget of pixels until it is closed.
-    """
-
-    def __init__(self, content: _Content, colour_managed: bool) -> None:
-        self._content, self._colour_managed = content, colour_managed
-        self._reservation = Reservation()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._reservation.release()
+    content: io.BufferedReader | io.BytesIO | Image.Image | Array
+    colour_managed: bool
+    reservation: Reservation
 
     def digest(self) -> int:
         """64 bits of the SHA-256 of the content."""
-        if isinstance(self._content, io.BufferedReader | io.BytesIO):
-            self._content.seek(0)
-            return as_digest(hashlib.file_digest(self._content, "sha256").digest())
-        image = self._content
+        if isinstance(self.content, io.BufferedReader | io.BytesIO):
+            self.content.seek(0)
+            return as_digest(hashlib.file_digest(self.content, "sha256").digest())
+        image = self.content
         if not isinstance(image, Image.Image):
             return digest_of_array(image)
-        self._reservation.hold(*image.size)
-        values, details = np.asarray(image), _meaning_of_values(image)
-        if self._colour_managed and (space := space_of(image)):
+        self.reservation.hold(*image.size)
+        values, details = np.asarray(image), _appearance_metadata(image)
+        if self.colour_managed and (space := space_of(image)):
             details += space.name
         return digest_of_array(values, details)
 
     def decode(self, size: int) -> Decoded:
-        content, is_managed = self._content, self._colour_managed
+        content, is_managed = self.content, self.colour_managed
         if isinstance(content, Image.Image):
-            self._reservation.hold(*content.size)
+            self.reservation.hold(*content.size)
             return decode_image(content)._replace(space=space_of(content) if is_managed else None)
         if isinstance(content, np.ndarray):
             decoded = decode_array(content)
-            self._reservation.hold(*np.asarray(decoded.picture).shape[:2])
+            self.reservation.hold(*decoded.size)
             return decoded
         content.seek(0)
-        return decode_file(content, size, self._reservation, colour_managed=is_managed)
+        return decode_file(content, size, self.reservation, colour_managed=is_managed)
 
     def pixels(self, preprocessing: Preprocessing) -> Array:
         return to_square(self.decode(preprocessing.size), preprocessing)
@@ -109,10 +106,14 @@ class OpenImage:
 
 @contextmanager
 def open_image(source: Source, colour_managed: bool | None = True) -> Iterator[OpenImage]:
-    """Whatever goes wrong with this one input becomes an `UnreadableInputError`."""
+    """Any failure with this input becomes an `UnreadableInputError`.
+
+    The decoded pixels count against the pixel budget until the context ends.
+    """
+    reservation = Reservation()
     try:
-        with _content_of(source) as content, OpenImage(content, bool(colour_managed)) as image:
-            yield image
+        with _content_of(source) as content:
+            yield OpenImage(content, bool(colour_managed), reservation)
     except UnreadableInputError:
         raise
     except UnidentifiedImageError:
@@ -121,6 +122,8 @@ def open_image(source: Source, colour_managed: bool | None = True) -> Iterator[O
         raise TooManyPixelsError(f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # decoders raise all kinds of error on damaged files
         raise UnreadableInputError(str(error).strip() or type(error).__name__) from error
+    finally:
+        reservation.release()
 
 
 def _content_of(source: Source) -> AbstractContextManager[Any]:
@@ -132,13 +135,13 @@ def _content_of(source: Source) -> AbstractContextManager[Any]:
 
 
 def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
-    """size x size x 3 bytes."""
+    """An array of size x size x 3 bytes."""
     with open_image(source, preprocessing.colour_managed) as image:
         return image.pixels(preprocessing)
 
 
-def _meaning_of_values(image: Image.Image) -> str:
-    """All else that decides how the image looks. Empty if it looks as its bare array does."""
+def _appearance_metadata(image: Image.Image) -> str:
+    """The metadata that changes how the image looks, or nothing if its array says it all."""
     orientation, transparency = orientation_of(image), image.info.get("transparency")
     if image.mode in _PLAIN_MODES and not is_turned(orientation) and transparency is None:
         return ""
@@ -147,16 +150,12 @@ def _meaning_of_values(image: Image.Image) -> str:
 
 
 def typical_size(samples: Sequence[Sample], smallest: int, largest: int) -> int:
-    """The longer side of a typical image, kept within these limits."""
+    """The median of the longer sides of a few images, kept within these limits."""
     sides = []
-    for sample in samples[:: max(1, len(samples) // _SIZE_PROBES)]:
+    for sample in samples[:: max(1, len(samples) // _SAMPLED_SIZES)]:
         try:
             with open_image(sample.source) as image:
-                sides.append(_longer_side(image.decode(largest).picture))
+                sides.append(max(image.decode(largest).size))
         except UnreadableInputError:
-            continue  # the survey names it
+            continue  # the check before training reports it
     return max(smallest, min(largest, int(median(sides or [largest]))))
-
-
-def _longer_side(picture: Image.Image | Array) -> int:
-    return int(max(picture.shape[:2] if isinstance(picture, np.ndarray) else picture.size))

@@ -1,17 +1,20 @@
-"""From a decoded picture to what a viewer shows: upright, opaque, 8-bit sRGB."""
-
-from collections.abc import Callable
-from functools import partial
+"""Renders a decoded picture as a viewer shows it: upright, opaque, and in 8-bit sRGB."""
 
 import numpy as np
 from PIL import Image
 
-from openset.data.images.colour.space import ColourSpace
-from openset.data.images.colour.tags import space_of_profile
-from openset.data.images.deep_colour import to_eight_bits, with_fewer_values
-from openset.data.images.formats.decoded import Decoded
+from openset.data.images.bit_depth import downsample_values, to_eight_bits
+from openset.data.images.colour.metadata import space_of_profile
+from openset.data.images.colour.spaces import ColourSpace
+from openset.data.images.decoded import (
+    STRIP_PIXELS,
+    Decoded,
+    is_turned,
+    strips_of,
+    upright,
+    upright_size,
+)
 from openset.data.images.preprocessing import Preprocessing
-from openset.data.images.strips import STRIP_PIXELS, is_turned, strips_of, upright, upright_size
 from openset.data.sample import Array
 
 BACKGROUND = "white"
@@ -26,7 +29,7 @@ _TALL = 1.5
 def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
     size, orientation = preprocessing.size, decoded.orientation
     if decoded.space:
-        decoded = with_fewer_values(decoded, _CONVERTED_SCALE * size)
+        decoded = downsample_values(decoded, _CONVERTED_SCALE * size)
     picture, space = _in_eight_bits(decoded, preprocessing)
     width, height = upright_size(picture, orientation)
     if space:
@@ -36,24 +39,23 @@ def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
         picture = upright(_opaque_rgb(picture), orientation)
     else:
         width = size if 0 < height - size <= _TALL * (width - size) else width
-        narrowed = partial(_narrowed, width=width)
-        picture = _from_strips(picture, orientation, (width, height), narrowed)
+        picture = _from_strips(picture, orientation, width)
     return np.asarray(picture.resize((size, size), _BICUBIC))
 
 
 def upright_rgb(decoded: Decoded, preprocessing: Preprocessing) -> Image.Image:
-    """At its full size."""
+    """The rendered picture at its full size."""
     picture, space = _in_eight_bits(decoded, preprocessing)
     if _is_opaque_rgb(picture) and not space:
         return upright(picture, decoded.orientation)
-    size = upright_size(picture, decoded.orientation)
-    return _from_strips(picture, decoded.orientation, size, partial(_opaque_rgb, space=space))
+    width, _ = upright_size(picture, decoded.orientation)
+    return _from_strips(picture, decoded.orientation, width, space)
 
 
 def _in_eight_bits(
     decoded: Decoded, preprocessing: Preprocessing
 ) -> tuple[Image.Image, ColourSpace | None]:
-    """With the colour space that is still to be converted. Deep values are converted first."""
+    """The picture, and any colour space left to convert. Deep values are converted here."""
     picture = decoded.picture
     if isinstance(picture, Image.Image):
         return picture, decoded.space
@@ -63,23 +65,17 @@ def _in_eight_bits(
 
 
 def _from_strips(
-    picture: Image.Image,
-    orientation: int,
-    size: tuple[int, int],
-    change: Callable[[Image.Image], Image.Image],
+    picture: Image.Image, orientation: int, width: int, space: ColourSpace | None = None
 ) -> Image.Image:
-    whole = Image.new("RGB", size)
+    """The upright picture in opaque RGB, with its rows resized to this width."""
+    whole = Image.new("RGB", (width, upright_size(picture, orientation)[1]))
     for top, strip in strips_of(picture, orientation):
-        whole.paste(change(strip), (0, top))
+        whole.paste(_opaque_rgb(strip, space).resize((width, strip.height), _BICUBIC), (0, top))
     return whole
 
 
-def _narrowed(strip: Image.Image, width: int) -> Image.Image:
-    return _opaque_rgb(strip).resize((width, strip.height), _BICUBIC)
-
-
 def _reduced(picture: Image.Image, orientation: int, across: int, down: int) -> Image.Image:
-    """Upright, with the mean of each block of pixels, in L or RGB and perhaps with alpha."""
+    """The upright picture, with each block of pixels averaged. It is L or RGB, and keeps alpha."""
     mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
     mode += "A" * picture.has_transparency_data
     width, height = upright_size(picture, orientation)

@@ -1,4 +1,4 @@
-"""Turns each form of DATA into labelled samples of images, and says what it found."""
+"""Turns each form of DATA into labelled samples of images, and logs what it found."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -7,17 +7,17 @@ from typing import Any
 from openset.data import named_sets
 from openset.data.archives import ARCHIVE_SUFFIXES, File, locate
 from openset.data.folders import files_below
-from openset.data.images.inputs import as_listing, labelled_objects
-from openset.data.images.layouts.lists import Listing, features_among, has_only_images, read_list
-from openset.data.images.layouts.masks import masks_among
-from openset.data.images.layouts.portions import (
+from openset.data.images.inputs import as_image_list, read_in_memory
+from openset.data.images.layouts.class_folders import FolderReader
+from openset.data.images.layouts.lists import ImageList, feature_columns, has_only_images, read_list
+from openset.data.images.layouts.masks import find_masks
+from openset.data.images.layouts.subsets import (
     LIST_SUFFIXES,
-    Portion,
-    finder_for,
-    split_list,
+    Subset,
+    part_of_shard,
+    read_shards,
+    split_by_part,
 )
-from openset.data.images.layouts.shards import part_of, read_shards
-from openset.data.images.layouts.tree import FolderReader
 from openset.data.labels import as_classes
 from openset.data.modality import Part
 from openset.data.names import natural_order
@@ -43,11 +43,11 @@ def read_samples(
     if named_sets.is_named_set(data.source):
         samples = named_sets.read_named_set(data.source, data_root, test=part == "test")
         return as_classes(samples, data, known, "image", folders=False)
-    portions = _portions(data, known)
-    chosen = _choose(portions, part)
+    subsets = _subsets(data, known)
+    chosen = _subset_for(subsets, part)
     if not chosen.listed:
         _leave_out_masks(chosen)
-    lines = [_describe(portion, portion is chosen) for portion in portions]
+    lines = [_describe(subset, subset is chosen) for subset in subsets]
     log.info("Found:\n  %s" if lines[1:] else "Found %s", "\n  ".join(lines))
     for warning in chosen.warnings:
         log.warning("%s", warning)
@@ -59,7 +59,7 @@ def read_samples(
         )
     samples = as_classes(samples, data, known, "image", folders=not chosen.listed)
     if chosen.listed and part == "train":
-        # As class folders would give them: the order decides the folds, and shows videos.
+        # The order decides the folds and reveals videos, so it must be that of class folders.
         samples.sort(key=lambda s: (natural_order(s.label), natural_order(str(s.name))))
     return samples
 
@@ -68,132 +68,132 @@ def has_test_part(given: Any) -> bool:
     data = Data.of(given)
     if named_sets.is_named_set(data.source):
         return named_sets.check_name(data.source) != named_sets.DIGITS
-    portions = _portions(data, ())
-    return _choose(portions, "test") is not _choose(portions, "train")
+    subsets = _subsets(data, ())
+    return _subset_for(subsets, "test") is not _subset_for(subsets, "train")
 
 
 def lists_only_images(data: Data, label: str) -> bool:
-    """Whether what was given as a table has no features, but a column that names images."""
+    """Whether data that was given as a feature table has only a column of images and the label."""
     try:
         if not isinstance(data.source, PATH_TYPES):
-            table = as_listing(data)
+            table = as_image_list(data)
         else:
             if (path := locate(data.source, data.encoding)).is_dir():
                 path = next(_shards_in(path), path)
             if not (path.is_file() and path.suffix.lower() in LIST_SUFFIXES):
                 return False
-            # Before anything is searched for: a table's folder may be the whole disk.
+            # This comes before any search for images, since the table's folder may be a whole disk.
             columns = open_sheet(path, [label], (), data.encoding).columns
-            if len(features_among(columns, label)) != 1:
+            if len(feature_columns(columns, label)) != 1:
                 return False
-            table = Listing.from_file(path, finder_for(path.parent, data), data)
+            table = ImageList.from_file(path, data)
         return table is not None and has_only_images(table, data, label)
     except OpenSetError:
         return False
 
 
-def _portions(data: Data, known: Collection[str]) -> list[Portion]:
-    portions = _as_labelled(data, known)
-    for portion in portions:
-        portion.clear_unlabelled(data, known)
-    if not any(portion.classes for portion in portions):
-        found = "; ".join(map(_describe, portions))
+def _subsets(data: Data, known: Collection[str]) -> list[Subset]:
+    subsets = _read_subsets(data, known)
+    for subset in subsets:
+        subset.clear_unlabelled(data, known)
+    if not any(subset.classes for subset in subsets):
+        found = "; ".join(map(_describe, subsets))
         raise OpenSetError(f"no image has a class: {found}")
-    return portions
+    return subsets
 
 
-def _as_labelled(data: Data, known: Collection[str]) -> list[Portion]:
+def _read_subsets(data: Data, known: Collection[str]) -> list[Subset]:
     if not isinstance(data.source, PATH_TYPES):
-        return labelled_objects(data)
+        return read_in_memory(data)
     check_data(data.source, data.encoding)
     path = locate(data.source, data.encoding)
     if path.is_dir():
         return _in_folder(path, data, known)
     if path.suffix.lower() not in LIST_SUFFIXES:
         raise OpenSetError(f"{path} is a table of features; train on it with --label COLUMN")
-    table = Listing.from_file(path, finder_for(path.parent, data), data)
+    table = ImageList.from_file(path, data)
     samples = read_list(table, data, labelled=True)
     if not any(sample.label for sample in samples):
         raise OpenSetError(f"{table.where(0)}: the label is empty")
-    return split_list(table, samples, [None] * len(samples))
+    return split_by_part(table, samples)
 
 
-def _in_folder(folder: File, data: Data, known: Collection[str]) -> list[Portion]:
-    portions = FolderReader(data, known).read(folder)
-    classes = set().union(*(portion.classes for portion in portions))
-    if len(classes) < 2:  # one may be the pictures of a README
+def _in_folder(folder: File, data: Data, known: Collection[str]) -> list[Subset]:
+    subsets = FolderReader(data, known).read(folder)
+    classes = set().union(*(subset.classes for subset in subsets))
+    if len(classes) < 2:  # a single class may just be the figures of a README
         shards = list(_shards_in(folder))
-        if shards and (not classes or any(part_of(shard, folder) for shard in shards)):
+        if shards and (not classes or any(part_of_shard(shard, folder) for shard in shards)):
             return read_shards(shards, folder, data)
     if not classes:
-        raise _nothing_labelled(folder, portions, data)
-    return portions
+        raise _nothing_labelled(folder, subsets, data)
+    return subsets
 
 
 def _shards_in(folder: File) -> Iterator[File]:
     return (file for file in files_below(folder) if file.suffix.lower() == PARQUET)
 
 
-def _leave_out_masks(portion: Portion) -> None:
-    if masks := masks_among([sample for sample in portion.samples if sample.label]):
-        names = listing((sample.name for sample in portion.samples if sample.source in masks), 5)
-        portion.warnings.append(f"Left out {counted(len(masks), 'mask')} of other images: {names}.")
-        portion.samples = [sample for sample in portion.samples if sample.source not in masks]
+def _leave_out_masks(subset: Subset) -> None:
+    if masks := find_masks([sample for sample in subset.samples if sample.label]):
+        names = listing((sample.name for sample in subset.samples if sample.source in masks), 5)
+        subset.warnings.append(f"Left out {counted(len(masks), 'mask')} of other images: {names}.")
+        subset.samples = [sample for sample in subset.samples if sample.source not in masks]
 
 
-def _choose(portions: list[Portion], part: Part) -> Portion:
-    labelled = [portion for portion in portions if portion.classes]
+def _subset_for(subsets: list[Subset], part: Part) -> Subset:
+    labelled = [subset for subset in subsets if subset.classes]
     if len(labelled) == 1:
-        if part == "train" and portions[1:] and labelled[0].kind not in (None, "training"):
-            raise _no_single_training_part(portions)
+        if part == "train" and subsets[1:] and labelled[0].part not in (None, "training"):
+            raise _no_single_training_part(subsets)
         return labelled[0]
-    training = [portion for portion in labelled if portion.kind == "training"]
-    training = training or [portion for portion in labelled if portion.kind is None]
-    tests = [p for kind in ("test", "validation") for p in labelled if p.kind == kind]
+    training = [subset for subset in labelled if subset.part == "training"]
+    training = training or [subset for subset in labelled if subset.part is None]
+    tests = [p for name in ("test", "validation") for p in labelled if p.part == name]
     if part == "test" and tests:
         # `test/unknown/` is how images without labels are often published.
-        classes = set().union(*(portion.classes for portion in training))
+        classes = set().union(*(subset.classes for subset in training))
         return next((test for test in tests if test.classes & classes), tests[0])
     if len(training) != 1:
-        raise _no_single_training_part(portions)
+        raise _no_single_training_part(subsets)
     return training[0]
 
 
-def _describe(portion: Portion, is_used: bool = False) -> str:
-    count, classes = counted(len(portion.samples), "image"), len(portion.classes)
+def _describe(subset: Subset, is_used: bool = False) -> str:
+    count, classes = counted(len(subset.samples), "image"), len(subset.classes)
     labels = f"of {counted(classes, 'class')}" if classes else "without labels"
-    if portion.kind is None:
-        return f"{portion.origin}: {count} {labels}"
-    return f"{portion.origin}: {count} {labels}, {portion.kind} part{' (used)' * is_used}"
+    if subset.part is None:
+        return f"{subset.origin}: {count} {labels}"
+    return f"{subset.origin}: {count} {labels}, {subset.part} part{' (used)' * is_used}"
 
 
-def _no_single_training_part(portions: list[Portion]) -> OpenSetError:
-    found = "\n  ".join(map(_describe, portions))
+def _no_single_training_part(subsets: list[Subset]) -> OpenSetError:
+    found = "\n  ".join(map(_describe, subsets))
     advice = "Give the folder or list that you mean as DATA, or pass --layout classes"
     return OpenSetError(f"the data has no single labelled training part:\n  {found}\n{advice}")
 
 
-def _nothing_labelled(folder: File, portions: list[Portion], data: Data) -> OpenSetError:
+def _nothing_labelled(folder: File, subsets: list[Subset], data: Data) -> OpenSetError:
     files = list(files_below(folder))
     lists = [file for file in files if file.suffix.lower() in LIST_SUFFIXES]
     for file in (f for f in files if f.name.lower().endswith(_DATA_SUFFIXES)):
         check_not_pointer(file)
     for file in (one for one in lists if one.suffix.lower() in (".txt", *JSON_SUFFIXES)):
         if "readme" not in file.name.lower():
-            text_of(file, data.encoding)  # with an unknown encoding, it was passed by as a note
+            text_of(file, data.encoding)  # raises if its encoding made a list look like a note
     if any(file.suffix.lower() in (".dcm", ".dicom") for file in files):
         return OpenSetError(
             f"{folder} holds DICOM files; convert them to PNG or TIFF, in a folder for each class"
         )
     why = f" To see why a list does not serve, give it as DATA: {listing(lists, 4)}." * bool(lists)
-    if not any(portion.samples for portion in portions):
+    if not any(subset.samples for subset in subsets):
         return OpenSetError(
             f"{folder} has no class folders, and holds no images. Unpack any archives in it, or "
             f"train on a table of features with --label COLUMN.{why}"
         )
     return OpenSetError(
         f"{folder} has no class folders, and no list of labels:\n  "
-        + "\n  ".join(map(_describe, portions))
+        + "\n  ".join(map(_describe, subsets))
         + "\nPut each class's images in a folder of its name. If the folders directly inside are "
         f"the classes, pass --layout classes.{why}"
     )

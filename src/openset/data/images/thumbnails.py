@@ -1,25 +1,59 @@
-"""A picture in small, and two summaries of it: one to find bursts, and one to find copies."""
+"""Finds near duplicates by fingerprints: the lowest DCT coefficients of a thumbnail.
+
+A mirror or a quarter turn only changes the signs and the order of the coefficients. To match a
+crop, the picture is placed at many positions in a larger frame, and extrapolated to its edges. The
+true content there is unknown, so whatever the borders of the frame can explain is damped.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
 
 import numpy as np
 from PIL import Image
-from scipy.fft import dctn, rfft2
+from scipy.fft import dctn
+from scipy.linalg import null_space
 
-from openset.data.sample import Array
+from openset.data.sample import NEW, RIVAL, Array
 
 SIDE = 24
 # Columns: brightness, red against green, and yellow against blue, each of unit length.
 _OPPONENTS = np.array([[1, 1, 1], [1, -1, 0], [1, 1, -2]]).T
-_OPPONENT_COLOURS = (_OPPONENTS / np.linalg.norm(_OPPONENTS, axis=0)).astype(np.float32)
-# Below 1, so that fine detail counts beside the much stronger coarse shapes.
-_SPECTRUM_POWER = 0.75
+OPPONENT_COLOURS = (_OPPONENTS / np.linalg.norm(_OPPONENTS, axis=0)).astype(np.float32)
 # Model files store fingerprints, so a change to these needs a new format.
-BRIGHTNESS_WAVES = 6
-_COLOUR_WAVES = 2
+_FREQUENCIES = 6
+_COLOUR_FREQUENCIES = 2
 _COLOUR_WEIGHT = 0.5  # JPEG keeps colour less well than brightness
-# A fingerprint without its colour and its longest waves, which are what a change of light moves.
-DETAIL = np.flatnonzero(np.indices((BRIGHTNESS_WAVES,) * 2).sum(0) > 2)
-_MAX_SHARE_IN_DETAIL = 0.5
-_SAME_LAYOUT = 0.99  # a correlation
+# The coefficients that a change of light does not move: neither colour nor the lowest frequencies.
+DETAIL = np.flatnonzero(np.indices((_FREQUENCIES,) * 2).sum(0) > 2)
+
+
+@dataclass(frozen=True)
+class EditedCopyRules:
+    """The limits within which a picture is a mirrored, turned or cropped copy of another.
+
+    The limits for crops were tuned on Grocery, the signs, ETH-80, CIFAR-100, Omniglot and the
+    digits, and were measured on the same data. `max_share_in_detail` and `same_layout` are
+    judgements. The rival is the `RIVAL`-th nearest picture.
+    """
+
+    max_crop: float = 0.25  # of a side, from both ends together; more leaves too little known
+    coarse_step: float = 0.05  # between the crops that are tried, as a share of a side
+    fine_step: float = 0.025
+    border: float = 0.04  # as a share of a side
+    border_weight: float = 0.2
+    correlation_length: float = 0.3  # of brightness, as a share of a side
+    candidates: int = 12
+    coarse_share: float = 0.5  # of the rival's distance; a nearer match is tried in fine steps
+    # So many tries also bring unrelated pictures near, so this is half of a plain copy's limit.
+    fine_share: float = 0.22
+    no_rival: float = 0.2  # of the picture's contrast: the rival's distance in a tiny class
+    noise: float = 0.3  # in grey levels; with a rival within a few times this, a match is chance
+    max_share_in_detail: float = 0.5  # of the rival's distance
+    same_layout: float = 0.99  # a correlation
+
+
+_RULES = EditedCopyRules()
 
 
 def make_thumbnail(pixels: Array) -> Array:
@@ -27,37 +61,122 @@ def make_thumbnail(pixels: Array) -> Array:
 
 
 def have_same_layout(first: Array, second: Array) -> bool:
-    """Of light and dark in two thumbnails, whatever their brightness, and also if mirrored."""
+    """Whether two thumbnails correlate in brightness, as they are or mirrored."""
     ours, theirs = (grey - grey.mean() for grey in (first.mean(2), second.mean(2)))
     overlap = max((ours * theirs).sum(), (ours * theirs[:, ::-1]).sum())
-    return bool(overlap > _SAME_LAYOUT * np.linalg.norm(ours) * np.linalg.norm(theirs))
-
-
-def spectra(thumbnails: Array) -> Array:
-    """How strong each wave is in each thumbnail. Unlike pixels, this survives a camera's shake."""
-    channels = thumbnails.astype(np.float32) @ _OPPONENT_COLOURS
-    channels -= channels.mean(axis=(1, 2), keepdims=True)
-    # Fade the borders, where things enter and leave the frame.
-    fade = np.sqrt(np.hanning(SIDE + 2)[1:-1], dtype=np.float32)
-    waves = rfft2(channels * np.outer(fade, fade)[..., None], axes=(1, 2))
-    return np.asarray(np.abs(waves).reshape(len(thumbnails), -1) ** _SPECTRUM_POWER)
+    return bool(overlap > _RULES.same_layout * np.linalg.norm(ours) * np.linalg.norm(theirs))
 
 
 def stands_out_in_detail(distances: Array) -> Array:
-    """From the distances in `DETAIL` to the nearest pictures, along the last axis.
+    """Whether the first of the distances in `DETAIL` is far below the rest, on the last axis.
 
     Photos of a plain surface differ mostly in their light, which two may share by chance.
     """
-    return np.asarray(distances[..., 0] <= _MAX_SHARE_IN_DETAIL * distances.max(-1))
+    return np.asarray(distances[..., 0] <= _RULES.max_share_in_detail * distances.max(-1))
 
 
 def fingerprint(thumbnail: Array) -> Array:
-    """The coarsest waves of brightness and colour, which saving again or resizing hardly changes.
+    """The lowest frequencies of brightness and colour, which saving or resizing hardly moves.
 
-    Scaled so that brightening a picture by one grey level moves it a distance of 1.
+    The scale is such that brightening a picture by one grey level moves it a distance of 1.
     """
-    channels = (thumbnail.astype(np.float32) - 128) @ _OPPONENT_COLOURS
-    waves = dctn(channels, axes=(0, 1), norm="ortho") / (SIDE * np.sqrt(3))
-    brightness = waves[:BRIGHTNESS_WAVES, :BRIGHTNESS_WAVES, 0]
-    colour = waves[:_COLOUR_WAVES, :_COLOUR_WAVES, 1:] * _COLOUR_WEIGHT
+    channels = (thumbnail.astype(np.float32) - 128) @ OPPONENT_COLOURS
+    coefficients = dctn(channels, axes=(0, 1), norm="ortho") / (SIDE * np.sqrt(3))
+    brightness = coefficients[:_FREQUENCIES, :_FREQUENCIES, 0]
+    colour = coefficients[:_COLOUR_FREQUENCIES, :_COLOUR_FREQUENCIES, 1:] * _COLOUR_WEIGHT
     return np.concatenate([brightness.ravel(), colour.ravel()]).astype(np.float32)
+
+
+def find_originals(thumbnails: Array, fingerprints: Array) -> list[int]:
+    """For each thumbnail, the row of its original among the fingerprints, or `NEW`."""
+    stored = fingerprints[:, : _FREQUENCIES**2].reshape(-1, _FREQUENCIES, _FREQUENCIES)
+    stored = (_border_damping() @ stored @ _border_damping()).reshape(len(stored), -1)
+    half_squares = np.square(stored).sum(1) / 2
+    greys = thumbnails.mean(3, dtype=np.float32) - 128
+    return [_original_of(grey, stored, half_squares) for grey in greys]
+
+
+def _original_of(grey: Array, stored: Array, half_squares: Array) -> int:
+    whole, turns = _crop_maps(_RULES.coarse_step)[0], _symmetries()
+    contrast = np.linalg.norm(whole @ (grey - grey.mean()) @ whole.T)
+    closeness = (turns @ (whole @ grey @ whole.T).ravel()) @ stored.T - half_squares
+    count = min(_RULES.candidates, len(stored))
+    rows = np.argpartition(-closeness.max(0), count - 1)[:count]
+    candidates = (stored[rows, None] @ turns[closeness[:, rows].argmax(0)])[:, 0]
+
+    coarse, fine = (_RULES.coarse_step, _RULES.coarse_share), (_RULES.fine_step, _RULES.fine_share)
+    for step, share in (coarse, fine):
+        uncropped = _uncropped(grey, _crop_maps(step))
+        distances = _least_distances(candidates, uncropped)
+        rival = np.sort(distances)[RIVAL - 1] if count >= RIVAL else contrast * _RULES.no_rival
+        if distances.min() + _RULES.noise >= share * min(contrast, rival):
+            return NEW
+    nearest = distances.argsort()[:RIVAL]
+    in_detail = _least_distances(candidates[nearest] @ _detail_basis(), uncropped @ _detail_basis())
+    return int(rows[nearest[0]]) if stands_out_in_detail(in_detail) else NEW
+
+
+def _uncropped(grey: Array, crop_maps: Array) -> Array:
+    """The DCT of the whole frame, for each position that the picture may have had in it."""
+    count, flat = len(crop_maps), crop_maps.reshape(-1, SIDE)
+    coefficients = (flat @ grey @ flat.T).reshape(count, _FREQUENCIES, count, _FREQUENCIES)
+    return np.asarray(coefficients.swapaxes(1, 2).reshape(count**2, -1))
+
+
+def _least_distances(candidates: Array, uncropped: Array) -> Array:
+    """Each candidate's distance from the picture, at the position that suits the candidate best."""
+    best = (candidates @ uncropped.T - np.einsum("ij,ij->i", uncropped, uncropped) / 2).argmax(1)
+    return np.asarray(np.linalg.norm(candidates - uncropped[best], axis=1))
+
+
+def _dct_basis(places: Array) -> Array:
+    """The fingerprint's cosines along one side, at positions from 0 to 1."""
+    orders = np.arange(_FREQUENCIES)[:, None]
+    return np.asarray(np.cos(np.pi * orders * places) * np.where(orders, np.sqrt(2), 1))
+
+
+@cache
+def _border_damping() -> Array:
+    borders = np.linalg.qr(_dct_basis(np.array([_RULES.border, 1 - _RULES.border])))[0]
+    return np.asarray(
+        np.eye(_FREQUENCIES) - (1 - _RULES.border_weight) * borders @ borders.T, np.float32
+    )
+
+
+@cache
+def _detail_basis() -> Array:
+    """The directions among the damped coefficients in which a change of light moves nothing."""
+    light = np.delete(np.kron(_border_damping(), _border_damping()), DETAIL, axis=0)
+    return np.asarray(null_space(light), np.float32)
+
+
+@cache
+def _crop_maps(step: float) -> Array:
+    """For each crop of a side, a map from its pixels to the side's DCT. The first is no crop."""
+
+    def covariance(these: Array, those: Array) -> Array:
+        # The constant leaves the mean brightness free.
+        return np.asarray(100 + np.exp(-np.abs(these[:, None] - those) / _RULES.correlation_length))
+
+    frame, pixels = ((np.arange(n) + 0.5) / n for n in (20 * SIDE, SIDE))
+    to_dct, steps = (
+        _border_damping() @ _dct_basis(frame) / len(frame),
+        round(_RULES.max_crop / step),
+    )
+    crops = [
+        step * first + (1 - step * (first + last)) * pixels
+        for first in range(steps + 1)
+        for last in range(steps + 1 - first)
+    ]
+    maps = [to_dct @ covariance(frame, c) @ np.linalg.inv(covariance(c, c)) for c in crops]
+    return np.array(maps, np.float32)
+
+
+@cache
+def _symmetries() -> Array:
+    """The eight ways to mirror and turn a square, as matrices on its flattened coefficients."""
+    same = np.eye(_FREQUENCIES**2)
+    transposed = same[np.arange(_FREQUENCIES**2).reshape(_FREQUENCIES, _FREQUENCIES).T.ravel()]
+    mirrors = np.ones(_FREQUENCIES), (-1.0) ** np.arange(_FREQUENCIES)
+    ways = product((same, transposed), mirrors, mirrors)
+    return np.array([order * np.outer(down, across).ravel() for order, down, across in ways], "f4")

@@ -1,4 +1,4 @@
-"""How a table's row becomes a vector. Training decides it once, and the model file stores it."""
+"""How a table's column is encoded. Training decides that once, and the model file stores it."""
 
 import math
 import zlib
@@ -17,7 +17,7 @@ from openset.data.tables.numbers import TRUTHS, decimal_mark, is_missing_text, p
 
 @dataclass(frozen=True)
 class Column:
-    """A number, standardised; or a text, as one feature of 0 or 1 for each category."""
+    """A numeric column, which is standardised, or a column of texts, which is one-hot encoded."""
 
     name: str
     categories: tuple[str, ...] = ()
@@ -25,12 +25,12 @@ class Column:
     centre: float = 0.0
     scale: float = 1.0
     wild: tuple[float, ...] = ()  # numbers that count as missing, such as -999
-    unfamiliar: float = 0.0  # a new text is this much less than none of each category
+    unfamiliar: float = 0.0  # a new text is encoded as minus this value in each category
     by_meaning: bool = False  # whether `1`, `1.0` and, among truth values, `yes` are one text
-    # None in the following fields is what models of formats 1 to 3 have.
+    # Models of formats 1 to 3 have None in the following fields.
     learned: tuple[str, ...] | None = None  # texts that came after training, in their order
     hashes_new_texts: bool | None = None  # whether a row's hash tells two new texts apart
-    gap_cost: float | None = None  # the emptiness that a missing value adds, beyond the usual ones
+    gap_cost: float | None = None  # the emptiness that each missing value beyond `usual_gaps` adds
     usual_gaps: int | None = None  # how many values a row may lack; the same in every column
 
     @property
@@ -39,10 +39,11 @@ class Column:
 
     @property
     def places(self) -> dict[str, Array]:
-        """The features of each known text, folded.
+        """The encoding of each known text, by its folded spelling.
 
-        A learned text gets no feature of its own, so that stored embeddings stay valid. It is a
-        sum of two categories or, once those are taken, of three, and so 1 or more from any other.
+        A learned text gets no feature of its own, so that stored embeddings stay valid. It is the
+        sum of two categories or, once those sums are taken, of three. So it lies at a distance of 1
+        or more from any other text.
         """
         sums = (s for n in count(1) for s in combinations_with_replacement(range(self.width), n))
         pairs = zip(self.known_texts, sums, strict=False)
@@ -56,12 +57,12 @@ class Column:
         return np.full(self.width, 1 / self.width if self.width > 1 else 0.0)
 
     def having_learned(self, texts: Iterable[str]) -> Self:
-        """`texts` are as `read` gives them."""
+        """The column with these texts as known ones. They must be spelled as `read` gives them."""
         new = {self._meaning(text): text for text in sorted(set(texts))}
         return replace(self, learned=(*(self.learned or ()), *new.values())) if new else self
 
     def read(self, frame: Frame, errors: dict[int, str]) -> Array:
-        """Numbers, or folded texts; NaN or empty where missing. Faults go to `errors` by row."""
+        """Numbers or folded texts, with NaN or "" where missing. Faults go into `errors` by row."""
         (name,) = frame.require([self.name])
         if self.categories:
             return self.as_known(frame.texts(name))
@@ -80,7 +81,7 @@ class Column:
         return numbers
 
     def as_known(self, texts: Collection[str]) -> Array:
-        """Each folded, and spelled as the known text of the same meaning is; empty if missing."""
+        """Each text folded and spelled as the known text of its meaning, or empty if missing."""
         known = {self._meaning(text): text for text in reversed(self.known_texts)}
         same = {
             text: "" if is_missing_text(text) else folded(known.get(self._meaning(text), text))
@@ -92,15 +93,13 @@ class Column:
         if not self.categories:
             filled = np.where(self.are_gaps(values), self.fill, values)
             return (filled[:, None] - self.centre) / self.scale
-        places, unknown = (
-            {**self.places, "": self.encoded_gap},
-            np.full(self.width, 0 - self.unfamiliar),
-        )
+        places = {**self.places, "": self.encoded_gap}
+        unknown = np.full(self.width, 0 - self.unfamiliar)
         number = {text: row for row, text in enumerate(places)}
         return np.array([*places.values(), unknown])[[number.get(text, -1) for text in values]]
 
     def encode_for_hash(self, values: Array) -> Array:
-        """As before any text was learned, so that the model's examples keep their hashes."""
+        """Encodes as before any text was learned, so that stored examples keep their hashes."""
         trained = replace(self, learned=None)
         encoded = trained.encode(values)
         if self.hashes_new_texts:
@@ -134,7 +133,7 @@ class Column:
         return meaning(text, all(folded(category) in TRUTHS for category in self.categories))
 
 
-def beyond_all_rows(n_columns: int) -> float:
+def outlier_distance(n_columns: int) -> float:
     """A distance that no two rows of standardised features are likely to have."""
     return 2 * math.sqrt(n_columns) + 2
 

@@ -1,4 +1,4 @@
-"""Feature tables from text files, workbooks, NPZ, arrays and data frames, as one kind of object."""
+"""Reads a feature table from a file, an array or a data frame into a `Frame`."""
 
 import zipfile
 from collections import Counter
@@ -23,7 +23,7 @@ ARRAY_LABEL = "label"
 
 @dataclass
 class Frame:
-    """A column is an array of floats or, where its source was text, of strings."""
+    """A feature table. Each column is an array of floats or, if it was read as text, of strings."""
 
     origin: str
     columns: dict[str, Array]
@@ -61,19 +61,20 @@ class Frame:
         return {folded(column): column for column in reversed(self.columns)}
 
     def require(self, names: Iterable[str]) -> list[str]:
-        """Each name as this frame spells it."""
+        """Each name as this frame spells it. A missing column is an error."""
         found = {name: self.find(name) for name in names}
         if missing := [name for name, column in found.items() if column is None]:
             lacks, has = listing(map(repr, missing)), listing(map(repr, self.columns))
             raise OpenSetError(f"{self.origin} has no column {lacks}; it has {has}")
         return [str(column) for column in found.values()]
 
-    def texts(self, column: str) -> list[str]:
+    def texts(self, name: str) -> list[str]:
+        (column,) = self.require([name])
         return [clean(as_text(value)) for value in self.columns[column].tolist()]
 
 
 def is_matrix_with_labels(data: Any) -> bool:
-    """`(X, y)` with a row of features for each label, as opposed to an image."""
+    """Whether the data is `(X, y)` with a row of features for each label, and not an image."""
     if not (isinstance(data, tuple) and len(data) == 2):
         return False
     matrix = data[0]
@@ -141,7 +142,7 @@ def _read_file(path: File, expected: Sequence[str], encoding: str | None) -> Fra
     # A column without a header is a row number.
     columns = {clean(name): cells[:, index] for index, name in enumerate(table.columns) if name}
     mark = decimal_mark(cells.flat, table.delimiter)
-    # Where commas part the cells, a decimal comma in one column says nothing about another.
+    # Where commas separate the cells, a decimal comma in one column says nothing about another.
     shared_mark = None if mark == table.delimiter else mark
     return Frame(str(path), columns, [line for line, _ in rows], shared_mark)
 

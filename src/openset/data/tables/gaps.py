@@ -1,11 +1,11 @@
-"""Rows that are emptier than training's. Filled in with medians, they would look like any class.
+"""Makes rows with many missing values unfamiliar. Filled with medians, they look like any class.
 
-So a row's embedding ends with one more feature, its emptiness. That is 0 for a row with no more
-missing values than is usual, and grows with each further one.
+A row's embedding ends with one more feature, its emptiness. The emptiness is 0 for a row that lacks
+no more values than training's rows usually did, and grows with each further missing value.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import NamedTuple, Self
 
@@ -13,15 +13,23 @@ import numpy as np
 
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Checked
-from openset.data.tables.columns import Column, beyond_all_rows
+from openset.data.tables.columns import Column, outlier_distance
 
-# Known rows that are too empty add to the reject rate, so they must be few beside it.
-_SELDOM, _SHARE_OF_RATE = 0.01, 0.2
-_TAIL = 0.25
-_LEAST_ROWS = 3  # that are so empty, however small the table; fewer are accidents
-_TELLING_ROWS = 20  # fewer later examples do not show how empty rows usually are
-# With this share of its columns missing, beyond the usual ones, a row is beyond all others.
-_FAR_SHARE = 0.25
+
+@dataclass(frozen=True)
+class MissingValueRules:
+    """How many missing values are usual. These are judgements, and no data set chose them."""
+
+    # Known rows that are too empty add to the reject rate, so they must be few compared with it.
+    max_share: float = 0.01
+    max_share_of_rate: float = 0.2
+    tail: float = 0.25  # of that share: how much of an unbroken tail is left as unusual
+    min_rows: int = 3  # must be so empty, however small the table; fewer rows are accidents
+    min_examples: int = 20  # fewer later examples do not show how empty rows usually are
+    far_share: float = 0.25  # of the columns; a row that lacks so many more is an outlier
+
+
+_RULES = MissingValueRules()
 
 
 class Gaps(NamedTuple):
@@ -46,30 +54,32 @@ class Gaps(NamedTuple):
         return np.asarray(np.isnan(vectors) @ self.counted)
 
 
-def with_usual_gaps(
+def with_missing_value_costs(
     columns: Sequence[Column], gaps: Array, unit: float, reject_rate: float
 ) -> list[Column]:
     """`gaps` is columns x training rows. `unit` is the spread of a typical feature."""
     counts = [len(column.categories) != 1 for column in columns]  # an unticked box is no gap
-    usual = _usual(gaps[counts].sum(0), min(_SELDOM, _SHARE_OF_RATE * reject_rate))
-    cost = unit * beyond_all_rows(len(columns)) / max(1, _FAR_SHARE * len(columns))
+    usual = _usual_count(
+        gaps[counts].sum(0), min(_RULES.max_share, _RULES.max_share_of_rate * reject_rate)
+    )
+    cost = unit * outlier_distance(len(columns)) / max(1, _RULES.far_share * len(columns))
     pairs = zip(columns, counts, strict=True)
     return [replace(column, gap_cost=cost * count, usual_gaps=usual) for column, count in pairs]
 
 
 def learn_gaps(columns: Sequence[Column], samples: Sequence[Checked]) -> list[Column]:
-    """The columns for these examples, which may be emptier than earlier ones.
+    """The columns, updated for examples that may be emptier than earlier ones.
 
-    The few that are still too empty are filled in, in place: as outliers they would disturb the
-    fit, and make rows as empty as themselves familiar.
+    The few examples that are still too empty are filled in, in place. As outliers they would
+    disturb the fit, and make equally empty rows familiar.
     """
     known = [one for one in samples if one.sample.label != CATCH_ALL]
-    if (gaps := Gaps.of(columns)) is None or len(known) < _TELLING_ROWS:
+    if (gaps := Gaps.of(columns)) is None or len(known) < _RULES.min_examples:
         return list(columns)
     counts = gaps.count_in(np.stack([one.sample.source.vector for one in known]))
     usual = gaps.usual
-    if np.count_nonzero(counts > usual) >= _LEAST_ROWS:
-        usual = max(usual, _usual(counts, _SELDOM))
+    if np.count_nonzero(counts > usual) >= _RULES.min_rows:
+        usual = max(usual, _usual_count(counts, _RULES.max_share))
     for one in compress(known, counts > usual):
         row = one.sample.source
         filled = np.where(np.isnan(row.vector), gaps.fills, row.vector)
@@ -77,10 +87,10 @@ def learn_gaps(columns: Sequence[Column], samples: Sequence[Checked]) -> list[Co
     return [replace(column, usual_gaps=usual) for column in columns]
 
 
-def _usual(counts: Array, seldom: float) -> int:
-    """Most of a tail that follows on is usual too; a few rows that are far emptier are not."""
-    usual = int(np.quantile(counts, 1 - seldom, method="inverted_cdf"))
-    usual = min(usual, int(np.sort(counts)[-_LEAST_ROWS:][0]))
-    while usual + 1 in counts and np.mean(counts > usual) > _TAIL * seldom:
+def _usual_count(counts: Array, share: float) -> int:
+    """A high quantile of the counts, extended along an unbroken tail but not to outliers."""
+    usual = int(np.quantile(counts, 1 - share, method="inverted_cdf"))
+    usual = min(usual, int(np.sort(counts)[-_RULES.min_rows :][0]))
+    while usual + 1 in counts and np.mean(counts > usual) > _RULES.tail * share:
         usual += 1
     return usual

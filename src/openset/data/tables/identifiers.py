@@ -1,10 +1,11 @@
-"""Columns that say which row it is, or when it was written, and not what it holds.
+"""Recognises columns of IDs and dates, which say nothing about what a row measures.
 
-As features they give the class away in training, and make every later row look unknown.
+As features they would give the class away in training, and make every later row look unknown.
 """
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,56 +31,64 @@ _DATE = re.compile(
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 _UNIX_SECONDS = (9.4e8, 2.3e9)  # the years 2000 to 2042
 _SHEET_DAYS = (32_000, 55_000)
-_MIN_EXPLAINED = 0.1
-_MIN_ROWS = 10
-_PROBES = 50
-_MOSTLY = 0.95
-# Where a measurement would repeat this often by chance, numbers that never do are a numbering.
-_TELLING_REPEATS = 7
+_SAMPLED_CELLS = 50
 
 
-def texts_identify(name: str, texts: Sequence[str], *, are_numbers: bool) -> str | None:
-    """What the column is, if it is no feature."""
-    probes = texts[:: max(1, len(texts) // _PROBES)]
+@dataclass(frozen=True)
+class IdentifierRules:
+    """When a column is an ID. These are judgements, and no data set chose them."""
+
+    min_rows: int = 10
+    min_unique: float = 0.95  # the share of the values that differ
+    min_explained: float = 0.1  # of the variance, by the classes, for a column to be informative
+    # Numbers that never repeat are a numbering, if a measurement would repeat this often by chance.
+    min_expected_repeats: int = 7
+
+
+_RULES = IdentifierRules()
+
+
+def identifier_in_texts(name: str, texts: Sequence[str], *, are_numbers: bool) -> str | None:
+    """`AN_ID` or `A_DATE`, or None if the column may be a feature."""
+    probes = texts[:: max(1, len(texts) // _SAMPLED_CELLS)]
     if 2 * sum(bool(_DATE.fullmatch(text[:60])) for text in probes) > len(probes):
         return A_DATE
-    is_id = not are_numbers and is_called_id(name) and len(set(texts)) > _MIN_ROWS
+    is_id = not are_numbers and is_called_id(name) and len(set(texts)) > _RULES.min_rows
     return AN_ID if is_id else None
 
 
-def numbers_identify(name: str, values: Array, labels: Array) -> str | None:
-    """The same for numbers, whose classes are `labels`."""
+def identifier_in_numbers(name: str, values: Array, labels: Array) -> str | None:
+    """The kind of identifier, or None. `labels` are the classes of the values."""
     labels, values = labels[~np.isnan(values)], values[~np.isnan(values)]
     distinct, words = np.unique(values), words_of(name)
-    if len(values) < _MIN_ROWS:
+    if len(values) < _RULES.min_rows:
         return None
-    is_idle, is_whole = not _tells_classes(values, labels), not (values % 1).any()
-    if _are_dates(distinct, is_called_date=bool(_DATE_WORDS.intersection(words)), is_idle=is_idle):
+    is_noise, is_whole = not _predicts_class(values, labels), not (values % 1).any()
+    if _are_dates(distinct, words, is_noise=is_noise):
         return A_DATE
-    if not is_whole or len(distinct) < _MIN_ROWS:
+    if not is_whole or len(distinct) < _RULES.min_rows:
         return None
     if (np.diff(values) > 0).all():
         return "a row number"
     gaps, repeats = np.diff(distinct), len(values) - len(distinct)
-    is_unique = len(distinct) >= _MOSTLY * len(values)
+    is_unique = len(distinct) >= _RULES.min_unique * len(values)
     # Of n numbers drawn at random with a typical gap g, about n ln(2) / 2g repeat an earlier one.
     by_chance = 0.35 * len(values) / np.median(gaps)
-    is_numbering = (gaps == 1).all() or by_chance >= _TELLING_REPEATS * (1 + repeats)
+    is_numbering = (gaps == 1).all() or by_chance >= _RULES.min_expected_repeats * (1 + repeats)
     is_id = is_called_id(name) or (is_unique and is_numbering)
     # On weaker signs, only a column that says nothing of the class is given up.
-    has_fixed_width = distinct[0] >= 10**5 and len(f"{distinct[0]:.0f}") == len(
-        f"{distinct[-1]:.0f}"
-    )
+    first, last = (f"{value:.0f}" for value in distinct[[0, -1]])
+    has_fixed_width = distinct[0] >= 10**5 and len(first) == len(last)
     is_like_id = _LIKE_ID.fullmatch(" ".join(words)) or (is_unique and has_fixed_width)
-    return AN_ID if is_id or (is_like_id and is_idle) else None
+    return AN_ID if is_id or (is_like_id and is_noise) else None
 
 
-def _tells_classes(values: Array, labels: Array) -> bool:
-    """Whether the classes explain much more of its variance than they would by chance."""
+def _predicts_class(values: Array, labels: Array) -> bool:
+    """Whether the classes explain much more of the variance than they would by chance."""
     codes = np.unique(labels, return_inverse=True)[1]
     centred = values - values.mean()
     explained = (np.bincount(codes, centred) ** 2 / np.bincount(codes)).sum()
-    share = _MIN_EXPLAINED + 3 * codes.max() / len(values)
+    share = _RULES.min_explained + 3 * codes.max() / len(values)
     return bool(explained > share * (centred**2).sum())
 
 
@@ -88,14 +97,15 @@ def is_called_id(name: str) -> bool:
     return bool(words) and bool({words[0], words[-1]} & _ID_WORDS)
 
 
-def _are_dates(distinct: Array, *, is_called_date: bool, is_idle: bool) -> bool:
-    """Such as 20240131, a spreadsheet's count of days, or a Unix time in any unit."""
+def _are_dates(distinct: Array, words: list[str], *, is_noise: bool) -> bool:
+    """Whether the numbers are like 20240131, a spreadsheet's days, or Unix times in any unit."""
 
     def lie_in(first: float, last: float) -> bool:
         return bool(first <= distinct[0] and distinct[-1] <= last)
 
-    probes = distinct[:: max(1, len(distinct) // _PROBES)]
+    probes = distinct[:: max(1, len(distinct) // _SAMPLED_CELLS)]
     if all(_COMPACT_DATE.fullmatch(f"{value:.0f}") and not value % 1 for value in probes):
         return True
+    is_called_date = not _DATE_WORDS.isdisjoint(words)
     is_unix = any(lie_in(*(1000**power * end for end in _UNIX_SECONDS)) for power in range(4))
-    return (is_unix and (is_called_date or is_idle)) or (is_called_date and lie_in(*_SHEET_DAYS))
+    return (is_unix and (is_called_date or is_noise)) or (is_called_date and lie_in(*_SHEET_DAYS))

@@ -1,4 +1,4 @@
-"""Texts that come with later examples. Until they are learned, all new texts lie in one place."""
+"""Learns the texts that later examples bring. Until then, all new texts share one encoding."""
 
 from collections import defaultdict
 from collections.abc import Sequence

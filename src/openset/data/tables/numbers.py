@@ -1,4 +1,4 @@
-"""Numbers in a table's cells, with a decimal point or a decimal comma, and never by guessing."""
+"""Parses numbers with a decimal point or a decimal comma, and refuses ambiguous ones."""
 
 import math
 import re
@@ -17,26 +17,27 @@ _DIGITS_AND_MARKS = re.compile(r"[+-]?[\d., ']*\d[.,]?([eE][+-]?\d+)?")
 _WITH_UNIT = re.compile(r"\W{0,3}\d[\d., ']*(\W{0,2}|\s[^\W\d]{1,3})")
 
 
-def is_missing(cell: str) -> bool:
+def is_missing_number(cell: str) -> bool:
     return cell.casefold() in _MISSING_NUMBER
 
 
 def is_missing_text(cell: str) -> bool:
-    """`None` and `-` are categories like any other."""
+    """Unlike in a column of numbers, `None` and `-` are ordinary categories here."""
     return cell.casefold() in MISSING_TEXT
 
 
 def looks_numeric(cell: str) -> bool:
-    """Also `12%` and `3 kg`: such a column is meant as numbers, and is refused if it is not."""
+    """True also for `12%` and `3 kg`, so that such a column is refused and not read as texts."""
     cell = cell[:_MAX_LENGTH]
     return bool(_DIGITS_AND_MARKS.fullmatch(cell) or _WITH_UNIT.fullmatch(cell))
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """That of the first cell that can be read only one way.
+    """The decimal mark of the first cell that can be read in only one way.
 
-    Without one, None reads `3.750` with a decimal point and refuses `3,750`. Between semicolons
-    either could be decimal, and `?` refuses both.
+    Without such a cell the result is None, with which `3.750` has a decimal point and `3,750` is
+    refused. Between semicolons either mark could be decimal, so the result is `?`, which refuses
+    both.
     """
     for cell in cells:
         if len(cell) > _MAX_LENGTH or not ("." in cell or "," in cell):
@@ -50,7 +51,7 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
 
 def parse_number(cell: str, mark: str | None) -> float:
     """NaN for a missing value. Raises a ValueError that says what is wrong."""
-    if is_missing(cell):
+    if is_missing_number(cell):
         return math.nan
     if len(cell) > _MAX_LENGTH:
         raise ValueError(f"{shortened(cell)} is not a number")

@@ -1,4 +1,4 @@
-"""A table's rows as samples."""
+"""Turns a table's rows into samples, and encodes them by a model's columns."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from openset.data.names import folded
 from openset.data.sample import Array, Sample
 from openset.data.sheets import TABLE_SUFFIXES
 from openset.data.tables.columns import Column
-from openset.data.tables.copies import are_distinctive, company_digests
+from openset.data.tables.copies import are_distinctive, context_digests
 from openset.data.tables.frames import Frame
 from openset.data.tables.gaps import Gaps
 from openset.data.tables.groups import group_names
@@ -36,16 +36,16 @@ class Row:
     error: str | None = None
     cells: Sequence[Array] = ()  # the whole table's features before scaling, shared by its rows
     is_distinctive: bool = True
-    company: Sequence[int] = ()  # as `company_digests` gives them, once it has a label
-    hashed: Array | None = None  # what its hashes are made from, likewise
+    company: Sequence[int] = ()  # as `context_digests` gives them, once the row has a label
+    hashed: Array | None = None  # what the hashes are made from, once the row has a label
 
 
 def without_summaries(frame: Frame, label: str) -> Frame:
-    """Without a spreadsheet's rows of totals: one with such a label, or such a cell at the foot."""
-    labels = frame.texts(frame.require([label])[0])
+    """Drops a spreadsheet's rows of totals, which a label or a cell near the end reveals."""
+    labels = frame.texts(label)
     sizes = Counter(labels)
     totals = {name for name in sizes if _TOTAL.fullmatch(folded(name))}
-    # There is at most one for each class and one for all. More are a class, such as "total loss".
+    # Each class and the whole table have one total. More rows are a class, such as "total loss".
     rows = {row for row, name in enumerate(labels) if name in totals and sizes[name] <= len(sizes)}
     for row in range(len(frame))[-_FOOTER_ROWS:]:
         if sizes[labels[row]] == 1 or not labels[row]:
@@ -60,7 +60,7 @@ def without_summaries(frame: Frame, label: str) -> Frame:
 
 def labelled_rows(frame: Frame, label: str) -> list[Sample]:
     """Samples that have a row number, a label and a group, and no values yet."""
-    labels, groups = frame.texts(frame.require([label])[0]), group_names(frame)
+    labels, groups = frame.texts(label), group_names(frame)
     if doubtful := {name for name in set(labels) if name and is_missing_text(name)}:
         names = listing(sorted(doubtful))
         log.warning("Taking %s as a class; a missing label is an empty cell.", names)
@@ -82,7 +82,7 @@ def read_rows(frame: Frame, columns: Sequence[Column], labels: Sequence[str] = (
             raise OpenSetError(f"the array has {len(features)} columns; {takes}")
         renamed = {name: frame.columns[old] for name, old in zip(names, features, strict=True)}
         frame = replace(frame, columns=renamed)
-    frame.require(names)
+    frame.require(names)  # so that one error names all missing columns
 
     errors: dict[int, str] = {}
     values = [column.read(frame, errors) for column in columns]
@@ -109,7 +109,7 @@ def read_rows(frame: Frame, columns: Sequence[Column], labels: Sequence[str] = (
         pairs = zip(columns, values, strict=True)
         encoded = [column.encode_for_hash(cells).astype(np.float32) for column, cells in pairs]
     hashed = np.hstack(encoded)
-    known_by = are_distinctive(encoded).tolist(), company_digests(hashed, labels).tolist(), hashed
+    known_by = are_distinctive(encoded).tolist(), context_digests(hashed, labels).tolist(), hashed
     return [Row(*row, *marks) for row, *marks in zip(rows, *known_by, strict=True)]
 
 
@@ -127,12 +127,12 @@ def encode_rows(columns: Sequence[Column], cells: Sequence[Array]) -> Array:
 def with_values(samples: Sequence[Sample], columns: Sequence[Column], label: str) -> list[Sample]:
     """The samples of `labelled_rows`, encoded by these columns."""
     frame = samples[0].source.frame
-    rows = read_rows(frame, columns, frame.texts(frame.require([label])[0]))
+    rows = read_rows(frame, columns, frame.texts(label))
     return [replace(sample, source=rows[sample.source.number]) for sample in samples]
 
 
 def tables_among(inputs: Any, encoding: str | None = None) -> list[Any]:
-    """One table, or paths of tables and of folders or archives that hold them."""
+    """The tables that were given, with each folder or archive replaced by the tables in it."""
     are_paths = isinstance(inputs, list | tuple) and all(isinstance(i, PATH_TYPES) for i in inputs)
     tables = []
     for given in inputs if are_paths else [inputs]:

@@ -1,30 +1,15 @@
-"""Finds the column that says which patient, animal or device a row is of.
+"""Judges from its name and its values whether a column names patients, animals or devices.
 
-Rows of one subject are alike. Held out one by one, they would set a threshold that rejects most
-new subjects. As a feature, the column would make every new subject unfamiliar.
+The rows of one such subject are alike. Held out one by one, they would set a threshold that rejects
+most new subjects. As a feature, the column would make every new subject unfamiliar.
 """
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
-import numpy as np
-
 from openset.data.names import words_of
-from openset.data.sample import Array
 from openset.data.tables.choosing import MAX_CATEGORIES
-from openset.data.tables.columns import Column
-from openset.data.tables.frames import Frame
-from openset.data.tables.identifiers import (
-    A_DATE,
-    AN_ID,
-    is_called_id,
-    numbers_identify,
-    texts_identify,
-)
-from openset.data.tables.likeness import class_residuals, each_has_one_class, likeness
-from openset.data.tables.numbers import is_missing, looks_numeric
 
 _SUBJECT = re.compile(
     "(id)?(patient|participant|subject|subj|proband|person|individual|volunteer|donor|respondent"
@@ -38,20 +23,44 @@ _CATEGORY = re.compile(
     "|season|rating|score|grade|stage|level|type|category|colou?r|breed|species|variety|brand|make"
     "|model|occupation|education|department|treatment|dose"
 )
-_CODE = re.compile(r"(?!\W*\d\d?\s*(\W|to)\s*\d{0,3}\W*$).*\d.*")  # `P07`, and not `20-29` or `65+`
-_MAX_CODE = 80
-_MAX_ROWS, _MAX_CELLS = 10_000, 2_000_000  # that are looked at
-_MAX_COMPARED = 16  # features
-_LEAST_REPEATS = 0.02  # of the rows
-_LEAST_ROWS_EACH = 1.5
-_MAX_SHARE = 0.4  # of the rows, for one subject
-_MAX_VARIATION = 0.6  # of the subjects' numbers of rows; a category's values differ more
-_FEW, _SEVERAL, _MANY, _TOO_MANY_KINDS, _VERY_MANY = 4, 6, 11, 15, 30  # subjects
-_ALIKE, _VERY_ALIKE = 0.1, 0.3
+
+
+@dataclass(frozen=True)
+class SubjectRules:
+    """The limits that decide whether a column names subjects, and how surely.
+
+    These limits and the rules of `Candidate` were tuned on the tables on which they were measured.
+    The tests hold such tables: simulated visits, and scikit-learn's iris, wine, breast cancer and
+    digits, which have no subjects. No independent data has checked the rules.
+    """
+
+    # Numbers of different values
+    few: int = 4
+    several: int = 6
+    many: int = 11
+    too_many_categories: int = 15
+    very_many: int = 30
+    # Intraclass correlations
+    alike: float = 0.1
+    very_alike: float = 0.3
+    deviations: float = 4  # beyond chance, since every column of a wide table is tried
+    independent_features: int = 3  # features are correlated, so more are no more evidence
+    # How the rows are spread over the values
+    min_repeat_share: float = 0.02
+    min_rows_each: float = 1.5
+    max_share: float = 0.4  # of the rows, for one subject
+    max_variation: float = 0.6  # of the subjects' numbers of rows; a category's differ more
+    # When each value has one class
+    min_purity: float = 0.95
+    min_repeats: int = 10
+    max_majority: float = 0.8  # with a larger class, purity could be chance
+
+
+RULES = SubjectRules()
 
 
 class Certainty(IntEnum):
-    """That a column names subjects."""
+    """How sure it is that a column names subjects."""
 
     NO = 0
     POSSIBLE = 1
@@ -61,6 +70,8 @@ class Certainty(IntEnum):
 
 @dataclass
 class Candidate:
+    """A column that repeats its values, and what was measured about it."""
+
     name: str
     count: int  # of different values
     is_text: bool
@@ -70,11 +81,11 @@ class Candidate:
     is_numbering: bool  # nearly every number from the first to the last
     is_called_id: bool
     is_in_blocks: bool  # each value's rows follow one another
-    is_lopsided: bool  # one value has a large share of the rows
+    is_skewed: bool  # one value has a large share of the rows
     is_even: bool  # the values have similar numbers of rows
     has_one_class: bool  # each value
     count_per_class: float
-    likeness: float
+    icc: float  # the intraclass correlation of the features, among the rows of each value
 
     @property
     def is_called_subject(self) -> bool:
@@ -88,29 +99,29 @@ class Candidate:
     def certainty(self) -> Certainty:
         if self.is_date or self.has_fractions:
             return self._as_date_or_fractions()
-        if not self.is_called_category or (self._is_no_feature and self.count >= _MANY):
+        if not self.is_called_category or (self._is_no_feature and self.count >= RULES.many):
             return self._as_names()
-        is_odd = self.count >= _TOO_MANY_KINDS or self.has_one_class
+        is_odd = self.count >= RULES.too_many_categories or self.has_one_class
         is_doubtful = is_odd and self._as_names() >= Certainty.LIKELY
         return Certainty.POSSIBLE if is_doubtful else Certainty.NO
 
     def _as_date_or_fractions(self) -> Certainty:
-        """A birth date, `12.1` or a height. Most are no subject's, so none stops training."""
-        if self.count < _SEVERAL or self.is_lopsided or self._repeats_label:
+        """Birth dates or heights seldom name subjects, so they never stop training as LIKELY."""
+        if self.count < RULES.several or self.is_skewed or self._repeats_label:
             return Certainty.NO
-        if self.likeness < (_ALIKE if self.has_one_class else _VERY_ALIKE):
+        if self.icc < (RULES.alike if self.has_one_class else RULES.very_alike):
             return Certainty.NO
         if self.is_called_subject or self.is_called_id:
-            return Certainty.SURE if self.count >= _MANY else Certainty.POSSIBLE
+            return Certainty.SURE if self.count >= RULES.many else Certainty.POSSIBLE
         if self.is_date:
-            return Certainty.SURE if self.count >= _VERY_MANY else Certainty.POSSIBLE
-        return Certainty.POSSIBLE if self.count >= _MANY else Certainty.NO
+            return Certainty.SURE if self.count >= RULES.very_many else Certainty.POSSIBLE
+        return Certainty.POSSIBLE if self.count >= RULES.many else Certainty.NO
 
     def _as_names(self) -> Certainty:
-        """A wrong group costs a feature and most independent examples, so few values need more."""
-        if self.is_called_subject and (self.is_text or not self.is_lopsided):
+        """A wrong group costs a feature and most independent examples, so few values need proof."""
+        if self.is_called_subject and (self.is_text or not self.is_skewed):
             return self._as_named_subject()
-        if self._repeats_label or self.count < _FEW or self.is_lopsided:
+        if self._repeats_label or self.count < RULES.few or self.is_skewed:
             return Certainty.NO
         if self._is_no_feature:
             return self._as_no_feature()
@@ -126,39 +137,40 @@ class Candidate:
 
     def _as_named_subject(self) -> Certainty:
         """`device` may also be phone or tablet, and `subject` history or physics."""
-        signs = self.has_codes, self.count >= _MANY, self.likeness >= _ALIKE or self.has_one_class
-        if self.count >= _SEVERAL and not self._repeats_label and sum(signs) >= 2:
+        is_alike = self.icc >= RULES.alike or self.has_one_class
+        signs = self.has_codes, self.count >= RULES.many, is_alike
+        if self.count >= RULES.several and not self._repeats_label and sum(signs) >= 2:
             return Certainty.SURE
-        is_telling = self.count >= _FEW and (self.likeness >= _VERY_ALIKE or self.has_one_class)
-        if self.has_codes or is_telling:
+        is_very_alike = self.icc >= RULES.very_alike or self.has_one_class
+        if self.has_codes or (self.count >= RULES.few and is_very_alike):
             return Certainty.LIKELY
-        return Certainty.POSSIBLE if self.count >= _MANY else Certainty.NO
+        return Certainty.POSSIBLE if self.count >= RULES.many else Certainty.NO
 
     def _as_no_feature(self) -> Certainty:
-        if self.count >= _SEVERAL and (self.likeness >= _ALIKE or self.has_one_class):
+        if self.count >= RULES.several and (self.icc >= RULES.alike or self.has_one_class):
             return Certainty.SURE
-        if self.is_called_id and self.count >= _VERY_MANY:
+        if self.is_called_id and self.count >= RULES.very_many:
             return Certainty.SURE
-        return Certainty.LIKELY if self.likeness >= _VERY_ALIKE else Certainty.NO
+        return Certainty.LIKELY if self.icc >= RULES.very_alike else Certainty.NO
 
     def _as_codes(self) -> Certainty:
-        is_many = self.count >= _MANY or (self.count >= _SEVERAL and self.has_one_class)
-        if is_many and self.likeness >= _ALIKE:
+        is_many = self.count >= RULES.many or (self.count >= RULES.several and self.has_one_class)
+        if is_many and self.icc >= RULES.alike:
             return Certainty.SURE
-        if self.likeness >= _VERY_ALIKE or self.has_one_class:
+        if self.icc >= RULES.very_alike or self.has_one_class:
             return Certainty.LIKELY
         return Certainty.POSSIBLE if is_many else Certainty.NO
 
     def _as_words_or_numbers(self) -> Certainty:
-        """These are a feature's values more often than not."""
-        if self.count < _SEVERAL:
+        """Words and plain numbers are more often the values of a feature than subjects."""
+        if self.count < RULES.several:
             return Certainty.NO
-        is_many, very_alike = self.count >= _MANY, self.likeness >= _VERY_ALIKE
-        counts_off = is_many and self.is_numbering and self.is_even
-        if very_alike and counts_off and (self.has_one_class or self.count >= _VERY_MANY):
+        is_many, very_alike = self.count >= RULES.many, self.icc >= RULES.very_alike
+        is_serial = is_many and self.is_numbering and self.is_even
+        if very_alike and is_serial and (self.has_one_class or self.count >= RULES.very_many):
             return Certainty.SURE
-        is_listed = counts_off and self.is_in_blocks
-        has_sign = self.likeness >= _ALIKE or is_listed
+        is_listed = is_serial and self.is_in_blocks
+        has_sign = self.icc >= RULES.alike or is_listed
         if self.is_even and ((very_alike and is_many) or (has_sign and self.has_one_class)):
             return Certainty.LIKELY
         has_sign = (has_sign or self.has_one_class) if self.is_text else (has_sign and self.is_even)
@@ -166,89 +178,8 @@ class Candidate:
 
     @property
     def rank(self) -> tuple[float, ...]:
-        """A patient goes before a visit, which has more values, and before an age."""
+        """A patient ranks above a visit, which has more values, and above an age."""
         is_named = self.is_called_subject or self.is_called_id
-        last = -self.count if is_named else self.likeness
+        last = -self.count if is_named else self.icc
         is_plain = not (self.is_date or self.has_fractions or self.is_called_category)
-        return self.certainty, self.likeness >= _ALIKE, is_named, is_plain, self.is_text, last
-
-
-def find_subjects(
-    frame: Frame, names: Collection[str], features: Collection[str], labels: Collection[str]
-) -> Candidate | None:
-    """The one of `names` that is most likely to name subjects, by how alike `features` are."""
-    if not names:
-        return None
-    count = min(_MAX_ROWS, _MAX_CELLS // len(names) + 1)
-    rows = np.sort(np.random.default_rng(0).permutation(len(frame))[:count])
-    classes = np.unique(np.array([*labels], object)[rows], return_inverse=True)[1]
-    compared: dict[str, Array] = {}
-    for name in [*features][:: 1 + len(features) // _MAX_COMPARED]:
-        values = _read(frame, name, rows)
-        if values.dtype.kind == "f" and not numbers_identify(name, values, classes):
-            compared[name] = class_residuals(values, classes)
-    residuals = np.array([*compared.values()]).reshape(len(compared), len(rows)).T
-
-    def measure(name: str) -> Candidate | None:
-        others = np.array([other != name for other in compared], bool)
-        return _candidate(name, _read(frame, name, rows), classes, residuals[:, others])
-
-    found = (one for one in map(measure, names) if one and one.certainty)
-    return max(found, key=lambda one: one.rank, default=None)
-
-
-def _read(frame: Frame, name: str, rows: Array) -> Array:
-    """Numbers, with NaN where there is none; or texts. Each different cell is parsed once."""
-    if (cells := frame.columns[name][rows]).dtype.kind == "f":
-        return cells
-    distinct, codes = np.unique(cells, return_inverse=True)
-    part = replace(frame, columns={name: distinct})
-    texts = ["" if is_missing(text) else text for text in part.texts(name)]
-    if 2 * sum(map(looks_numeric, texts)) < sum(map(bool, texts)):
-        return np.array(texts, object)[codes]
-    return Column(name).read(part, {})[codes]
-
-
-def _repeat_like_codes(values: Array) -> bool:
-    """Spares most measurements the other checks: they all differ, or have a smooth histogram."""
-    sizes = np.unique(values, return_counts=True)[1]
-    if len(sizes) < _SEVERAL or sizes.mean() < _LEAST_ROWS_EACH:
-        return False
-    is_jagged = np.square(np.diff(sizes)).mean() >= sizes.var()
-    return bool(is_jagged or sizes.std() <= _MAX_VARIATION * sizes.mean())
-
-
-def _candidate(name: str, values: Array, classes: Array, residuals: Array) -> Candidate | None:
-    is_text = values.dtype.kind != "f"
-    present = values != "" if is_text else np.isfinite(values)
-    values, classes = values[present], classes[present]
-    has_fractions = not is_text and bool((values % 1).any())
-    if has_fractions and not _repeat_like_codes(values):
-        return None
-    distinct, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    if len(distinct) < 3 or len(values) - len(distinct) < max(3, _LEAST_REPEATS * len(present)):
-        return None
-    if is_text:
-        identifies = texts_identify(name, distinct.tolist(), are_numbers=False)
-    else:
-        identifies = numbers_identify(name, values, classes)
-    # A price that a few rows share is no subject.
-    is_measured = not (is_text or identifies) and len(values) < _LEAST_ROWS_EACH * len(distinct)
-    if is_measured or identifies not in (None, AN_ID, A_DATE):
-        return None
-    return Candidate(
-        name,
-        len(distinct),
-        is_text,
-        is_date=identifies == A_DATE,
-        has_fractions=has_fractions,
-        has_codes=not is_text or all(_CODE.fullmatch(text[:_MAX_CODE]) for text in distinct),
-        is_numbering=not is_text and len(distinct) > 0.9 * (np.ptp(distinct) + 1),
-        is_called_id=identifies == AN_ID or is_called_id(name),
-        is_in_blocks=int(np.count_nonzero(np.diff(codes))) < len(distinct),
-        is_lopsided=sizes.max() > _MAX_SHARE * len(values),
-        is_even=sizes.std() <= _MAX_VARIATION * sizes.mean(),
-        has_one_class=each_has_one_class(codes, classes),
-        count_per_class=len(distinct) / len(np.unique(classes)),
-        likeness=likeness(codes, residuals[present]),
-    )
+        return self.certainty, self.icc >= RULES.alike, is_named, is_plain, self.is_text, last

@@ -1,7 +1,7 @@
 """Finds the bursts in each class: video frames, or many shots of one object or shelf.
 
-A burst on both sides of a split makes the threshold too strict. A whole look of a class that is
-taken for a burst, and held out at once, makes it too loose.
+A burst on both sides of a split makes the threshold too strict. A mode of a class that is taken for
+a burst, and held out at once, makes the threshold too loose.
 """
 
 from dataclasses import dataclass, field
@@ -10,31 +10,27 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from openset.data.images.bursts import short, videos
+from openset.data.images.bursts import videos
+from openset.data.images.bursts.clusters import Neighbourhoods, choose_cuts, cut_tree, long_bursts
 from openset.data.images.bursts.distances import (
     VectorsOf,
+    average_linkage,
     blocks,
-    merge_tree,
     pair_distances,
-    to_neighbour,
-    without_variation,
+    spectra,
+    whitened_within,
 )
-from openset.data.images.bursts.long import long_bursts
-from openset.data.images.bursts.short import LEAST_ROWS
-from openset.data.images.thumbnails import spectra
+from openset.data.images.bursts.rules import RULES
 from openset.data.sample import Array
 from openset.data.splits import members_of
 
-# The value of `burst_cut` for which the constants in this folder were chosen.
-_USUAL_CUT = 0.5
-_MAX_LENDERS = 2000
-_MOSTLY = 0.75  # the share of rows in bursts from which a second search is made
+_MAX_REFERENCE_ROWS = 2000  # of a known class, whose distances are computed at once
 
 
 def find_bursts(
     labels: Array, cut: float, *, embeddings: Array | None = None, thumbnails: Array | None = None
 ) -> Array:
-    """A burst number for each row, for rows in the files' order.
+    """A burst number for each row. The rows must be in the order of their files.
 
     Embeddings give the distances, and thumbnails confirm long bursts. Either one serves alone.
     """
@@ -43,73 +39,67 @@ def find_bursts(
         assert thumbnails is not None
         return spectra(thumbnails[rows])
 
-    classes = [rows for rows in members_of(labels) if cut and len(rows) >= LEAST_ROWS]
+    classes = [rows for rows in members_of(labels) if cut and len(rows) >= RULES.min_rows]
     steady = np.zeros(len(labels), bool)  # of the step from each row to the next of its class
     if thumbnails is not None:
         for rows in classes:
             own = None if embeddings is None else embeddings[rows]
             steady[rows[:-1]] = videos.steady_steps(thumbnails[rows], own)
-    filmed = np.zeros(len(labels), bool)
+    in_video = np.zeros(len(labels), bool)
 
-    def search(vectors_of: VectorsOf, settled: list[Array]) -> Array:
+    def search(vectors_of: VectorsOf, kept: list[Array]) -> Array:
         has_both = embeddings is not None and thumbnails is not None
-        found = _Search(vectors_of, spectra_of if has_both else None, cut / _USUAL_CUT, settled)
+        found = _Search(vectors_of, spectra_of if has_both else None, cut / RULES.usual_cut, kept)
         for rows in classes:
-            filmed[rows] |= found.add_class(rows, steady[rows[:-1]])
-        return _with_parts(_numbered(found.finish(), len(labels)), labels, filmed)
+            in_video[rows] |= found.add_class(rows, steady[rows[:-1]])
+        return _split_long_videos(_numbered(found.finish(), len(labels)), labels, in_video)
 
     vectors_of: VectorsOf = spectra_of if embeddings is None else embeddings.__getitem__
     bursts = search(vectors_of, [])
-    if np.mean(np.bincount(bursts)[bursts] > 1) < _MOSTLY:
+    if np.mean(np.bincount(bursts)[bursts] > 1) < RULES.second_search_share:
         return bursts
-    # The first bursts show what varies within one, such as the pose. Without that, more join.
-    long = [rows for rows in members_of(bursts) if len(rows) >= videos.LEAST_FRAMES]
-    return search(without_variation(vectors_of, bursts), long)
+    # These bursts show what varies within a burst, such as the pose. With that variation whitened
+    # away, a second search joins more rows.
+    long = [rows for rows in members_of(bursts) if len(rows) >= RULES.min_frames]
+    return search(whitened_within(vectors_of, bursts), long)
 
 
 def find_bursts_of_few(
     labels: Array, embeddings: Array, cut: float, known_labels: Array, known_embeddings: Array
 ) -> Array:
-    """The same for classes with too few rows to show their spread: known rows lend theirs."""
-    lenders = {
-        known_labels[rows[0]]: short.Neighbourhoods.of(distances, len(distances))
-        for rows in members_of(known_labels)
-        if len(rows) >= LEAST_ROWS and known_labels[rows[0]] in labels
-        for distances in [pair_distances(known_embeddings[rows[:_MAX_LENDERS]])]
-    }
-    heights = {
-        label: height * np.median(lenders[label].reach) * cut / _USUAL_CUT
-        for label, height in zip(lenders, short.choose_cuts(list(lenders.values())), strict=True)
-    }
+    """Burst numbers for classes too small to show their spread. Known examples give the spread."""
+    known: dict[int, Neighbourhoods] = {}
+    for rows in members_of(known_labels):
+        if len(rows) >= RULES.min_rows and (label := known_labels[rows[0]]) in labels:
+            distances = pair_distances(known_embeddings[rows[:_MAX_REFERENCE_ROWS]])
+            known[label] = Neighbourhoods.of(distances, len(distances))
     bursts = []
-    for rows in members_of(labels):
-        if len(rows) > 1 and (height := heights.get(labels[rows[0]])):
-            tree = merge_tree(pair_distances(embeddings[rows]))
-            bursts += [rows[part] for part in short.cut_tree(tree, height)]
+    for label, relative in zip(known, choose_cuts([*known.values()]), strict=True):
+        height = relative * np.median(known[label].radius) * cut / RULES.usual_cut
+        if len(rows := np.flatnonzero(labels == label)) > 1 and height:
+            tree = average_linkage(pair_distances(embeddings[rows]))
+            bursts += [rows[part] for part in cut_tree(tree, height)]
     return _numbered(bursts, len(labels))
 
 
 @dataclass
 class _Search:
     vectors_of: VectorsOf
-    spectra_of: VectorsOf | None  # a second opinion on long bursts
-    readiness: float
-    bursts: list[Array]  # at first, those that are settled already
+    spectra_of: VectorsOf | None  # to confirm long bursts, if the vectors are embeddings
+    sensitivity: float
+    bursts: list[Array]  # at first, those that are kept from an earlier search
     # Short bursts wait for the last class, since all the data decides where their trees are cut.
-    waiting: list[tuple[Array, short.Neighbourhoods, Array]] = field(default_factory=list)
+    waiting: list[tuple[Array, Neighbourhoods, Array]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._settled = {row for burst in self.bursts for row in burst.tolist()}
+        self._kept = {row for burst in self.bursts for row in burst.tolist()}
 
     def add_class(self, rows: Array, steady: Array) -> Array:
         """Returns a mask of the rows that are frames of a video."""
         vectors = self.vectors_of(rows)
-        parts, reach = list(blocks(vectors)), np.zeros(len(rows))
-        for block in parts:
-            if len(block) >= videos.LEAST_FRAMES:
-                reach[block] = to_neighbour(pair_distances(vectors[block]), videos.NEIGHBOURS)
+        parts = list(blocks(vectors))
         video_of = np.zeros(len(rows), dtype=int)
-        for number, run in enumerate(videos.find_videos(vectors, reach, steady), start=1):
+        for number, run in enumerate(videos.find_videos(vectors, parts, steady), start=1):
             self.bursts.append(rows[run])
             video_of[run] = number
         for block in parts:
@@ -117,9 +107,9 @@ class _Search:
         return video_of > 0
 
     def finish(self) -> list[Array]:
-        cuts = short.choose_cuts([neighbourhoods for _, neighbourhoods, _ in self.waiting])
+        cuts = choose_cuts([neighbourhoods for _, neighbourhoods, _ in self.waiting])
         for (rows, _, tree), cut in zip(self.waiting, cuts, strict=True):
-            self.bursts += [rows[part] for part in short.cut_tree(tree, cut * self.readiness)]
+            self.bursts += [rows[part] for part in cut_tree(tree, cut * self.sensitivity)]
         return self.bursts
 
     def _add_block(self, rows: Array, distances: Array, video_of: Array) -> None:
@@ -127,36 +117,32 @@ class _Search:
         of_class = self.spectra_of
         spectra_of = (lambda part: of_class(rows[part])) if of_class else None
         rest, lengths = video_of == 0, np.bincount(video_of)
-        for burst in long_bursts(distances, spectra_of, self.readiness):
+        for burst in long_bursts(distances, spectra_of, self.sensitivity):
             # Two videos that pass the same view are still two.
             held = 2 * np.bincount(video_of[burst], minlength=len(lengths)) > lengths
             if (members := burst[rest[burst] | held[video_of[burst]]]).size:
                 self.bursts.append(rows[members])
             rest[burst] = False
-        rest &= np.array([row not in self._settled for row in rows.tolist()])
-        if rest.sum() >= LEAST_ROWS:
+        rest &= np.array([row not in self._kept for row in rows.tolist()])
+        if rest.sum() >= RULES.min_rows:
             distances = distances[np.ix_(rest, rest)]
-            neighbourhoods = short.Neighbourhoods.of(distances, len(rows))
+            neighbourhoods = Neighbourhoods.of(distances, len(rows))
             self.waiting.append((rows[rest], neighbourhoods, neighbourhoods.tree(distances)))
 
 
-def _with_parts(bursts: Array, labels: Array, filmed: Array) -> Array:
-    """Only now is a long video cut: a burst that spans two of its parts would join them again."""
-    if not filmed.any():
+def _split_long_videos(bursts: Array, labels: Array, in_video: Array) -> Array:
+    """This comes last, since a burst that spans two parts of a video would join them again."""
+    if not in_video.any():
         return bursts
-    parts, sizes = members_of(bursts), np.bincount(labels)
-    cut = [
-        part
-        for rows in parts
-        for part in (
-            videos.parts_of(rows, sizes[labels[rows[0]]]) if filmed[rows].any() else [rows]
-        )
-    ]
-    return _numbered(cut, len(labels))
+    parts, sizes = [], np.bincount(labels)
+    for rows in members_of(bursts):
+        is_long = in_video[rows].any() and len(rows) > RULES.max_share * sizes[labels[rows[0]]]
+        parts += np.array_split(rows, RULES.video_parts) if is_long else [rows]
+    return _numbered(parts, len(labels))
 
 
 def _numbered(bursts: list[Array], count: int) -> Array:
-    """Bursts that share a row become one."""
+    """A burst number for each of `count` rows. Bursts that share a row become one."""
     rows = np.concatenate([np.arange(count), *bursts])
     firsts = np.concatenate([np.arange(count), *(np.full(len(b), b[0]) for b in bursts)])
     links = coo_array((np.ones(len(rows)), (rows, firsts)), shape=(count, count))

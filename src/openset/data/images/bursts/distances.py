@@ -1,12 +1,15 @@
-"""Cosine distances within a class, in blocks small enough to compare every pair."""
+"""Cosine distances within a class, from embeddings or from the spectra of thumbnails."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
+from scipy.fft import rfft2
 from scipy.spatial.distance import squareform
 from sklearn.cluster import KMeans
 
+from openset.data.images.bursts.rules import RULES
+from openset.data.images.thumbnails import OPPONENT_COLOURS, SIDE
 from openset.data.sample import Array
 from openset.data.splits import members_of
 
@@ -15,7 +18,17 @@ _BLOCK = 2000
 _LEAST_DISTANCE = 1e-9
 _SAMPLE = 5000
 
-VectorsOf = Callable[[Array], Array]  # of some rows
+VectorsOf = Callable[[Array], Array]  # gives the vectors of some rows
+
+
+def spectra(thumbnails: Array) -> Array:
+    """The Fourier amplitudes of each thumbnail. Unlike pixels, they survive a camera's shake."""
+    channels = thumbnails.astype(np.float32) @ OPPONENT_COLOURS
+    channels -= channels.mean(axis=(1, 2), keepdims=True)
+    # Fade the borders, where things enter and leave the frame.
+    fade = np.sqrt(np.hanning(SIDE + 2)[1:-1], dtype=np.float32)
+    waves = rfft2(channels * np.outer(fade, fade)[..., None], axes=(1, 2))
+    return np.asarray(np.abs(waves).reshape(len(thumbnails), -1) ** RULES.spectrum_power)
 
 
 def pair_distances(vectors: Array) -> Array:
@@ -26,23 +39,23 @@ def pair_distances(vectors: Array) -> Array:
 
 
 def step_distances(vectors: Array) -> Array:
-    """From each row to the next."""
+    """The distance from each row to the next."""
     unit = _unit(vectors.astype(np.float64))
     return np.asarray(np.maximum(1 - np.einsum("ij,ij->i", unit[:-1], unit[1:]), _LEAST_DISTANCE))
 
 
-def to_neighbour(distances: Array, rank: int) -> Array:
+def kth_distance(distances: Array, rank: int) -> Array:
     """Each row's distance to its nearest neighbour (rank 1), its second nearest, and so on."""
     return np.partition(distances, rank, axis=1)[:, rank]
 
 
-def merge_tree(distances: Array) -> Array:
-    """Average linkage, as SciPy lists its merges."""
+def average_linkage(distances: Array) -> Array:
+    """The dendrogram, in SciPy's format."""
     return np.asarray(linkage(squareform(distances, checks=False), "average"))
 
 
 def blocks(vectors: Array) -> Iterator[Array]:
-    """The rows of each block. A large class is halved by k-means, which keeps bursts together."""
+    """Blocks of rows small enough to compare every pair. Halving by k-means keeps bursts whole."""
     pending = [np.arange(len(vectors))]
     while pending:
         rows = pending.pop()
@@ -55,8 +68,8 @@ def blocks(vectors: Array) -> Iterator[Array]:
         pending += [rows[side == 0], rows[side == 1]]
 
 
-def without_variation(vectors_of: VectorsOf, bursts: Array) -> VectorsOf:
-    """Vectors that are half whitened by their covariance within these bursts."""
+def whitened_within(vectors_of: VectorsOf, bursts: Array) -> VectorsOf:
+    """The vectors, partly whitened by their covariance within these bursts."""
     members = [rows[:: 1 + len(rows) // 50] for rows in members_of(bursts) if len(rows) > 1]
     parts = [_unit(vectors_of(rows)) for rows in members[:: 1 + sum(map(len, members)) // _SAMPLE]]
     centre, residuals = np.vstack(parts).mean(0), np.vstack([part - part.mean(0) for part in parts])

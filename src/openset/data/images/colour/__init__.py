@@ -1,1 +1,1 @@
-"""From the colour space that a file declares to sRGB, in which backbones were trained."""
+"""Converts from the colour space that a file declares to sRGB, in which backbones were trained."""

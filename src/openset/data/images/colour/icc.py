@@ -1,4 +1,4 @@
-"""ICC profiles, through Little CMS."""
+"""Applies ICC profiles with Little CMS."""
 
 import hashlib
 import io
@@ -9,8 +9,7 @@ from itertools import product
 import numpy as np
 from PIL import Image, ImageCms
 
-from openset.data.images.colour.code_points import from_code_points
-from openset.data.images.colour.space import ColourSpace
+from openset.data.images.colour.spaces import ColourSpace, from_code_points
 from openset.data.sample import Array
 
 _SIGNATURES = {"L": b"GRAY", "RGB": b"RGB ", "CMYK": b"CMYK"}
@@ -61,7 +60,7 @@ class Profile(ColourSpace):
 
 @lru_cache(_CACHED)
 def from_profile(content: bytes, mode: str) -> ColourSpace | None:
-    """For a picture in L, RGB or CMYK. As in a viewer, a damaged or unfitting one is ignored."""
+    """`mode` is L, RGB or CMYK. A profile that is damaged or for another mode is ignored."""
     if content[_SIGNATURE_PLACE] != _SIGNATURES[mode]:
         return None
     if mode == "RGB" and (declared := _code_points(content)) and declared.is_absolute:

@@ -1,1 +1,1 @@
-"""From a file's bytes to a picture. Pillow reads most formats; these files mend the others."""
+"""Decodes image files. Pillow reads most formats, and these modules fill its gaps."""

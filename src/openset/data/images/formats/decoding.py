@@ -2,16 +2,15 @@
 
 import io
 import warnings
-from contextlib import suppress
 from typing import IO
 
 import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
-from openset.data.images.budget import MAX_PIXELS, Reservation, check_size
-from openset.data.images.colour.tags import CODE_POINTS, space_of
+from openset.data.images.colour.metadata import CODE_POINTS, space_of
+from openset.data.images.decoded import Decoded, decode_array, decode_image
 from openset.data.images.formats import avif, jpeg, png
-from openset.data.images.formats.decoded import Decoded, decode_array, decode_image, orientation_of
+from openset.data.images.pixel_budget import MAX_PIXELS, Reservation, check_size
 from openset.errors import UnreadableInputError
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
@@ -21,17 +20,17 @@ _HEADER_SIZE = 132
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 _AVIF_BRAND = b"ftypavi"
-# Files that stand where pictures should: the place of a signature, the signature, and what to say.
-_NO_PICTURES = (
+# Other files that turn up among images: the offset of a signature, the signature, and the message.
+_NOT_IMAGES = (
     (128, b"DICM", "a DICOM file; convert it to PNG or TIFF, as with dcmtk's `dcmj2pnm +on2`"),
     (0, b"version https://git-lfs", "a Git LFS pointer; run `git lfs pull` to fetch the picture"),
 )
 
-# Pillow's own limits would refuse a 200-megapixel phone photo, and an editor's long history.
+# Pillow's own limits would refuse a 200-megapixel phone photo, and an editor's large metadata.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
-# The picture is read all the same, and the warning does not even name its file.
+# Such a picture is still read, and Pillow's warning does not name the file.
 warnings.filterwarnings("ignore", "(Possibly )?corrupt EXIF", module="PIL")
 
 
@@ -49,14 +48,14 @@ def decode_file(
         if decoded := decode_tiff(file, reservation, colour_managed=colour_managed):
             return decoded
     image, file = _open(file, header)
-    check_size(*image.size)
+    check_size(*image.size)  # before a JPEG is reduced
     if image.format in ("JPEG", "MPO"):
-        decoded = _decode_jpeg(file, image, size, reservation)
+        decoded = jpeg.decode(file, image, size, reservation)
         return decoded._replace(space=space_of(image)) if colour_managed else decoded
     is_direct = image.format in _DIRECT_FORMATS and not png.is_deep(header)
     reservation.hold(*image.size, 4 if is_direct else _BUFFERED_BYTES)
     if image.format == "AVIF":
-        return _decode_avif(file, image, colour_managed)
+        return avif.decode(file, image, colour_managed)
     if image.format == "PNG" and colour_managed and (points := png.code_points(file)):
         image.info[CODE_POINTS] = points
     space = space_of(image) if colour_managed else None
@@ -65,44 +64,6 @@ def decode_file(
     if space and space.is_absolute and image.info.get("bit_depth", 8) > 8:
         return _decode_deep_heic(file)._replace(space=space)
     return decode_image(image)._replace(space=space)
-
-
-def _decode_jpeg(
-    file: IO[bytes], image: Image.Image, size: int, reservation: Reservation
-) -> Decoded:
-    whole, reduced = image.size, (size * 3 // 2, size * 3 // 2)
-    image.draft(None, reduced)
-    # A progressive file is held whole until its last scan, at any scale.
-    reservation.hold(*(whole if image.info.get("progressive") else image.size))
-    try:
-        return decode_image(image)
-    except OSError:
-        reservation.hold(*whole)
-        file.seek(0)
-        with suppress(OSError):
-            if content := jpeg.with_end_marker(file.read()):
-                image = Image.open(io.BytesIO(content), formats=["JPEG"])
-                image.draft(None, reduced)
-                return decode_image(image)
-        raise
-
-
-def _decode_avif(file: IO[bytes], image: Image.Image, colour_managed: bool) -> Decoded:
-    properties = avif.main_properties(file)
-    if "icc_profile" not in image.info and (points := avif.code_points(properties)):
-        image.info[CODE_POINTS] = points
-    space = space_of(image) if colour_managed else None
-    box, orientation = avif.crop_box(properties, *image.size), orientation_of(image)
-    # Pillow gives 8 bits, and HDR spends nearly half of those levels on highlights.
-    if space and space.is_absolute and (depth := avif.bit_depth(properties)) > 8:
-        import imagecodecs
-
-        file.seek(0)
-        left, top, right, bottom = box or (0, 0, *image.size)
-        values = imagecodecs.avif_decode(file.read(), 0)[top:bottom, left:right]
-        return decode_array(values, orientation)._replace(white=2**depth - 1, space=space)
-    image.load()
-    return Decoded(image.crop(box) if box else image, orientation, space=space)
 
 
 def _decode_deep_heic(file: IO[bytes]) -> Decoded:
@@ -114,18 +75,18 @@ def _decode_deep_heic(file: IO[bytes]) -> Decoded:
 
 
 def _open(file: IO[bytes], header: bytes) -> tuple[Image.Image, IO[bytes]]:
-    """The picture, and the file that it is read from: the given one, or a mended copy."""
+    """The picture, and the file that it is read from, which may be a repaired copy."""
     try:
         file.seek(0)
         return Image.open(file, formats=_FORMATS), file
-    except (UnidentifiedImageError, ValueError):  # the second is libavif's for damaged EXIF
+    except (UnidentifiedImageError, ValueError):  # libavif raises ValueError for damaged EXIF
         file.seek(0)
         if header.startswith(_HEIF_BRANDS, 4):
             # Its wheels are under the GPL, so a program that meets no HEIC file never loads it.
             from pillow_heif import HeifImageFile
 
             return HeifImageFile(file), file
-        for place, signature, cause in _NO_PICTURES:
+        for place, signature, cause in _NOT_IMAGES:
             if header.startswith(signature, place):
                 raise UnreadableInputError(cause) from None
         if header.startswith(png.MAGIC):

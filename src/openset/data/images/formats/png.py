@@ -1,11 +1,11 @@
-"""What Pillow lacks for a PNG: 16 bits of colour, code points, and a way past bad metadata."""
+"""Adds what Pillow lacks for a PNG: 16-bit colour, code points, and skipping bad metadata."""
 
 import zlib
 from typing import IO
 
 from PIL import Image
 
-from openset.data.images.formats.decoded import Decoded, decode_array, orientation_of
+from openset.data.images.decoded import Decoded, decode_array, orientation_of
 
 MAGIC = b"\x89PNG"
 _SIGNATURE_SIZE, _DEPTH_BYTE = 8, 24
@@ -30,7 +30,7 @@ def decode_deep(file: IO[bytes], image: Image.Image) -> Decoded:
 
 
 def code_points(file: IO[bytes]) -> tuple[int, int, bool] | None:
-    """For a file that Pillow has just opened, and so has read up to its pixels."""
+    """The `cICP` chunk. Pillow must just have opened the file, and so stand at its pixels."""
     end = file.tell()
     file.seek(0)
     points = file.read(end).partition(_CODE_POINTS_CHUNK)[2][:4]
@@ -38,7 +38,7 @@ def code_points(file: IO[bytes]) -> tuple[int, int, bool] | None:
 
 
 def without_damaged_metadata(content: bytes) -> bytes:
-    """Pillow refuses a whole file for one wrong checksum, where a viewer drops that chunk."""
+    """Drops metadata with a wrong checksum, as a viewer does. Pillow would refuse the file."""
     kept, start = bytearray(content[:_SIGNATURE_SIZE]), _SIGNATURE_SIZE
     while (kind := content[start + 4 : start + 8]).isalpha() and kind != b"IDAT":
         end = start + 12 + int.from_bytes(content[start : start + 4])

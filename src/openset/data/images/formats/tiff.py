@@ -1,4 +1,4 @@
-"""TIFF through tifffile. Pillow misreads deep, packed, planar and premultiplied samples."""
+"""Decodes a TIFF with tifffile. Pillow misreads deep, packed, planar and premultiplied samples."""
 
 import math
 from itertools import chain, islice
@@ -8,10 +8,9 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
-from openset.data.images.budget import Reservation
-from openset.data.images.colour.tags import space_of_profile
-from openset.data.images.formats.decoded import Decoded, decode_array
-from openset.data.images.strips import row_ranges
+from openset.data.images.colour.metadata import space_of_profile
+from openset.data.images.decoded import Decoded, decode_array, row_ranges
+from openset.data.images.pixel_budget import Reservation
 from openset.data.sample import Array
 from openset.errors import UnreadableInputError
 
@@ -31,15 +30,15 @@ _MAX_BANDS = 8
 def decode_tiff(
     file: IO[bytes], reservation: Reservation, *, colour_managed: bool
 ) -> Decoded | None:
-    """None where Pillow is the better reader."""
+    """Returns None for the kinds of TIFF that Pillow reads better."""
     with TiffFile(file, _multifile=False) as tiff:
         page = _main_page(tiff)
-        # Its samples, about as much again to rearrange them, and the picture.
+        # Memory is needed for the samples, for a rearranged copy, and for the picture.
         sample_bytes = page.samplesperpixel * math.ceil(np.max(page.bitspersample) / 8)
         reservation.hold(page.imagewidth, page.imagelength, 2 * sample_bytes + 4)
         photometric = page.photometric
         if photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG:
-            # Its decoder converts, unless each plane is a JPEG of its own.
+            # The JPEG decoder converts to RGB, unless each plane is a JPEG of its own.
             photometric = PHOTOMETRIC.RGB if page.axes[-1] == "S" else None
         if photometric not in _COLOURS or page.compression in _FOR_PILLOW:
             return None
@@ -49,13 +48,14 @@ def decode_tiff(
         if max(ends, default=0) > tiff.filehandle.size and page.compression != COMPRESSION.NONE:
             raise UnreadableInputError("the TIFF is truncated")
 
+        orientation = int(page.tags.valueof("Orientation", 1))
         if (channels := _channels(tiff, page)) is not None:
-            return _as_decoded(channels, page)
+            return _as_decoded(channels, page)._replace(orientation=orientation)
         values = page.asarray(maxworkers=1)
         has_bands = "S" in page.axes
         values = np.moveaxis(values, page.axes.index("S"), -1) if has_bands else values[..., None]
         profile = page.iccprofile if colour_managed else None
-        decoded = _in_colour(values, page, photometric, profile)
+        decoded = _in_colour(values, page, photometric, profile)._replace(orientation=orientation)
         if not profile or isinstance(decoded.picture, Image.Image):
             return decoded
         mode = "L" if decoded.picture.shape[2] < 3 else "RGB"
@@ -63,7 +63,7 @@ def decode_tiff(
 
 
 def _main_page(tiff: TiffFile) -> Any:
-    """The first that is no preview."""
+    """The first page that is not a preview."""
     pages: list[Any] = list(islice(tiff.pages, _PAGES_SEARCHED))
     if not pages:
         raise UnreadableInputError("the TIFF is truncated or holds no picture")
@@ -94,7 +94,7 @@ def _channels(tiff: TiffFile, page: Any) -> Array | None:
 def _in_colour(
     values: Array, page: Any, photometric: PHOTOMETRIC, profile: bytes | None
 ) -> Decoded:
-    """Grey or RGB, and then alpha if there is one."""
+    """Converts the bands to grey or RGB, followed by alpha if there is one."""
     bands, colours = values.shape[-1], _COLOURS[photometric]
     extra = [*page.extrasamples, EXTRASAMPLE.UNASSALPHA][: bands - colours]
     alpha_band = next((colours + i for i, kind in enumerate(extra) if kind), None)
@@ -116,21 +116,20 @@ def _in_colour(
     elif photometric == PHOTOMETRIC.PALETTE:
         table = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         colour = table.astype(np.uint8)[colour[..., 0].astype(np.uint16)]
-        return decode_array(np.dstack([colour, _as_bytes(alpha, top)]), _orientation(page))
+        return decode_array(np.dstack([colour, _as_bytes(alpha, top)]))
     elif photometric == PHOTOMETRIC.SEPARATED:
         inks = Image.frombytes("CMYK", colour.shape[1::-1], _as_bytes(colour, top).tobytes())
         inks.info["icc_profile"] = page.iccprofile
         if alpha_band is None:
-            return Decoded(inks, _orientation(page))
+            return Decoded(inks)
         space = space_of_profile(profile, "CMYK")
         rgb = space.convert(inks) if space else inks.convert("RGB")
-        with_alpha = np.dstack([np.asarray(rgb), _as_bytes(alpha, top)])
-        return decode_array(with_alpha, _orientation(page))
+        return decode_array(np.dstack([np.asarray(rgb), _as_bytes(alpha, top)]))
     return _as_decoded(np.dstack([colour, alpha]) if alpha_band else colour, page)
 
 
 def _as_decoded(values: Array, page: Any) -> Decoded:
-    """With its packed bits and its pixels without data."""
+    """Records the white of packed samples, and which pixels hold no data."""
     bits, kind = page.bitspersample, values.dtype.kind
     is_packed = kind == "u" and isinstance(bits, int) and bits < 8 * values.itemsize
     if is_packed and bits < 8:
@@ -140,14 +139,13 @@ def _as_decoded(values: Array, page: Any) -> Decoded:
         gaps = ~np.isfinite(values)
         if "GDAL_NODATA" in page.tags:
             gaps |= values == np.float64(page.tags["GDAL_NODATA"].value).astype(values.dtype)
-        # A single colour may have the same value by chance, as 0 does.
+        # A single band may equal the no-data value by chance, above all if that is 0.
         missing = gaps[..., :3].all(axis=2) | ~np.isfinite(values).all(axis=2)
         if missing.all():
             raise UnreadableInputError("none of its pixels holds data")
         values[missing] = 0
         missing = missing if missing.any() else None
-    decoded = decode_array(values, _orientation(page))
-    return decoded._replace(white=2**bits - 1 if is_packed else None, missing=missing)
+    return decode_array(values)._replace(white=2**bits - 1 if is_packed else None, missing=missing)
 
 
 def _as_bytes(values: Array, top: int) -> Array:
@@ -155,7 +153,3 @@ def _as_bytes(values: Array, top: int) -> Array:
     for rows in row_ranges(values.shape[1], len(values)):
         scaled[rows] = np.rint(values[rows] * np.float32(255 / top)).clip(0, 255)
     return scaled
-
-
-def _orientation(page: Any) -> int:
-    return int(page.tags.valueof("Orientation", 1))

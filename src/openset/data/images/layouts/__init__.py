@@ -1,1 +1,1 @@
-"""Data sets as they are published: their parts, wrapper folders, and lists of labels."""
+"""Reads the layouts in which data sets are published: parts, wrapper folders and label lists."""

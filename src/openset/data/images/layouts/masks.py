@@ -1,19 +1,23 @@
-"""Tells segmentation masks from photos. A name only raises the question: a mask is also worn."""
+"""Finds segmentation masks among the photos of a data set.
+
+A file's name only makes it a candidate, since `mask` may also be a class of faces. Its pixels
+decide.
+"""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import permutations
 from statistics import median
 
 import numpy as np
 from PIL import Image
 
 from openset.data.archives import File
-from openset.data.folders import files_below
-from openset.data.images.layouts.finding import could_be_picture
-from openset.data.images.layouts.namesakes import Pairs, namesakes
+from openset.data.images.layouts.paths import images_below
 from openset.data.images.reading import open_image
 from openset.data.names import clean, words_of
 from openset.data.sample import Array, Sample
@@ -24,7 +28,7 @@ _MASK_WORD = re.compile(
     r"|(ground)?truths?|labels?|labelmaps?|anno|annot|annotations?|(tri)?maps?|mattes?|alpha|rois?"
     r"|lesions?|instances?|semantic|silhouettes?|contours?|masken?|manual)"
 )
-# Quicker than parting each name into words.
+# A quick first test, which spares most names from being split into words.
 _HINT = re.compile(
     "mask|seg|gt|truth|label|anno|map|matte|alpha|roi|lesi|inst|sema|silh|cont|manual"
 )
@@ -32,33 +36,48 @@ _NO_CLASS = re.compile("segmentations?|segmaps?|segmasks?|(ground)?truths?|annot
 _LIKE_MASKS = ("ann", "anns", "target", "targets")  # as a folder's whole name
 _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
 _JPEG = (".jpg", ".jpeg")
-_PROBES = 5
+_SAMPLED_FILES = 5
 _SIDE = 64
-_MAX_COLOURS = 32
-_NOISE = 24  # levels, that JPEG adds around an edge
-_PAPER = 0.8  # the share of white in a line drawing; a mask's background is black
-_MARGIN = 0.25  # of flatness over the photos, where no word marks a mask
-_FLAT = 0.9  # the flatness that tells a mask from a photo
-_SOFT = 0.6  # enough where the name pairs it with a photo too, since a mask may have soft edges
+Pairs = list[tuple[File, File]]  # a file, and the one that it is named after
+
+
+@dataclass(frozen=True)
+class MaskRules:
+    """The limits that tell a mask from a photo. They are judgements, and no data set chose them.
+
+    An image's flatness is 1 if it has few colours, and otherwise its share of pure colours.
+    """
+
+    max_colours: int = 32
+    jpeg_noise: int = 24  # in grey levels, around an edge
+    flat: float = 0.9  # the flatness that tells a mask from a photo
+    soft: float = 0.6  # enough where the name also pairs the file with a photo; edges may be soft
+    margin: float = 0.25  # of flatness over the photos, where no word marks a mask
+    paper: float = 0.8  # the share of white in a line drawing; a mask's background is black
+    max_same_stem: int = 4  # more files with one stem are numbered alike, as frames of videos are
+
+
+_RULES = MaskRules()
 
 
 def is_mask_folder(folder: File, siblings: Sequence[File]) -> bool:
-    """One beside the classes, which holds masks under the names of their photos."""
+    """Whether a folder beside the class folders holds the masks of their photos."""
     words = _mask_words(folder.name)
     if not words and folder.name.lower() not in _LIKE_MASKS:
         return False
-    masks = _pictures([folder])
-    photos = _pictures(one for one in siblings if one != folder and not _mask_words(one.name))
+    masks = list(images_below(folder))
+    others = (one for one in siblings if one != folder and not _mask_words(one.name))
+    photos = [file for one in others for file in images_below(one)]
     if not _are_paired(masks, photos):
-        return bool(photos) and any(map(_NO_CLASS.fullmatch, words)) and _stand_out(masks, photos)
-    # A class `mask` may well number its files as the others do, but repeats no class's folder.
+        return bool(photos) and any(map(_NO_CLASS.fullmatch, words)) and _are_flatter(masks, photos)
+    # A class `mask` may number its files as other classes do, but does not repeat their folders.
     if {mask.parent.name for mask in masks} <= {photo.parent.name for photo in photos}:
-        return (_flatness(masks) or 0) >= _SOFT
-    return _stand_out(masks, photos)
+        return _flatness(masks) >= _RULES.soft
+    return _are_flatter(masks, photos)
 
 
-def masks_among(samples: Sequence[Sample]) -> set[File]:
-    """Of samples in class folders, the masks that lie beside their photos or in a sub-folder."""
+def find_masks(samples: Sequence[Sample]) -> set[File]:
+    """The masks among samples from class folders, beside their photos or in a subfolder."""
     by_class = defaultdict(list)
     for sample in samples:
         by_class[sample.label].append(sample)
@@ -69,11 +88,11 @@ def masks_among(samples: Sequence[Sample]) -> set[File]:
         start = os.path.commonprefix(names).rfind(os.sep) + 1  # noqa: RUF071
         names, files = [name[start:] for name in names], [sample.source for sample in members]
         if _HINT.search("\n".join(names).lower()):
-            masks.update(_marked(files, label))
-        for pattern, pairs in namesakes(names, files).items():
+            masks.update(_masks_by_word(files, label))
+        for pattern, pairs in _pairs_by_name(names, files).items():
             by_pattern[pattern].append(pairs)
     for classes in by_pattern.values():
-        # All classes at once first, so that ordinary data costs only a few probes.
+        # All classes are tested together first, so that ordinary data opens only a few files.
         if _are_masks_of_photos([pair for pairs in classes for pair in pairs]):
             masks.update(
                 mask for pairs in filter(_are_masks_of_photos, classes) for mask, _ in pairs
@@ -81,28 +100,29 @@ def masks_among(samples: Sequence[Sample]) -> set[File]:
     return masks
 
 
-def _marked(files: list[File], label: str) -> Iterator[File]:
-    """Those with a word for a mask in their name, or in a folder's below the class's own."""
+def _masks_by_word(files: list[File], label: str) -> Iterator[File]:
+    """The masks that a word marks, in their own name or in that of a subfolder of the class."""
     by_mark = defaultdict(list)
     for file in files:
         by_mark[_words_below(file.parts[:-1], label) + _mask_words(file.stem)].append(file)
     photos = by_mark.pop((), [])
     for group in by_mark.values() if photos else ():
         if _are_paired(group, photos):
-            flatness = _flatness(group)
-            yield from group if flatness is None or flatness >= _SOFT else ()
-        elif _stand_out(group, photos):
+            yield from group if _flatness(group, if_unreadable=1) >= _RULES.soft else ()
+        elif _are_flatter(group, photos):
             yield from group
 
 
 def _are_masks_of_photos(pairs: Pairs) -> bool:
-    """With no word to mark them, the content must leave no doubt."""
+    """Whether the first files of the pairs are masks. No word marks them, so the test is strict."""
     masks, photos = zip(*pairs, strict=True)
-    if (flatness := _flatness(masks) or 0) < _FLAT or (_typical(_whiteness, masks) or 0) >= _PAPER:
+    if (flatness := _flatness(masks)) < _RULES.flat:
+        return False
+    if median([*map(_whiteness, _sampled_pixels(masks))] or [0]) >= _RULES.paper:
         return False
     is_lossless = masks[0].suffix.lower() in _LOSSLESS and photos[0].suffix.lower() in _JPEG
-    most = _FLAT if is_lossless else flatness - _MARGIN
-    return (_flatness(photos) or 0) < most
+    most = _RULES.flat if is_lossless else flatness - _RULES.margin
+    return _flatness(photos) < most
 
 
 @lru_cache
@@ -116,12 +136,14 @@ def _mask_words(name: str) -> tuple[str, ...]:
 
 
 def _are_paired(masks: Sequence[File], photos: Sequence[File]) -> bool:
-    subjects = {_subject(photo.stem) for photo in photos}
-    starts = ((s[: n + 1] for n in range(len(s) or 1)) for s in (_subject(m.stem) for m in masks))
-    return 2 * sum(not subjects.isdisjoint(one) for one in starts) > len(masks)
+    of_photos = {_shared_words(photo.stem) for photo in photos}
+    starts = (
+        (s[: n + 1] for n in range(len(s) or 1)) for s in (_shared_words(m.stem) for m in masks)
+    )
+    return 2 * sum(not of_photos.isdisjoint(one) for one in starts) > len(masks)
 
 
-def _subject(stem: str) -> tuple[str, ...]:
+def _shared_words(stem: str) -> tuple[str, ...]:
     """What a mask's name shares with its photo's: `7_mask_2`, `mask_7` and `img_7` all give 7."""
     words: list[str] = []
     for word in words_of(stem):
@@ -132,24 +154,18 @@ def _subject(stem: str) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _pictures(folders: Iterable[File]) -> list[File]:
-    return [file for folder in folders for file in files_below(folder) if could_be_picture(file)]
+def _are_flatter(masks: Sequence[File], photos: Sequence[File]) -> bool:
+    """Whether the masks are flat and the photos are not. Among drawings, all are flat."""
+    return _flatness(masks) >= _RULES.flat > _flatness(photos)
 
 
-def _stand_out(masks: Sequence[File], photos: Sequence[File]) -> bool:
-    """Among drawings, which are all flat, nothing does."""
-    return (_flatness(masks) or 0) >= _FLAT > (_flatness(photos) or 0)
+def _flatness(files: Sequence[File], if_unreadable: float = 0) -> float:
+    return median([*map(_flat_share, _sampled_pixels(files))] or [if_unreadable])
 
 
-def _flatness(files: Sequence[File]) -> float | None:
-    return _typical(_flat_share, files)
-
-
-def _typical(measure: Callable[[Array], float], files: Sequence[File]) -> float | None:
-    """The median of a few. None if none of those can be read."""
-    probes = files[:: max(1, len(files) // _PROBES)][:_PROBES]
-    shares = [measure(pixels) for pixels in map(_pixels, probes) if pixels is not None]
-    return median(shares) if shares else None
+def _sampled_pixels(files: Sequence[File]) -> list[Array]:
+    sampled = files[:: max(1, len(files) // _SAMPLED_FILES)][:_SAMPLED_FILES]
+    return [pixels for pixels in map(_pixels, sampled) if pixels is not None]
 
 
 def _pixels(file: File) -> Array | None:
@@ -166,12 +182,65 @@ def _pixels(file: File) -> Array | None:
 
 
 def _whiteness(pixels: Array) -> float:
-    return float((pixels >= 255 - _NOISE).all(1).mean()) if pixels.dtype == np.uint8 else 0
+    return (
+        float((pixels >= 255 - _RULES.jpeg_noise).all(1).mean()) if pixels.dtype == np.uint8 else 0
+    )
 
 
 def _flat_share(pixels: Array) -> float:
     """1 for a picture of a few colours; else the share that is black, white or a pure colour."""
-    if len(np.unique(pixels, axis=0)) <= _MAX_COLOURS:
+    if len(np.unique(pixels, axis=0)) <= _RULES.max_colours:
         return 1
-    is_pure = ((pixels <= _NOISE) | (pixels >= 255 - _NOISE)).all(1)
+    is_pure = ((pixels <= _RULES.jpeg_noise) | (pixels >= 255 - _RULES.jpeg_noise)).all(1)
     return float(is_pure.mean()) if pixels.dtype == np.uint8 else 0
+
+
+def _pairs_by_name(names: Sequence[str], files: Sequence[File]) -> dict[tuple[str, ...], Pairs]:
+    """Pairs such as `7_m.png`, `7.jpg.png` or `ann/7.png` with `7.jpg`, by how their paths differ.
+
+    `names` are the paths of the files. This runs on every class folder, and so opens no file.
+    """
+    stems = [name[name.rfind(os.sep) + 1 :].rpartition(".")[0] for name in names]
+    if not (extended := list(_prefix_pairs(set(stems)))) and len(set(stems)) == len(stems):
+        return {}
+    rows = defaultdict(list)
+    for row, stem in enumerate(stems):
+        rows[stem].append(row)
+    few = {stem: same for stem, same in rows.items() if stem and len(same) <= _RULES.max_same_stem}
+    pairs = [pair for same in few.values() for pair in permutations(same, 2)]
+    pairs += [
+        (a, b) for long, short in extended for a in few.get(long, ()) for b in few.get(short, ())
+    ]
+
+    places = [
+        _without_digits(name[: name.rfind(os.sep) + 1] + name[name.rfind(".") :].lower())
+        for name in names
+    ]
+    by_pattern = defaultdict(list)
+    for a, b in pairs:
+        addition = _without_digits(stems[a][len(stems[b]) :])
+        if addition or places[a] != places[b]:
+            by_pattern[places[a], addition, places[b]].append((a, b))
+    # `cat_1` and `cat_2` are not named after `cat`. A mask's ending is added to several names.
+    return {
+        pattern: [(files[a], files[b]) for a, b in found]
+        for pattern, found in by_pattern.items()
+        if not pattern[1] or len({b for _, b in found}) > 1
+    }
+
+
+def _prefix_pairs(stems: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each stem with each shorter stem that it starts with. `10` does not count for `1`."""
+    starts: list[str] = []
+    for stem in sorted(stems):
+        while starts and not stem.startswith(starts[-1]):
+            starts.pop()
+        for start in starts:
+            if not stem[len(start) - 1 : len(start) + 1].isdecimal():
+                yield stem, start
+        starts.append(stem)
+
+
+@lru_cache(maxsize=1024)
+def _without_digits(text: str) -> str:
+    return re.sub(r"\d+", "0", text)

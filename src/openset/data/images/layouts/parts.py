@@ -1,4 +1,4 @@
-"""Which names mean a part of a data set, such as `Training`, `seg_test` or `valSet`."""
+"""Recognises the names of the parts of a data set, such as `Training`, `seg_test` or `valSet`."""
 
 import re
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from typing import Literal
 from openset.data.labels import means_no_label
 from openset.data.names import words_of
 
-Kind = Literal["training", "test", "validation", "unlabelled"]
+PartName = Literal["training", "test", "validation", "unlabelled"]
 
-_SPELLINGS: dict[Kind, str] = {
+_SPELLINGS: dict[PartName, str] = {
     "training": "train|training|trainval",
     "test": "test|tests|testing",
     "validation": "val|valid|validate|validation|dev|eval|evaluation|holdout",
@@ -21,25 +21,25 @@ _FILLER = (
 )
 
 
-def part_named(name: str) -> tuple[Kind, tuple[str, ...]] | None:
-    """The part that a name mentions, and its other words that say anything."""
+def parse_part_name(name: str) -> tuple[PartName, tuple[str, ...]] | None:
+    """The part that a name mentions, and the name's other words, without fillers such as `set`."""
     if means_no_label(name):
         return "unlabelled", ()
     words = [word for word in words_of(name) if not re.fullmatch(_FILLER, word)]
-    for kind, spellings in _SPELLINGS.items():
+    for part, spellings in _SPELLINGS.items():
         for place, word in enumerate(words):
             if re.fullmatch(f"({spellings})({_FILLER})?", word):
-                return kind, (*words[:place], *words[place + 1 :])
+                return part, (*words[:place], *words[place + 1 :])
     return None
 
 
-def parts_among(names: Iterable[str]) -> dict[str, Kind]:
-    """`test_tube` is no part, unless a `train_tube` stands beside it."""
-    named = {name: found for name in names if (found := part_named(name))}
+def parts_among(names: Iterable[str]) -> dict[str, PartName]:
+    """The part of each name that has one. `test_tube` has one only beside a `train_tube`."""
+    named = {name: found for name in names if (found := parse_part_name(name))}
     return {
-        name: kind
-        for name, (kind, rest) in named.items()
-        if not rest or any(other != kind and same == rest for other, same in named.values())
+        name: part
+        for name, (part, rest) in named.items()
+        if not rest or any(other != part and same == rest for other, same in named.values())
     }
 
 
@@ -49,3 +49,7 @@ def is_generic(name: str) -> bool:
     if all(word.isdecimal() for word in words):
         return False
     return all(re.fullmatch(_FILLER, word) for word in words) or bool(parts_among([name]))
+
+
+def part_in(name: str) -> PartName | None:
+    return named[0] if (named := parse_part_name(name)) else None

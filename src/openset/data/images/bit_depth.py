@@ -1,22 +1,21 @@
-"""Pixels of more than 8 bits. One range serves all pictures, so brightness keeps its meaning."""
+"""Maps pixels of more than 8 bits to 8 bits, with one range so that brightness is comparable."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from openset.data.images.formats.decoded import Decoded
+from openset.data.images.decoded import Decoded, row_ranges
 from openset.data.images.preprocessing import Preprocessing, ValueRange
-from openset.data.images.strips import row_ranges
 from openset.data.sample import Array
 from openset.errors import UnreadableInputError
 
-_MAX_CLIPPED_SHARE = 0.25
+_MAX_CLIPPED_SHARE = 0.25  # a judgement, like the tolerance
 # Resampling and rounding overshoot a range by a little.
 _TOLERANCE = 0.02
 
 
-class Extent(NamedTuple):
+class ValueExtent(NamedTuple):
     """The darkest and brightest value of a deep picture."""
 
     is_float: bool
@@ -24,7 +23,7 @@ class Extent(NamedTuple):
     high: float
 
 
-def extent_of(decoded: Decoded) -> Extent | None:
+def extent_of(decoded: Decoded) -> ValueExtent | None:
     values = decoded.picture
     if not isinstance(values, np.ndarray) or values.dtype in (np.uint8, np.bool_):
         return None
@@ -32,10 +31,10 @@ def extent_of(decoded: Decoded) -> Extent | None:
         return None
     colour = values[..., : 3 if values.shape[-1] >= 3 else 1]
     colour = colour if decoded.missing is None else colour[~decoded.missing]
-    return Extent(values.dtype.kind == "f", float(colour.min()), float(colour.max()))
+    return ValueExtent(values.dtype.kind == "f", float(colour.min()), float(colour.max()))
 
 
-def choose_range(extents: Sequence[Extent], *, is_float: bool) -> ValueRange | None:
+def choose_range(extents: Sequence[ValueExtent], *, is_float: bool) -> ValueRange | None:
     """The smallest usual range that holds the training pictures, unless they barely use it."""
     extents = [extent for extent in extents if extent.is_float == is_float]
     if not extents:
@@ -48,8 +47,8 @@ def choose_range(extents: Sequence[Extent], *, is_float: bool) -> ValueRange | N
     return low, high if high > low else low + 1
 
 
-def with_fewer_values(decoded: Decoded, side: int) -> Decoded:
-    """The means of blocks, down to no less than `side`, unless some pixels must not show."""
+def downsample_values(decoded: Decoded, side: int) -> Decoded:
+    """Averages blocks of deep values, down to no less than `side`. Hidden pixels prevent it."""
     values = decoded.picture
     if not isinstance(values, np.ndarray) or values.itemsize == 1 or values.shape[2] in (2, 4):
         return decoded

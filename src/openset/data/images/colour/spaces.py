@@ -1,15 +1,16 @@
-"""Colour spaces given by their primaries and transfer function, HDR among them.
+"""Colour spaces, and those that are given by primaries and a transfer function, such as HDR.
 
 The numbers are the code points of ITU-T H.273, which AVIF, HEIC and PNG use. PQ and HLG are as in
 ITU-R BT.2100. Their reference white of 203 cd/m² (BT.2408) becomes white.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
+from PIL import Image
 
-from openset.data.images.colour.space import ColourSpace
 from openset.data.sample import Array
 
 # x and y of white, red, green and blue, in the order of PNG's `cHRM` chunk.
@@ -41,6 +42,22 @@ _SRGB_GAMMA, _GAMMA_TOLERANCE, _CHROMATICITY_TOLERANCE = 2.2, 0.05, 0.002
 _CACHED = 16
 
 
+class ColourSpace(ABC):
+    """A space other than sRGB. A picture in sRGB has None, and so keeps its exact pixels."""
+
+    name: str  # differs between spaces, so that it can join a picture's hash
+    is_absolute = False  # whether the values stand for fixed amounts of light, as in HDR
+
+    @abstractmethod
+    def convert_values(self, values: Array) -> Array:
+        """Converts height x width x 1 or 3 floats between 0 and 1 to sRGB, in the same form."""
+
+    def convert(self, picture: Image.Image) -> Image.Image:
+        """Converts an 8-bit picture to sRGB, and drops its alpha."""
+        values = np.asarray(picture.convert("RGB"), np.float32) / 255
+        return Image.fromarray(np.rint(255 * self.convert_values(values)).astype(np.uint8))
+
+
 def _from_srgb(signal: Array) -> Array:
     return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
 
@@ -66,7 +83,7 @@ def _from_hlg(signal: Array) -> Array:
     return np.asarray(scene * gain * (_HLG_PEAK / _REFERENCE_WHITE))
 
 
-# Any other is read as sRGB's, which is also how viewers show the curve of BT.709 and BT.2020.
+# Other curves are read as sRGB's, which is also how viewers show the curve of BT.709 and BT.2020.
 _TRANSFERS: dict[int, Callable[[Array], Array]] = {
     5: partial(_from_gamma, 2.8),
     8: partial(_from_gamma, 1.0),
@@ -75,7 +92,7 @@ _TRANSFERS: dict[int, Callable[[Array], Array]] = {
 }
 
 
-class _Declared(ColourSpace):
+class _ParametricSpace(ColourSpace):
     def __init__(
         self, primaries: Chromaticities, to_light: Callable[[Array], Array], is_full_range: bool
     ) -> None:
@@ -101,22 +118,22 @@ def from_code_points(
     if primaries not in _PRIMARIES and transfer not in _TRANSFERS and is_full_range:
         return None
     to_light = _TRANSFERS.get(transfer, _from_srgb)
-    return _Declared(_PRIMARIES.get(primaries, SRGB), to_light, is_full_range)
+    return _ParametricSpace(_PRIMARIES.get(primaries, SRGB), to_light, is_full_range)
 
 
 @lru_cache(_CACHED)
 def from_gamma(primaries: Chromaticities | None, gamma: float | None) -> ColourSpace | None:
-    """What is not given, or makes no sense, is as in sRGB."""
-    primaries = primaries if primaries and _are_sound(primaries) else SRGB
+    """Missing or invalid values are taken from sRGB."""
+    primaries = primaries if primaries and _are_valid(primaries) else SRGB
     if gamma and abs(gamma - _SRGB_GAMMA) > _GAMMA_TOLERANCE:
-        return _Declared(primaries, partial(_from_gamma, gamma), True)
+        return _ParametricSpace(primaries, partial(_from_gamma, gamma), True)
     if np.allclose(primaries, SRGB, rtol=0, atol=_CHROMATICITY_TOLERANCE):
         return None
-    return _Declared(primaries, partial(_from_gamma, gamma) if gamma else _from_srgb, True)
+    return _ParametricSpace(primaries, partial(_from_gamma, gamma) if gamma else _from_srgb, True)
 
 
-def _are_sound(primaries: Chromaticities) -> bool:
-    """Whether white lies inside a triangle of the three others."""
+def _are_valid(primaries: Chromaticities) -> bool:
+    """Whether white lies inside the triangle of red, green and blue."""
     if len(primaries) != len(SRGB):
         return False
     white, corners = _as_xyz(primaries)

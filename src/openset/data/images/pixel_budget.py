@@ -1,4 +1,4 @@
-"""Bounds the pixels that all threads of a process hold decoded at once."""
+"""Limits the decoded pixels that all threads of a process hold at once."""
 
 import os
 from collections import deque
@@ -7,13 +7,13 @@ from threading import Condition
 from openset.errors import TooManyPixelsError
 
 MAX_PIXELS = 250_000_000  # of one picture, and of all large ones together
-_USUAL_BYTES = 4  # of a pixel. One that needs more counts for more
-# A picture up to full HD never waits. The number of threads bounds those.
+_USUAL_BYTES = 4  # of a pixel. A pixel that needs more bytes counts as several
+# A picture up to full HD never waits, since the number of threads limits their memory.
 _SMALL = 2**21
 
 
 class _Budget:
-    """First come, first served, so that a stream of pictures cannot starve a larger one."""
+    """Serves requests in order, so that a stream of small pictures cannot starve a large one."""
 
     def __init__(self) -> None:
         self.reset()
@@ -52,7 +52,7 @@ class Reservation:
         self._pixels = 0
 
     def hold(self, width: int, height: int, bytes_per_pixel: int = _USUAL_BYTES) -> None:
-        """Wait until there is room for a picture of this size, in place of any held before."""
+        """Releases what was reserved before, and waits until a picture of this size fits."""
         check_size(width, height)
         self.release()  # two threads that waited while holding could wait for each other
         if width * height > _SMALL:

@@ -1,14 +1,14 @@
-"""Which colour space a picture's metadata declares."""
+"""Finds the colour space that a picture's metadata declares."""
 
 from PIL import ExifTags, Image
 
-from openset.data.images.colour.code_points import (
+from openset.data.images.colour.spaces import (
     ADOBE_GAMMA,
     ADOBE_RGB,
+    ColourSpace,
     from_code_points,
     from_gamma,
 )
-from openset.data.images.colour.space import ColourSpace
 
 # Keys of Pillow's `info`. Pillow does not report code points, so our decoders add them.
 CODE_POINTS = "cicp"
@@ -17,7 +17,7 @@ _ADOBE_INDEX = "R03"  # a camera set to Adobe RGB says so in EXIF, and embeds no
 
 
 def space_of(image: Image.Image) -> ColourSpace | None:
-    """None for sRGB, and where nothing is declared. The order is that of PNG's standard."""
+    """None for sRGB, and if nothing is declared. The tags rank as in PNG's standard."""
     tags = image.info
     if _KEYS.isdisjoint(tags) or image.mode in ("CMYK", "LAB"):
         return None
@@ -34,7 +34,7 @@ def space_of(image: Image.Image) -> ColourSpace | None:
 
 
 def space_of_profile(profile: bytes | None, mode: str) -> ColourSpace | None:
-    """For a picture in L, RGB or CMYK."""
+    """`mode` is L, RGB or CMYK."""
     if not profile:
         return None
     from openset.data.images.colour.icc import from_profile
@@ -45,7 +45,7 @@ def space_of_profile(profile: bytes | None, mode: str) -> ColourSpace | None:
 def _says_adobe_rgb(image: Image.Image) -> bool:
     exif = image.info.get("exif")
     if not (isinstance(exif, bytes) and _ADOBE_INDEX.encode() in exif):
-        return False  # without the cost of parsing
+        return False  # most files are spared the parsing
     try:
         fields = image.getexif().get_ifd(ExifTags.IFD.Interop)
     except Exception:  # Pillow raises all kinds of error on damaged EXIF
