@@ -10,9 +10,8 @@ from support import KNOWN, Blobs, write_classes
 
 import openset
 from openset import OpenSetError
+from openset.auditing.scores import score_labels, stray_scores
 from openset.auditing.similarity import ClassSimilarity
-from openset.auditing.strays import stray_scores
-from openset.auditing.wrong_labels import score_labels
 from openset.data.images.thumbnails import have_same_layout
 from openset.vectors.metric import COSINE
 

@@ -22,7 +22,7 @@ from openset.runtime.messages import quiet
 
 @dataclass
 class Collection:
-    """The training part's readable inputs come first, in their order, and then the test part's."""
+    """The first `n_training` rows are the training part's readable inputs. Test inputs follow."""
 
     modality: Modality
     checked: list[Checked]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from openset.auditing.collecting import Collection
+from openset.auditing.settings import AUDIT
 from openset.data.images.thumbnails import have_same_layout
 from openset.data.sample import Array
 from openset.measuring.duplicates import are_copies, nearest_rows
@@ -14,14 +15,9 @@ from openset.model.seen_examples import NO_HASH
 from openset.vectors.geometry import unit
 from openset.vectors.linkage import components
 
-# A picture's cosine distance to its nearest neighbour, as a share of that to the fourth. Another
-# shot of one scene is hardly ever as near as the first. Up to the second, the layouts must agree.
-_COPY = 0.12
-_MAY_BE_COPY = 0.5
-
 
 def exact_originals(found: Collection) -> Array:
-    """For each row, the first with the same content. That may be the row itself."""
+    """For each row, the first row with the same content, which may be the row itself."""
     first: dict[int, int] = {}
     return np.array(
         [
@@ -50,15 +46,15 @@ def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
 
     distances, nearest = _neighbours(unit(found.embeddings[rows]))
     pairs = torch.stack([own, nearest[:, 0]])
-    shares = (distances[:, 0] / distances[:, -1]).square()
-    is_edit = shares < _COPY
-    for row, twin in pairs[:, ~is_edit & (shares < _MAY_BE_COPY)].T.tolist():
+    ratios = (distances[:, 0] / distances[:, -1]).square()
+    is_edit = ratios < AUDIT.copy_ratio
+    for row, twin in pairs[:, ~is_edit & (ratios < AUDIT.same_layout_ratio)].T.tolist():
         is_edit[row] = have_same_layout(checked[row].thumbnail, checked[twin].thumbnail)
     return [saved_again, pairs[:, is_edit]]
 
 
 def _neighbours(vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's distances to the nearest others, and whose they are."""
+    """The distances and indices of each row's nearest other rows."""
     distances, nearest = nearest_rows(vectors, vectors, 1)
     # An equal row may come before the row itself, and then takes its place.
     is_own = nearest == torch.arange(len(vectors))[:, None]

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from openset.prediction import as_frame
 from openset.runtime.messages import counted, listing
 
-# In this order where an input has several, or where scores tie.
+# This order decides where an input has several issues, or where scores tie.
 Issue = Literal["unreadable", "in-two-splits", "stray", "wrong-label", "near-copy"]
 ISSUES: tuple[Issue, ...] = get_args(Issue)
 COLUMNS = ("input", "label", "issue", "suggested", "score")
@@ -42,12 +42,12 @@ class Confusion:
 @dataclass
 class Audit:
     n_inputs: int
-    issues: list[Finding]  # those that it is confident of, worst first
-    doubtful: list[Finding]  # likewise
-    thin_classes: dict[str, str]  # with what each lacks
+    issues: list[Finding]  # with a score of at least `CONFIDENT`, worst first
+    doubtful: list[Finding]  # with a lower score, worst first
+    thin_classes: dict[str, str]  # what each class lacks
     confused_classes: list[Confusion]
     unjudged: int  # inputs whose labels could not be checked
-    # For each input of the training part that could be judged: the chance that its label is wrong.
+    # For each input of the training part that was scored: the chance that its label is wrong.
     label_doubts: dict[str | int, float] = field(repr=False)
 
     def to_frame(self) -> Any:

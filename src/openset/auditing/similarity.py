@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from openset.auditing.settings import AUDIT
 from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, assign_folds, members_of
 from openset.vectors.geometry import CHUNK, class_means
@@ -13,10 +14,7 @@ from openset.vectors.metric import Metric
 from openset.vectors.neighbours import kneighbors
 from openset.vectors.space import Space
 
-_FOLDS = 10
-_FEW_ROWS = 10_000  # more get half the folds
-_SHRINKAGE = 0.2
-_NEIGHBOURS = 3
+_FEW_ROWS = 10_000  # with more rows, half the folds are used
 _MAX_REFERENCES = 4000
 _MAX_CANDIDATES = 12
 _MAX_WHITENED = 10_000
@@ -39,7 +37,7 @@ class ClassSimilarity:
         self.rows, self.metric = metric.normalised(embeddings), metric
         self.labels, self._groups = torch.from_numpy(labels), groups
         self.n_classes = int(labels.max()) + 1
-        # A group that is most of its class would be judged by the few others, which may be wrong.
+        # A group that is most of its class stays in: the few other examples may be wrong.
         parts = np.unique(np.stack([labels, groups]), axis=1, return_inverse=True)[1].ravel()
         self._may_hold_out = 2 * np.bincount(parts)[parts] <= np.bincount(labels)[labels]
 
@@ -53,7 +51,7 @@ class ClassSimilarity:
 
     def held_out_views(self, trusted: Tensor, rng: np.random.Generator) -> HeldOutViews:
         """Only the `trusted` rows say what a class looks like."""
-        count = _FOLDS if len(self.rows) <= _FEW_ROWS else _FOLDS // 2
+        count = AUDIT.folds if len(self.rows) <= _FEW_ROWS else AUDIT.folds // 2
         found = assign_folds(self.labels.numpy(), self._groups, self._may_hold_out, count, rng)
         folds, views = torch.from_numpy(found), torch.zeros(3, *self.candidates.shape)
         for fold in set(found.tolist()) - {NEVER_HELD_OUT}:
@@ -69,13 +67,11 @@ class ClassSimilarity:
                     self._to_neighbours(whitened, part, references),
                     self._to_neighbours(plain, part, references),
                 )
-                views[:, part] = torch.stack(
-                    [one.gather(1, self.candidates[part]) for one in to_each]
-                )
+                views[:, part] = torch.stack(to_each).take_along_dim(self.candidates[None, part], 2)
         return HeldOutViews(views, folds != NEVER_HELD_OUT)
 
     def between_classes(self) -> Tensor:
-        """Classes x classes, in deviations from that of a usual pair."""
+        """The similarity of each pair of class means, as a z-score among all pairs."""
         means = self.metric.normalised(self.means - self.means.mean(0))
         pairs = self._similarity(means, means)
         others = pairs[~torch.eye(self.n_classes, dtype=torch.bool)]
@@ -84,15 +80,16 @@ class ClassSimilarity:
     def _projected(self, fitted: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
         sample = fitted.nonzero()[:: 1 + int(fitted.sum()) // _MAX_WHITENED, 0]
         residuals = self.rows[sample] - means[self.labels[sample]]
-        space = Space.around(self.metric, means, residuals, _SHRINKAGE)
+        space = Space.around(self.metric, means, residuals, AUDIT.shrinkage)
         # The one class's mean would be the centre itself, and have no direction.
         space = replace(space, centre=space.centre * (self.n_classes > 1))
         rows, means = (self.metric.normalised(space.whitened(one)) for one in (self.rows, means))
         return rows, means
 
     def _references(self, fitted: Tensor, rng: np.random.Generator) -> Tensor:
-        """Classes x rows, filled up with -1."""
-        rows, most = fitted.nonzero()[:, 0], max(_NEIGHBOURS, _MAX_REFERENCES // self.n_classes)
+        """A sample of each class's fitted rows, as classes x rows, padded with -1."""
+        rows = fitted.nonzero()[:, 0]
+        most = max(AUDIT.neighbours, _MAX_REFERENCES // self.n_classes)
         chosen = [rows[rng.permutation(c)[:most]] for c in members_of(self.labels[rows].numpy())]
         return torch.nn.utils.rnn.pad_sequence(chosen, batch_first=True, padding_value=-1)
 
@@ -100,7 +97,7 @@ class ClassSimilarity:
         present = references >= 0
         similarity = torch.full((len(part), *references.shape), -torch.inf)
         similarity[:, present] = self._similarity(rows[part], rows[references[present]])
-        nearest = similarity.topk(min(_NEIGHBOURS, references.shape[1])).values
+        nearest = similarity.topk(min(AUDIT.neighbours, references.shape[1])).values
         return nearest.nan_to_num(neginf=0).sum(2) / nearest.isfinite().sum(2)
 
     def _similarity(self, rows: Tensor, others: Tensor) -> Tensor:

@@ -11,8 +11,7 @@ from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Array
 from openset.evaluation.against import Change
 from openset.evaluation.regions import decision_regions
-from openset.explaining.explain import card_of
-from openset.explaining.explanation import Explainer, Explanation
+from openset.explaining.explain import Explainer, Explanation, card_of
 from openset.measuring.evaluation import Evaluation
 from openset.metrics.figures import UNKNOWN
 from openset.metrics.names import PLAIN, TECHNICAL
@@ -194,7 +193,7 @@ def _mistakes(
     predictions = [p for p in evaluation.predictions if p.status != "error"]
 
     def card(row: int) -> dict[str, Any]:
-        parts = samples[row], predictions[row], evaluation.embeddings[row]
+        parts = samples[row], predictions[row], evaluation.embeddings[row].numpy()
         explanation = explainer.explain(*parts) if explainer else Explanation(predictions[row], [])
         return card_of(samples[row], explanation)
 

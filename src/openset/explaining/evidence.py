@@ -48,7 +48,7 @@ def evidence_map(
 
 @dataclass
 class _Outputs:
-    """What a network's layers give that could be a feature map, in order."""
+    """The outputs of a network's layers that could be feature maps, in order."""
 
     every: list[Tensor] = field(default_factory=list)
     of_blocks: list[Tensor] = field(default_factory=list)  # of a transformer
@@ -76,9 +76,9 @@ def _outputs_of(networks: Any) -> Iterator[list[_Outputs]]:
 
 
 def _map_of(target: Tensor, outputs: _Outputs) -> Tensor | None:
-    """A transformer's last blocks keep what they know in patches of empty background.
+    """Uses a transformer's middle blocks, or else the last feature map that affects `target`.
 
-    So its middle blocks are used, and else the last map that has a say.
+    A transformer's last blocks move their information into patches of empty background.
     """
     count = len(outputs.of_blocks)
     middle = outputs.of_blocks[count // 4 : 3 * count // 4]
@@ -93,7 +93,7 @@ def _map_of(target: Tensor, outputs: _Outputs) -> Tensor | None:
 
 
 def _by_position(features: Tensor) -> Tensor | None:
-    """Summed over the channels, wherever those lie. The picture, and so the map, is square."""
+    """Sums over the channels, in any layout. The result is square, as the picture is."""
     _, *shape = features.shape
     if len(shape) == 2:
         side = math.isqrt(shape[0])

@@ -5,40 +5,32 @@ effect that matters. It must be too high for chance, although windows are tried 
 And it must be too high for a threshold that was only set on a finite sample.
 """
 
-from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 from scipy.special import betainc
+from torch import Tensor
 
 from openset.data.sample import Array
 from openset.model.evaluable import EvaluableModel
+from openset.monitoring.settings import DRIFT
+from openset.vectors.geometry import distances
 
-# A window's length, as the rejects that are expected in it: 25 to 6,400 inputs at a rate of 5%.
-_EXPECTED = 10 * 2.0 ** np.arange(-3, 6)
-_MAIN = 7  # shorter windows are many more, and only there to find a gross shift early
-_SHORT_STRICTNESS = 20
-_LEAST_RATIO = 2
-_LEAST_INPUTS = 10
-# A covered or frozen camera is one scene, and must raise the alarm all the same.
-_STUCK_INPUTS = 400
-_STUCK_SHARE = 0.9
-# For each look. They give about 3 false alarms in 100 streams of `_USUAL_STREAM` inputs.
-_BY_CHANCE = 1.5e-4
-_BY_CALIBRATION = 4e-3
-_USUAL_STREAM = 1000
-_OUTAGE_RUN = 100
-_LEAST_LIVE_INPUTS = 10  # a service's first bad requests are someone trying it out
+_BLOCK = 256
 
 
-@dataclass(frozen=True)
-class Window:
-    """The rows from `start` up to `stop`."""
+class Evidence(TypedDict, total=False):
+    """The first window that raised the alarm: the inputs from `start` up to `stop`."""
 
     start: int
     stop: int
-    share: float
-    expected: float  # for the window's mix of classes
-    independent: float  # how many inputs it counts as
+    last_input: str | int
+    unfamiliar: float  # the share of the inputs with a p-value up to the reject rate
+    expected: float  # that share, for the window's mix of classes
+    independent_inputs: int
+    accepted_moved: float | None  # as a share of the way that the rejects have moved
+    unreadable: float  # for an outage, this share and `error` replace the four fields above
+    error: str | None
 
 
 class Alarm:
@@ -52,35 +44,42 @@ class Alarm:
         self._n_examples = calibration.independent_examples
 
     def first(
-        self, flagged: Array, nearest: Array, scenes: Array, *, only_last: bool
-    ) -> Window | None:
-        """The earliest window that alarms. With `only_last`, one that ends with the stream."""
+        self, flagged: Array, nearest: Array, scenes: Array, names: list[str | int], only_last: bool
+    ) -> Evidence | None:
+        """The earliest window that alarms. With `only_last`, it must end with the stream."""
         count = len(flagged)
         stops = np.array([count]) if only_last else np.flatnonzero(flagged) + 1
-        # A longer stream has more looks, and is to raise no more false alarms.
-        by_chance = _BY_CHANCE if only_last else _BY_CHANCE * min(1, _USUAL_STREAM / count)
+        # A longer stream is tested more often, and must raise no more false alarms.
+        by_chance = DRIFT.by_chance * (1 if only_last else min(1, DRIFT.usual_stream / count))
         totals = np.concatenate([[0], flagged.cumsum()])
         # The sum of 1, 3, 5 and so on over a scene's rejects is the square of their number.
         rank = totals[1:] - totals[np.searchsorted(scenes, scenes)]
         squares = np.concatenate([[0], (flagged * (2 * rank - 1)).cumsum()])
 
-        lengths = np.round(_EXPECTED / self._rate).astype(int).clip(1)
+        lengths = np.round(np.array(DRIFT.windows) / self._rate).astype(int).clip(1)
         starts, stops = np.broadcast_arrays((stops[:, None] - lengths).clip(0), stops[:, None])
         rejects, sizes = totals[stops] - totals[starts], stops - starts
         per_scene = np.maximum(squares[stops] - squares[starts], 1) / np.maximum(rejects, 1)
         shares, independent = rejects / sizes, sizes / per_scene
-        strictness = np.where(independent * self._rate < _MAIN, _SHORT_STRICTNESS, 1)
-        suspect = shares >= min(_LEAST_RATIO * self._rate, (1 + self._rate) / 2)
-        suspect &= independent >= _LEAST_INPUTS
+        is_short = independent * self._rate < DRIFT.short_window
+        strictness = np.where(is_short, DRIFT.short_strictness, 1)
+        suspect = shares >= min(DRIFT.min_ratio * self._rate, (1 + self._rate) / 2)
+        suspect &= independent >= DRIFT.min_inputs
         suspect &= _chance_of(shares, independent, self._rate) < by_chance / strictness
-        is_stuck = (sizes >= _STUCK_INPUTS) & (shares >= _STUCK_SHARE)
+        is_stuck = (sizes >= DRIFT.stuck_inputs) & (shares >= DRIFT.stuck_share)
         for at in zip(*(suspect | is_stuck).nonzero(), strict=True):
             rows = slice(starts[at], stops[at])
             expected, n_examples = self._baseline(nearest[rows][~flagged[rows]])
             combined = 1 / (1 / independent[at] + 1 / n_examples)
-            if is_stuck[at] or _chance_of(shares[at], combined, expected) < _BY_CALIBRATION:
-                figures = float(shares[at]), expected, float(independent[at])
-                return Window(int(starts[at]), int(stops[at]), *figures)
+            if is_stuck[at] or _chance_of(shares[at], combined, expected) < DRIFT.by_calibration:
+                return Evidence(
+                    start=int(starts[at]),
+                    stop=int(stops[at]),
+                    last_input=names[stops[at] - 1],
+                    unfamiliar=float(shares[at]),
+                    expected=expected,
+                    independent_inputs=round(float(independent[at])),
+                )
         return None
 
     def _baseline(self, accepted: Array) -> tuple[float, float]:
@@ -97,27 +96,42 @@ class Alarm:
 
 
 def find_outage(unreadable: Array, *, only_last: bool) -> slice | None:
-    """A run in which half the inputs or more could not be read: the whole stream, or its worst run.
+    """A run in which at least half the inputs are unreadable: the whole stream, or its worst run.
 
-    With `only_last`, the run that ends with the stream.
+    With `only_last`, the run must end with the stream.
     """
     count, totals = len(unreadable), np.concatenate([[0], unreadable.cumsum()])
-    length = min(count, _OUTAGE_RUN)
-    start = (
-        count - length
-        if only_last
-        else int((totals[length:] - totals[: count - length + 1]).argmax())
-    )
-    runs = [slice(start, start + length)]
-    if not only_last:
-        runs.insert(0, slice(0, count))
-    elif count < _LEAST_LIVE_INPUTS:
-        return None
-    return next(
-        (run for run in runs if 2 * unreadable[run].sum() >= max(1, len(unreadable[run]))), None
-    )
+    length = min(count, DRIFT.outage_inputs)
+    if only_last:
+        runs = [slice(count - length, count)] if count >= DRIFT.min_live_inputs else []
+    else:
+        worst = int((totals[length:] - totals[: count - length + 1]).argmax())
+        runs = [slice(0, count), slice(worst, worst + length)]
+    return next((run for run in runs if count and unreadable[run].mean() >= 0.5), None)
 
 
 def _chance_of(share: Array, count: Array, rate: float) -> Array:
-    """Of at least that share in `count` draws, which need not be a whole number."""
+    """The binomial chance of at least this share. `count` need not be a whole number."""
     return np.asarray(betainc(np.maximum(share * count, 1e-9), (1 - share) * count + 1, rate))
+
+
+def find_scenes(rows: Tensor, tight: float) -> Array:
+    """Numbers the runs of a stream that show one scene, such as video frames.
+
+    Each step is ranked: is the previous input nearer than the other inputs around it? Among
+    independent inputs that rank is uniform, whatever the data, so no distance has to be chosen.
+    The search for bursts in `data/images/bursts` differs: it needs labels, and sees a whole class.
+    """
+    rows = rows - rows.median(0).values
+    steps = (rows[1:] - rows[:-1]).norm(dim=1)
+    excess = np.zeros(len(rows))
+    for start in range(1, len(rows), _BLOCK):
+        stop = start + _BLOCK
+        around = rows[max(0, start - DRIFT.scene_context) : stop + DRIFT.scene_context]
+        limits = 1.001 * steps[start - 1 : stop - 1, None]
+        nearer = (distances(rows[start:stop], around) <= limits).sum(1) - 1  # not the row itself
+        excess[start:stop] = -np.log(nearer.clamp_min(1).numpy() / len(around)) - DRIFT.near_step
+    runs = np.cumsum(excess <= 0)
+    is_linked = (excess > 0) & (np.bincount(runs, excess.clip(0))[runs] > DRIFT.scene_excess)
+    is_linked[1:] |= (steps < tight).numpy()
+    return np.cumsum(~is_linked)

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from openset.data.modality import warn_of_unreadable
 from openset.errors import OpenSetError
 from openset.loading import load_evaluable
@@ -16,19 +14,26 @@ from openset.runtime.files import StrPath
 def drift(
     model: Predictor | StrPath, inputs: Any, *, device: str = "auto", data_root: StrPath = "data"
 ) -> Drift:
-    """Whether the inputs, taken in their order, stop looking like the calibration examples.
+    """Say whether the inputs stop looking like the calibration examples, or become unreadable.
 
-    A run of inputs of which half or more cannot be read also counts as drift.
+    Args:
+        inputs: The inputs in the order of their arrival, in any form that `predict` takes.
+        model, device, data_root: As for `evaluate`.
+
+    Returns:
+        Whether the inputs have `drifted` and, if so, the likely `cause` and the `evidence`.
+
+    Example:
+        >>> openset.drift("model.ckpt", "last-week/").drifted
     """
-    recorded = load_evaluable(model, device)
-    samples = list(recorded.modality.read_inputs(inputs, Path(data_root)))
+    loaded = load_evaluable(model, device)
+    samples = list(loaded.modality.read_inputs(inputs, Path(data_root)))
     if not samples:
         raise OpenSetError("the inputs hold no files")
-    embedded, verdicts = recorded.predict_all(samples, None, recorded.frozen_cache())
+    embedded, verdicts = loaded.predict_all(samples, None, loaded.frozen_cache())
     if len(embedded.errors) == len(samples):
         raise OpenSetError("the inputs hold nothing that can be read")
     warn_of_unreadable(embedded.errors_by_name)
-    embeddings = np.full((len(samples), recorded.n_features), np.nan, np.float32)
-    embeddings[embedded.rows] = embedded.embeddings
-    predictions = recorded.predictions_of(embedded, verdicts).values()
-    return Monitor(recorded).examine([*map(Observation, predictions, embeddings)])
+    embeddings = dict(zip(embedded.rows, embedded.embeddings, strict=True))
+    predictions = loaded.predictions_of(embedded, verdicts).items()
+    return Monitor(loaded).examine([Observation(p, embeddings.get(row)) for row, p in predictions])

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from openset.data.sample import Array
 from openset.model.evaluable import EvaluableModel
-from openset.monitoring.alarm import Alarm, find_outage
-from openset.monitoring.cause import Cause, find_cause
-from openset.monitoring.scenes import find_scenes
+from openset.monitoring.alarm import Alarm, Evidence, find_outage, find_scenes
+from openset.monitoring.settings import DRIFT
 from openset.prediction import Prediction
 from openset.runtime.messages import counted, percent
+from openset.vectors.geometry import unit
 
-_CAUSE_ROWS = 100
+Cause = Literal["camera", "new-class", "unclear", "unreadable"]
 _ADVICE: dict[Cause, str] = {
     "camera": "The accepted inputs have changed too, as with another camera, light or place. "
     "Undo that change, or label some recent inputs and run `openset calibrate` on them.",
@@ -30,7 +31,7 @@ _ADVICE: dict[Cause, str] = {
 
 
 class Observation(NamedTuple):
-    """An input that could not be read is one too: its prediction has an error."""
+    """One input of a stream. An unreadable input has an error in its prediction."""
 
     prediction: Prediction
     embedding: Array | None
@@ -39,11 +40,11 @@ class Observation(NamedTuple):
 @dataclass(frozen=True)
 class Drift:
     drifted: bool
-    n_inputs: int  # that could be read
-    rejected: float | None  # the share of them
+    n_inputs: int  # the inputs that could be read
+    rejected: float | None  # a share of `n_inputs`
     promised: float | None  # None under a fixed threshold
     cause: Cause | None = None
-    evidence: dict[str, Any] | None = None  # of the first window that alarmed
+    evidence: Evidence | None = None
     n_unreadable: int = 0
 
     @property
@@ -61,11 +62,12 @@ class Drift:
             if self.rejected is None:
                 return counts or ["There have been no inputs yet."]
             return [" ".join(["No drift is evident.", *counts, *doubt])]
-        heading, state = "The inputs have drifted.", "unfamiliar"
+        heading = "The inputs have drifted."
+        state: Literal["unfamiliar", "unreadable"] = "unfamiliar"
         if self.cause == "unreadable":
             heading, state = "Too many inputs are unreadable.", "unreadable"
-        share, start, stop = (self.evidence[key] for key in (state, "start", "stop"))
-        window = f"In one run of {stop - start:,}, {percent(share)} were {state}."
+        share, length = self.evidence[state], self.evidence["stop"] - self.evidence["start"]
+        window = f"In one run of {length:,}, {percent(share)} were {state}."
         return [" ".join([heading, *counts, window]), _ADVICE[self.cause]]
 
     def as_dict(self) -> dict[str, Any]:
@@ -78,18 +80,19 @@ class Drift:
 class Monitor:
     def __init__(self, model: EvaluableModel) -> None:
         self._model, self._alarm = model, Alarm(model)
+        self.promised = model.reject_rate if model.config.threshold == "calibrated" else None
         self._label_of = {name: label for label, name in enumerate(model.classes)}
         self._means, self._tight = model.drift_reference
 
     def examine(self, stream: Sequence[Observation], *, only_last: bool = False) -> Drift:
-        """With `only_last`, it asks whether the stream is drifting now, and not whether it has."""
+        """With `only_last`, the question is whether the stream is drifting at its end."""
         unreadable = np.array([bool(one.prediction.error) for one in stream], bool)
         found = self._examine_readable([*compress(stream, ~unreadable)], only_last=only_last)
         found = replace(found, n_unreadable=int(unreadable.sum()))
         if found.drifted or not (run := find_outage(unreadable, only_last=only_last)):
             return found
         last = [*compress(stream[run], unreadable[run])][-1].prediction
-        evidence = {
+        evidence: Evidence = {
             "start": run.start,
             "stop": run.stop,
             "last_input": last.input,
@@ -99,38 +102,45 @@ class Monitor:
         return replace(found, drifted=True, cause="unreadable", evidence=evidence)
 
     def _examine_readable(self, stream: Sequence[Observation], *, only_last: bool) -> Drift:
-        # What the catch-all takes is what the user has said to expect.
+        # The user has said to expect the inputs that the catch-all takes.
         stream = [one for one in stream if one.prediction.rejected_by != "catch-all"]
         model, predictions = self._model, [one.prediction for one in stream]
-        promised = model.reject_rate if model.config.threshold == "calibrated" else None
         if not stream:
-            return Drift(False, 0, None, promised)
+            return Drift(False, 0, None, self.promised)
         rejected = sum(p.status == "unknown" for p in predictions) / len(stream)
-        flagged = np.array([p.p_value for p in predictions], np.float32) <= np.float32(
-            model.reject_rate
-        )
+        p_values = np.array([p.p_value for p in predictions], np.float32)
+        flagged = p_values <= np.float32(model.reject_rate)
         nearest = np.array([self._label_of[str(p.nearest)] for p in predictions])
         rows = model.task.prepare(torch.from_numpy(np.array([one.embedding for one in stream])))
-        scenes = find_scenes(rows, self._tight)
-        window = self._alarm.first(flagged, nearest, scenes, only_last=only_last)
-        if window is None:
-            return Drift(False, len(stream), rejected, promised)
+        scenes, names = find_scenes(rows, self._tight), [p.input for p in predictions]
+        if (evidence := self._alarm.first(flagged, nearest, scenes, names, only_last)) is None:
+            return Drift(False, len(stream), rejected, self.promised)
 
-        # What came after the alarm shows the cause better than what came before the change.
-        middle = (window.start + window.stop) // 2
-        part = slice(
-            min(middle, max(window.start, len(stream) - _CAUSE_ROWS)), window.stop + _CAUSE_ROWS
-        )
+        # The inputs after the alarm show the cause better than those before the change.
+        start, stop, extra = evidence["start"], evidence["stop"], DRIFT.cause_inputs
+        part = slice(min((start + stop) // 2, max(start, len(stream) - extra)), stop + extra)
         labels = torch.from_numpy(nearest[part])
         residuals = rows[part] - self._means[labels]
-        cause, moved = find_cause(residuals, torch.tensor(flagged[part]), labels, len(self._means))
-        evidence = {
-            "start": window.start,
-            "stop": window.stop,
-            "last_input": predictions[window.stop - 1].input,
-            "unfamiliar": window.share,
-            "expected": window.expected,
-            "independent_inputs": round(window.independent),
-            "accepted_moved": moved,
-        }
-        return Drift(True, len(stream), rejected, promised, cause, evidence)
+        cause, moved = _find_cause(residuals, torch.tensor(flagged[part]), labels, len(self._means))
+        evidence["accepted_moved"] = moved
+        return Drift(True, len(stream), rejected, self.promised, cause, evidence)
+
+
+def _find_cause(
+    residuals: Tensor, flagged: Tensor, nearest: Tensor, n_classes: int
+) -> tuple[Cause, float | None]:
+    """A changed camera moves every input. A new class leaves the accepted inputs where they were.
+
+    `residuals` lead from each input's nearest class mean to the input. The second result is how
+    far the accepted inputs have moved, as a share of the way that the rejects have moved.
+    """
+    if (~flagged).sum() < DRIFT.min_accepted:
+        shares = nearest.bincount() / len(nearest)
+        spread = float(1 / shares.square().sum()) / min(n_classes, len(nearest) / 2)
+        return "camera" if spread > DRIFT.camera_spread and n_classes > 2 else "unclear", None
+    rejects = residuals[flagged]
+    # Each reject is measured along the others' direction: along its own, noise would count too.
+    of_rejects = (rejects * unit(rejects.sum(0) - rejects)).sum(1).median()
+    of_accepted = (residuals[~flagged] @ unit(rejects.sum(0))).median()
+    moved = float((of_accepted / of_rejects.clamp_min(torch.finfo().eps)).clamp(0, 1))
+    return "camera" if moved > DRIFT.camera_shift else "new-class", moved

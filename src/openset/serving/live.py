@@ -7,8 +7,7 @@ from threading import Lock
 import torch
 
 from openset.data.sample import Array, Sample
-from openset.explaining.explain import card_of
-from openset.explaining.explanation import Explainer
+from openset.explaining.explain import Explainer, card_of
 from openset.model.evaluable import EvaluableModel
 from openset.monitoring.monitor import Drift, Monitor, Observation
 from openset.openworld.suggesting import Names, Suggester
@@ -25,8 +24,8 @@ _MAX_RECENT = 10_000
 class LiveModel:
     def __init__(self, version: Version, model: EvaluableModel) -> None:
         self.version, self.model, self.payloads = version, model, payloads_for(model.modality)
-        self.promised = model.reject_rate if model.config.threshold == "calibrated" else None
         self._classifier, self._monitor = as_classifier(model), Monitor(model)
+        self.promised = self._monitor.promised
         length = min(round(_RECENT_REJECTS / model.reject_rate), _MAX_RECENT)
         self._recent: deque[Observation] = deque(maxlen=length)
         self._adding, self._examining = Lock(), Lock()
@@ -61,5 +60,5 @@ class LiveModel:
         """As the page draws it, or None."""
         if self._classifier is None:
             return None
-        found = Explainer(self._classifier).explain(sample, prediction, torch.from_numpy(embedding))
+        found = Explainer(self._classifier).explain(sample, prediction, embedding)
         return card_of(sample, found)["heat"]

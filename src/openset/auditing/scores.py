@@ -1,4 +1,4 @@
-"""The chance that each label is wrong, from a model of how the labels came about.
+"""Scores each example: the chance that its label is wrong, and whether it is of no class.
 
 An example's true class is a softmax of its similarity to each class. Its label is that class, or
 with some chance another. All of this is fitted to the given labels by maximum likelihood, so that
@@ -13,15 +13,16 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from openset.auditing.settings import AUDIT
 from openset.auditing.similarity import ClassSimilarity, HeldOutViews
 from openset.data.sample import Array
+from openset.vectors.geometry import distances, unit
+from openset.vectors.neighbours import kneighbors
 
-_MAX_CHANCE = 0.5
 _MAX_FITTED = 10_000
-_ENOUGH_EXAMPLES = 50  # fewer show their class less well, and it is given the benefit of that
-# For each parameter: its usual value, the penalty for leaving it, and its limits. They are the
-# log weights of the three views; the weight of a class's size; the log odds of a wrong label, and
-# their change with the log of the group's size; and the pull of look-alikes.
+# For each parameter of the label model: its usual value, the penalty for leaving it, and its
+# limits. The parameters are the log weights of the three views; the weight of a class's size; the
+# log odds of a wrong label, and their change with the log group size; and the pull of look-alikes.
 _USUAL, _PENALTY, _LOW, _HIGH = torch.tensor(
     [
         *[(0, 0.02, -8, 3.5)] * 3,
@@ -42,7 +43,7 @@ class LabelScores:
 
 
 def score_labels(similarity: ClassSimilarity, groups: Array, seed: int) -> LabelScores:
-    """The second pass goes without the first one's suspects. Their mean evens out the folds."""
+    """A second pass leaves out the first one's suspects. The mean of both evens out the folds."""
     rng, labels = np.random.default_rng(seed), similarity.labels
     first = similarity.held_out_views(torch.ones_like(labels, dtype=torch.bool), rng)
     if similarity.n_classes == 1 or not first.scored.any():
@@ -57,7 +58,7 @@ def score_labels(similarity: ClassSimilarity, groups: Array, seed: int) -> Label
 class _LabelModel:
     def __init__(self, similarity: ClassSimilarity, group_sizes: Tensor) -> None:
         self._candidates, self._log_group_sizes = similarity.candidates, group_sizes.log()
-        self._log_class_sizes = similarity.labels.bincount().clamp_max(_ENOUGH_EXAMPLES).log()
+        self._log_class_sizes = similarity.labels.bincount().clamp_max(AUDIT.full_class).log()
         self._pairs = similarity.between_classes().double()
 
     def scores(self, held_out: HeldOutViews, rng: np.random.Generator) -> LabelScores:
@@ -84,12 +85,38 @@ class _LabelModel:
         )
 
     def _joint(self, parameters: Tensor, views: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The log chance of each candidate being the true class; and of that with this label."""
+        """For each candidate: log P(true class), and log P(true class and the given label)."""
         size_weight, odds, by_group, pull = parameters[3:]
         candidates = self._candidates[rows]
         logits = torch.einsum("v,vrc->rc", parameters[:3].exp(), views[:, rows])
         looks = (logits + size_weight * self._log_class_sizes[candidates]).log_softmax(1)
-        chance = _MAX_CHANCE * (odds + by_group * self._log_group_sizes[rows, None]).sigmoid()
+        log_odds = odds + by_group * self._log_group_sizes[rows, None]
+        chance = AUDIT.max_noise_rate * log_odds.sigmoid()
         goes_to = (pull * self._pairs).fill_diagonal_(-1e9).log_softmax(1)
         wrong = chance.log() + goes_to[candidates[:, 1:], candidates[:, :1]]
         return looks, looks + torch.cat([(1 - chance).log(), wrong], dim=1)
+
+
+def stray_scores(similarity: ClassSimilarity) -> Tensor:
+    """How unlike every class each example is, from 0 to 1. Above 0.5, it is a stray."""
+    rows, means, metric = similarity.rows, similarity.means, similarity.metric
+    if not metric.is_angular:
+        # A rare answer among a few possible ones is far from the mean, and no fault.
+        measured = [len(column.unique()) > AUDIT.few_values for column in rows.T]
+        rows, means = rows[:, measured], means[:, measured]
+    away = kneighbors(rows, means, 1, distances).distances[:, 0]
+    excess = away - away.median()
+    # Where most rows are equal, the median deviation is 0.
+    deviation = max(1.48 * float(excess.abs().median()), float(excess.abs().mean()) / 2, 1e-6)
+    outlyingness = excess.clamp_min(0) / deviation / AUDIT.stray_deviations
+    if metric.is_angular:
+        cosines = -kneighbors(rows, unit(means), 1, metric.dissimilarity).distances[:, 0]
+        shortfall = (1 - cosines / cosines.median()) / (1 - AUDIT.stray_similarity)
+        outlyingness = outlyingness.maximum(shortfall)
+    else:
+        # The long tail of a measurement is no fault either, where its rows have neighbours.
+        far = outlyingness > 0.5  # halfway to a stray
+        reach = AUDIT.stray_reach * away.median().clamp_min(1e-6)
+        apart = kneighbors(rows[far], rows, AUDIT.neighbours + 1, distances).distances[:, -1]
+        outlyingness[far] = outlyingness[far].minimum(apart / reach)
+    return torch.sigmoid(AUDIT.stray_sharpness * outlyingness.double().log())
