@@ -228,7 +228,7 @@ def test_a_model_of_a_table(tmp_path, monkeypatch):
 
 
 def test_a_large_model_keeps_its_weights_in_a_second_file(model, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("openset.exporting.large.MAX_EMBEDDED", 0)
+    monkeypatch.setattr("openset.exporting.graphs.MAX_EMBEDDED", 0)
     openset.export(model, path := tmp_path / "model.onnx")
     weights, inputs = tmp_path / "model.onnx.data", photos / "test"
     assert verdicts(openset.load(path).predict(inputs)) == verdicts(model.predict(inputs))

@@ -12,7 +12,7 @@ import openset
 from openset import OpenSetError
 from openset.config.options import DescribeOptions
 from openset.extensions.described.descriptions import read_descriptions
-from openset.extensions.described.tfvaegan import TfVaeGan
+from openset.extensions.described.gan import TfVaeGan
 
 # A class is a flat colour, and its attributes are that colour's three values.
 COLOURS = {f"{r}-{g}-{b}": (r, g, b) for r, g, b in itertools.product((40, 128, 215), repeat=3)}

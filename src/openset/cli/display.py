@@ -117,7 +117,7 @@ def show_backbones(ranking: Sequence[Mapping[str, Any]]) -> None:
     show_table(["Backbone", *shares, "Gain in AUROC", "Images a second"], rows)
 
 
-def show_export(figures: Mapping[str, float | None]) -> None:
+def show_export(figures: Mapping[str, Any]) -> None:
     formats: dict[str, tuple[str, Callable[[Any], str]]] = {
         "megabytes": ("Size", "{:.1f} MB".format),
         "images_compared": ("Images compared with float32", str),

@@ -47,7 +47,7 @@ def flag(help: str, metavar: str | None = None) -> Any:
 
 
 def setting(help: str, metavar: str | None = None) -> Any:
-    """A flag that is checked at once, as the key of the config that it is named after."""
+    """A flag that is named after a key of the config, and is checked at once as that key."""
     return typer.Option(help=help, metavar=metavar, callback=_valid_setting)
 
 
@@ -151,7 +151,7 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def settings_from(context: typer.Context, but: str = "") -> dict[str, Any]:
-    """The config file, then each flag that is named after a key of the config, then `--set`."""
+    """Merges the config file, then each flag named after a key of the config, then `--set`."""
     values = context.params
     flags = {name: values[name] for name in values if name in Config.model_fields and name != but}
     assignments = parse_assignments(values["assignments"] or [])

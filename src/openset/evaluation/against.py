@@ -23,7 +23,7 @@ _LOWER_IS_BETTER = {"known_rejected", "fpr95"}
 @dataclass
 class Change:
     sample: Sample
-    other: str  # the answer
+    other: str  # the other model's answer
     this: str
     direction: Direction
 
@@ -47,7 +47,7 @@ class Side:
     def knows(self) -> Array:
         return (self.evaluation.truth != UNKNOWN).numpy()
 
-    def merits(self, either_knows: Array) -> Array:
+    def points(self, either_knows: Array) -> Array:
         """2 for the right answer, 1 for rejecting what has a name, and 0 for a wrong name."""
         answers = self.evaluation.verdicts.answers.numpy()
         is_right = (answers == self.evaluation.truth.numpy()) & (self.knows | ~either_knows)
@@ -73,7 +73,7 @@ def keep_common_inputs(this: Side, other: Side) -> None:
 
 
 def compare_sides(this: Side, other: Side, groups: Array) -> tuple[dict[str, Any], list[Change]]:
-    """A class that only one model knows would make their figures mean different things."""
+    """The figures leave out each class that only one model knows, to stay comparable."""
     alike, figures = this.knows == other.knows, {}
     if alike.any():
         figures = differences(this.outcomes(alike, groups), other.outcomes(alike, groups))
@@ -84,23 +84,20 @@ def compare_sides(this: Side, other: Side, groups: Array) -> tuple[dict[str, Any
             figure["change"] = ("unclear", "better", "worse")[sign]
 
     either_knows = this.knows | other.knows
-    ours, theirs = this.merits(either_knows), other.merits(either_knows)
+    ours, theirs = this.points(either_knows), other.points(either_knows)
     directions: tuple[Direction, ...] = "neither", "better", "worse"
     rows = zip(
         this.evaluation.samples, other.answers, this.answers, np.sign(ours - theirs), strict=True
     )
     changes = [Change(s, old, new, directions[sign]) for s, old, new, sign in rows if old != new]
 
-    def known_only_to(side: Side, merits: Array) -> dict[str, Any] | None:
+    def known_only_to(side: Side, points: Array) -> dict[str, Any] | None:
         rows = side.knows & ~alike
         if not rows.any():
             return None
         classes = [side.model.classes[label] for label in side.evaluation.truth[rows].unique()]
-        return {
-            "classes": classes,
-            "n": int(rows.sum()),
-            "named": float(np.mean(merits[rows] == 2)),
-        }
+        named = float(np.mean(points[rows] == 2))
+        return {"classes": classes, "n": int(rows.sum()), "named": named}
 
     summary = {
         "model": other.model.version,

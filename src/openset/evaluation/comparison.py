@@ -11,20 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from openset.choosing import auto
+from openset.choosing.search import MIN_CLASSES, ROUNDS, best_of
 from openset.config.merging import ConfigSource, files_in_settings, make_config, merge_settings
 from openset.config.methods import FILTERS, HEADS
-from openset.config.schema import Config, heads_with_published_rule
-from openset.data.sample import Sample
+from openset.config.schema import AUTO_BACKBONE, Config, heads_with_published_rule
+from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError
-from openset.evaluation.backbone_ranking import rank_backbones
 from openset.evaluation.class_splits import Splits, class_splits
-from openset.evaluation.ranking import RANKING_FILES, rank, write_ranking
+from openset.evaluation.ranking import RANKING_FILES, Comparison, rank, write_ranking
 from openset.measuring.evaluation import Evaluation, evaluate_samples
 from openset.measuring.labelled import read_data
 from openset.metrics.figures import compute_metrics
 from openset.model.classifier import OpenSetClassifier
 from openset.outputs import check_output_folder
-from openset.planning.preparing import prepare
+from openset.planning.preparing import backbone_search, prepare
 from openset.planning.settings import resolve_config, resolve_data
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, log, quiet
@@ -36,8 +37,8 @@ from openset.training.finish import finish
 from openset.training.lightning.trainer import start_processes, train_network
 
 _SPLITS = 3
-_NUDGED_BATCHES = 25  # 100 large images
-_MAX_NUDGED = 1000
+_PERTURBED_BATCHES = 25  # 100 large images
+_MAX_PERTURBED = 1000
 
 
 @dataclass
@@ -65,11 +66,22 @@ def compare(
     peers: Peers | None = None,
     force: bool = False,
     **options: Any,
-) -> dict[str, Any]:
-    """Rank each head with each filter by AUROC, over splits of the classes into known and not.
+) -> Comparison:
+    """Rank heads and filters, or backbones, by AUROC, with some classes left out as unknowns.
 
-    `splits` is a number of seeded splits, lists of known classes, or a JSON file of such lists.
-    With `backbones`, those are ranked instead, on the training part alone.
+    Args:
+        data, config, **options: As for `train`.
+        heads, filters: Each head is tried behind each filter. By default all are tried.
+        backbones: Rank these instead, frozen and on the training part alone.
+        splits: A number of seeded splits, lists of known classes, or a JSON file of such lists.
+        output, force: A folder for `comparison.json` and its plot, and `force` as for `evaluate`.
+        peers: A function that scores each split's test embeddings by other methods.
+
+    Returns:
+        The content of `comparison.json`.
+
+    Example:
+        >>> openset.compare("photos/", heads=["blend", "knn"], splits=5)["ranking"][0]["head"]
     """
     data, settings = resolve_data(data, merge_settings(config, options))
     if output is not None:
@@ -81,7 +93,7 @@ def compare(
     elif heads or filters:
         raise OpenSetError("compare either backbones, or heads and filters")
     else:
-        comparison = rank_backbones(data, settings, backbones, splits)
+        comparison = _rank_backbones(data, settings, backbones, splits)
     if output is not None:
         write_ranking(comparison, Path(output))
     return comparison
@@ -89,7 +101,7 @@ def compare(
 
 def _rank_methods(
     data: Any, methods: list[Config], splits: Splits, peers: Peers | None
-) -> dict[str, Any]:
+) -> Comparison:
     base = resolve_config([methods[0]], None, None)
     known_lists = class_splits(data, base, splits)
 
@@ -126,7 +138,7 @@ def _methods(
 
 
 def _by_network(methods: list[Config], *, frozen: bool) -> list[list[Config]]:
-    """Heads with the same loss share a network. The first, which trains it, has a linear layer."""
+    """Heads with the same loss share a network. A linear head comes first, and trains it."""
     by_loss = defaultdict(list)
     for method in sorted(methods, key=lambda m: not HEADS.load(m.head).trains_by_gradient):
         loss = getattr(HEADS.load(method.head), "loss", LinearHead.loss)
@@ -145,7 +157,7 @@ def _make_trial(data: Any, config: Config) -> Trial:
 @torch.no_grad()
 def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, dict[str, Any]]]:
     model, test = trial.model, trial.test
-    nudged = _nudged(model, test.samples)
+    perturbed = _perturbed(model, test.samples)
     shared: SharedFits = {}
     for method in methods:
         pipeline = Pipeline(method, replace(model.pipeline.task, trained_layer=False))
@@ -153,19 +165,19 @@ def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, 
         fit_pipeline(pipeline, trial.examples, shared)
         verdicts = pipeline.predict(test.embeddings)
         metrics = compute_metrics(verdicts, test.truth, model.classes)
-        if nudged:
-            rows, embeddings = nudged
+        if perturbed:
+            rows, embeddings = perturbed
             flipped = verdicts.take(rows).answers != pipeline.predict(embeddings).answers
             metrics["pixel_flips"] = float(flipped.float().mean())
         yield method, metrics
 
 
-def _nudged(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Tensor] | None:
-    """Some images' rows, and their embeddings with one pixel set as far off as it can be."""
+def _perturbed(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Tensor] | None:
+    """The rows of some images, and their embeddings after one pixel gets its farthest colour."""
     if not model.encoder.has_network:
         return None
     rng, changed = np.random.default_rng(model.config.seed), []
-    most = min(_MAX_NUDGED, _NUDGED_BATCHES * model.modality.batch_size)
+    most = min(_MAX_PERTURBED, _PERTURBED_BATCHES * model.modality.batch_size)
     rows = rng.permutation(len(samples))[:most]
     for row in rows:
         pixels = model.modality.read(samples[row]).copy()
@@ -173,3 +185,50 @@ def _nudged(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Te
         pixels[y, x] = np.where(pixels[y, x] < 128, 255, 0)
         changed.append(samples[row].with_values(pixels))
     return torch.from_numpy(rows), model.embed_checked(changed)
+
+
+def _rank_backbones(
+    data: Any, settings: dict[str, Any], backbones: Sequence[str], splits: Splits | None
+) -> Comparison:
+    """Ranks frozen backbones on the training part, as `auto` does. The first is the baseline."""
+    listed = (auto.SHORT_LIST if name == AUTO_BACKBONE else [name] for name in backbones)
+    names = list(dict.fromkeys(name for some in listed for name in some))
+    if not names or settings.get("mode", "frozen") not in (None, "frozen"):
+        raise OpenSetError("name one or more backbones; they are compared frozen")
+    # This refuses a misspelt name before the long work.
+    config, *_ = [resolve_config([settings, {"mode": "frozen"}], name, None) for name in names]
+    with quiet(logging.WARNING):
+        all_known = config.model_copy(update={"hold_out": 0})
+        run = prepare(data, all_known, None, None, start_processes(config))
+
+    classes = run.plan.classes
+    rounds = _rounds(data, config, classes, ROUNDS if splits is None else splits)
+    search = backbone_search(run.model.encoder, run.plan, run.first_embeddings, config, rounds)
+    if not search.rounds:
+        raise OpenSetError(
+            f"comparing backbones needs {MIN_CLASSES} classes, with some examples to spare"
+        )
+
+    candidates = [search.evaluate(name) for name in names]
+    log.info("%s", auto.conclusion(candidates))
+    ranking = []
+    for candidate in candidates:
+        (figures,) = rank({(config.head, config.filter): candidate.outcome.rounds})
+        gain, error = candidate.gain_over(candidates[0])
+        figures |= {"gain": gain, "gain_error": error}
+        figures["images_per_second"] = candidate.images_per_second
+        ranking.append({"backbone": candidate.backbone, **figures})
+    return {
+        "splits": [[classes[label] for label in one.known] for one in search.rounds],
+        "ranking": sorted(ranking, key=lambda row: -row["gain"]),
+        "chosen": best_of(candidates).backbone,
+    }
+
+
+def _rounds(data: Any, config: Config, classes: list[str], splits: Splits) -> int | list[Array]:
+    if isinstance(splits, int):
+        return splits
+    known_lists = [np.flatnonzero(np.isin(classes, k)) for k in class_splits(data, config, splits)]
+    if not all(1 < len(known) < len(classes) for known in known_lists):
+        raise OpenSetError("each split needs two known classes of the training part, and one more")
+    return known_lists

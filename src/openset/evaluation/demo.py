@@ -31,7 +31,7 @@ _KNOWN = list("012345")
 _SPLITS = 5
 _OTHER_HEADS = ("softmax", "openmax", "doc")
 _MODEL = "digits.ckpt"
-_MARK = "openset_demo"  # `save` never writes it, so a model made from the demo's has none
+_MARK = "openset_demo"  # `save` omits this key, so a model made from the demo's lacks it
 
 
 def demo(
@@ -41,10 +41,18 @@ def demo(
     device: str = "auto",
     force: bool = False,
 ) -> dict[str, dict[str, Any]]:
-    """Train on the digits 0 to 5, test with 6 to 9 as unknowns, and return each head's metrics.
+    """Train on the digits 0 to 5, and test with the digits 6 to 9 as unknowns.
 
-    Each share is the mean over five splits, with its 95% interval under `intervals`. The model and
-    the report that are written are the first split's.
+    Args:
+        output: A folder for the first split's model and report.
+        seed: Fixes every random choice.
+        device, force: As for `evaluate`.
+
+    Returns:
+        Each head's metrics. Each share is the mean of five splits, and `intervals` has its range.
+
+    Example:
+        >>> openset.demo()["blend"]["auroc"]
     """
     folder = Path(output)
     check_output_folder(folder, {_MODEL: _is_demo_model, **RESULT_FILES}, force=force, inputs=[])
@@ -67,7 +75,7 @@ def demo(
 
 
 def _training_parts() -> Iterator[tuple[Array, Array]]:
-    """Each lacks every fifth image of each class, so that every image is tested once."""
+    """Each part lacks a fifth of each class, so that every image is tested once."""
     images, labels = map(np.array, digit_images())
     places = np.empty(len(labels), int)
     for rows in members_of(labels.astype(int)):
@@ -78,7 +86,7 @@ def _training_parts() -> Iterator[tuple[Array, Array]]:
 
 
 def _summary(splits: list[dict[str, Any]]) -> dict[str, Any]:
-    """The first split's counts and tables, with all splits' shares."""
+    """The first split's counts and tables, with each share averaged over all splits."""
     means, intervals = {}, {}
     for key in PLAIN | TECHNICAL:
         shares = np.array([metrics[key] for metrics in splits])

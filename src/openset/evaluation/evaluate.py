@@ -48,9 +48,24 @@ def evaluate(
     data_root: StrPath = "data",
     force: bool = False,
 ) -> Evaluation:
-    """Measure a model or an export on DATA's test part. Classes that it lacks are the unknowns.
+    """Measure a model on labelled data. Classes that the model lacks count as unknowns.
 
-    `against` is another model to compare it with. `exclude` lists inputs to leave out.
+    Args:
+        model: A model or an export, or its file.
+        data: As for `train`. Its test part is used, without the inputs that the model has seen.
+        output: A folder for `metrics.json`, `predictions.csv` and `report.html`.
+        against: Another model, which is compared with this one on the same inputs.
+        reject_rate: A rate to use in place of the model's own.
+        exclude: A file that lists inputs to leave out, such as the `issues.csv` of `audit`.
+        device: `auto`, `cpu`, `cuda` or `mps`.
+        data_root: Where torchvision's data sets are kept.
+        force: Whether to replace files that are not an unedited earlier result.
+
+    Returns:
+        The `metrics`, with their 95% intervals, and the `predictions`.
+
+    Example:
+        >>> openset.evaluate("model.ckpt", "photos/").metrics["auroc"]
     """
     if output is not None:
         inputs = [model, against, data, exclude]
@@ -95,7 +110,7 @@ def _write(folder: Path, this: Side, changes: list[Change] | None, rate: float |
         with atomic_write(folder / _CHANGES, text=True) as out:
             write_csv((change.row for change in changes), CHANGE_COLUMNS, out)
     elif (folder / _CHANGES).exists() and RESULT_FILES[_CHANGES](folder / _CHANGES):
-        (folder / _CHANGES).unlink()  # it would pass for this run's
+        (folder / _CHANGES).unlink()  # an earlier run's file would pass for this run's
     write_results_report(folder / "report.html", this.model, this.evaluation, changes or [], rate)
     written = [name for name in RESULT_FILES if name != _CHANGES or changes is not None]
     log.info("Wrote %s to %s.", listing(written), folder)

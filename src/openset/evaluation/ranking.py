@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -29,6 +29,12 @@ _PLOTTED = {
 }
 
 
+class Comparison(TypedDict):
+    splits: list[list[str]]  # the known classes of each split
+    ranking: list[dict[str, Any]]  # best first; each metric has `mean`, `std` and `splits`
+    chosen: NotRequired[str]  # the backbone that `auto` would take
+
+
 def rank(results: Mapping[tuple[str, str], Sequence[Mapping[str, Any]]]) -> list[dict[str, Any]]:
     """`results` holds the metrics of each split, by head and filter."""
     ranking: list[dict[str, Any]] = []
@@ -38,7 +44,7 @@ def rank(results: Mapping[tuple[str, str], Sequence[Mapping[str, Any]]]) -> list
     return sorted(ranking, key=lambda method: -(method["auroc"]["mean"] or 0))
 
 
-def write_ranking(comparison: Mapping[str, Any], folder: Path) -> None:
+def write_ranking(comparison: Comparison, folder: Path) -> None:
     with atomic_write(folder / "comparison.json", text=True) as out:
         json.dump(comparison, out, indent=1, allow_nan=False)
     with atomic_write(folder / "comparison.png") as out:

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from matplotlib.colors import to_rgb
 
 from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Array
 from openset.evaluation.against import Change
-from openset.evaluation.regions import decision_regions
 from openset.explaining.explain import Explainer, Explanation, card_of
 from openset.measuring.evaluation import Evaluation
 from openset.metrics.figures import UNKNOWN
@@ -18,6 +19,7 @@ from openset.metrics.names import PLAIN, TECHNICAL
 from openset.model.classifier import OpenSetClassifier
 from openset.model.evaluable import EvaluableModel
 from openset.reports import charts
+from openset.reports.charts import as_uri, new_axes
 from openset.reports.embedding_map import colour_of, map_points
 from openset.reports.page import about_model, threshold_of, write_page
 
@@ -27,6 +29,10 @@ _CHANGES_SHOWN = 24
 _MISTAKES_PER_CLASS = 3
 _MAX_CONFUSION_CLASSES = 120
 _MAX_LEGEND = 30
+_GRID = 220
+_MARGIN = 0.25
+_MAX_POINTS = 1500
+_UNKNOWN_SHADE = (0.87, 0.87, 0.87)
 
 
 def write_results_report(
@@ -43,9 +49,10 @@ def write_results_report(
     legend = model.classes if len(model.classes) <= _MAX_LEGEND else []
     rate = None if threshold is None else max(reject_rate or model.reject_rate, model.lowest_rate)
     # An export gives answers alone: it has no head to look into.
-    whole = model if isinstance(model, OpenSetClassifier) else None
-    regions = whole and decision_regions(whole, evaluation, reject_rate)
-    curves, setting = model.history.curves, whole and whole.pipeline.head.chosen_setting()
+    classifier = model if isinstance(model, OpenSetClassifier) else None
+    regions = classifier and _decision_regions(classifier, evaluation, reject_rate)
+    curves, setting = model.history.curves, classifier and classifier.pipeline.head.chosen_setting()
+    rows = model.task.prepare(evaluation.embeddings)
     write_page(
         path,
         "results.html",
@@ -63,11 +70,9 @@ def write_results_report(
         acceptance=_acceptance_curves(evaluation),
         rates=_other_rates(model, evaluation, rate),
         confusion=_confusion(model, evaluation),
-        impostors=_impostors(model, evaluation),
-        mistakes=_mistakes(evaluation, Explainer(whole) if whole else None),
-        points=[]
-        if regions
-        else map_points(model.task.prepare(evaluation.embeddings), truth, titles),
+        impostors=_accepted_unknowns(model, evaluation),
+        mistakes=_mistakes(evaluation, Explainer(classifier) if classifier else None),
+        points=[] if regions else map_points(rows, truth, titles),
         regions=regions,
         legend=[(name, colour_of(number)) for number, name in enumerate(legend)],
         curves={key: charts.training_curve(curves, key) for key in ("loss", "accuracy") if curves},
@@ -107,7 +112,7 @@ def _other_rates(
 
 
 def _answers_by_unknown_class(evaluation: Evaluation, n_classes: int) -> dict[str, Array]:
-    """How often each got each answer. The last answer is "unknown"."""
+    """How often each unknown class got each answer. The last answer is "unknown"."""
     counts: dict[str, Array] = defaultdict(lambda: np.zeros(n_classes + 1, dtype=int))
     samples, answers = evaluation.samples, evaluation.verdicts.answers.tolist()
     for row in np.flatnonzero(evaluation.truth == UNKNOWN).tolist():
@@ -116,7 +121,7 @@ def _answers_by_unknown_class(evaluation: Evaluation, n_classes: int) -> dict[st
 
 
 def _confusion(model: EvaluableModel, evaluation: Evaluation) -> dict[str, Any]:
-    """Of very many classes, those with the most mistakes."""
+    """Where there are very many classes, the matrix shows those with the most mistakes."""
 
     def worst(mistakes: Any) -> Array:
         return np.sort(np.argsort(-np.array(mistakes), kind="stable")[:_MAX_CONFUSION_CLASSES])
@@ -130,9 +135,8 @@ def _confusion(model: EvaluableModel, evaluation: Evaluation) -> dict[str, Any]:
     known = worst((matrix.sum(0) + matrix.sum(1) - 2 * matrix.diagonal())[:-1])
     columns, unknown = [*known, last], list(_answers_by_unknown_class(evaluation, last).items())
     rows = [row(model.classes[label], matrix[label], label) for label in known]
-    rows += [
-        row(unknown[i][0], unknown[i][1], last) for i in worst([c[:-1].sum() for _, c in unknown])
-    ]
+    for index in worst([counts[:-1].sum() for _, counts in unknown]):
+        rows.append(row(unknown[index][0], unknown[index][1], last))
     return {
         "labels": [*(model.classes[label] for label in known), CATCH_ALL],
         "rows": rows,
@@ -140,25 +144,18 @@ def _confusion(model: EvaluableModel, evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _impostors(model: EvaluableModel, evaluation: Evaluation) -> list[dict[str, Any]]:
+def _accepted_unknowns(model: EvaluableModel, evaluation: Evaluation) -> list[dict[str, Any]]:
     """For each unknown class, how often it is accepted, and as what."""
     rows = []
     for name, counts in _answers_by_unknown_class(evaluation, len(model.classes)).items():
         passes = +Counter(dict(zip(model.classes, counts.tolist(), strict=False)))
-        size = int(counts.sum())
-        rows.append(
-            {
-                "name": name,
-                "size": size,
-                "accepted": passes.total() / size,
-                "as": passes.most_common(3),
-            }
-        )
+        size, usual = int(counts.sum()), passes.most_common(3)
+        rows.append({"name": name, "size": size, "accepted": passes.total() / size, "as": usual})
     return sorted((row for row in rows if row["as"]), key=lambda row: -row["accepted"])
 
 
 def _varied(rows: Sequence[int], labels: Sequence[str], most: int) -> list[int]:
-    """The first rows, with only a few per class so that one does not fill the sheet."""
+    """The first rows, with only a few of each class, so that no class fills the sheet."""
     seen: Counter[str] = Counter()
     turns = {}
     for row in rows:
@@ -179,15 +176,13 @@ def _changes(changes: Sequence[Change]) -> dict[str, list[Change]]:
 def _mistakes(
     evaluation: Evaluation, explainer: Explainer | None
 ) -> dict[str, list[dict[str, Any]]]:
-    """The surest of each kind."""
+    """The most confident mistakes of each kind."""
     verdicts, truth, samples = evaluation.verdicts, evaluation.truth, evaluation.samples
     known, accepted = truth != UNKNOWN, verdicts.rejected_by == 0
+    misnamed = known & accepted & (verdicts.nearest != truth)
     kinds = {
         "Unknowns that passed as known": (~known & accepted, verdicts.score),
-        "Knowns given the wrong name": (
-            known & accepted & (verdicts.nearest != truth),
-            verdicts.score,
-        ),
+        "Knowns given the wrong name": (misnamed, verdicts.score),
         "Knowns that were rejected": (known & ~accepted, -verdicts.score),
     }
     predictions = [p for p in evaluation.predictions if p.status != "error"]
@@ -202,3 +197,35 @@ def _mistakes(
         rows = sorted(np.flatnonzero(wrong).tolist(), key=doubt.tolist().__getitem__)
         sheets[title] = [card(row) for row in _varied(rows, labels, _MISTAKES_SHOWN)]
     return {title: sheet for title, sheet in sheets.items() if sheet}
+
+
+def _decision_regions(
+    model: OpenSetClassifier, evaluation: Evaluation, reject_rate: float | None
+) -> str | None:
+    """A picture for a model of two numeric features."""
+    columns = model.record.columns
+    if len(columns) != 2 or any(column.categories for column in columns):
+        return None
+    step = -(-len(evaluation.truth) // _MAX_POINTS)
+    tested, truth = evaluation.embeddings[::step, :2].numpy(), evaluation.truth[::step].numpy()
+    # A single wild row must not shrink the rest to a dot.
+    shown = np.concatenate([tested, model.real_examples.embeddings[:, :2]])
+    low, high = np.quantile(shown, [0.005, 0.995], axis=0)
+    margin = _MARGIN * np.maximum(high - low, 1e-3)
+    low, high = low - margin, high + margin
+    grid = np.stack(np.meshgrid(*np.linspace(low, high, _GRID).T), axis=2).reshape(-1, 2)
+    grid = np.pad(grid, [(0, 0), (0, model.n_features - 2)])  # rows that lack no value
+    answers = model.pipeline.predict(torch.from_numpy(grid).float(), reject_rate).answers
+
+    colours = np.array([to_rgb(str(colour_of(number))) for number in range(len(model.classes))])
+    shades = np.vstack([0.7 + 0.3 * colours, _UNKNOWN_SHADE])  # the answer -1 takes the last
+    scale, centre = np.array([(column.scale, column.centre) for column in columns]).T
+    (left, bottom), (right, top), points = (v * scale + centre for v in (low, high, tested))
+    axes = new_axes(columns[0].name, columns[1].name, size=(6, 4.4))
+    picture = shades[answers].reshape(_GRID, _GRID, 3)
+    axes.imshow(picture, extent=(left, right, bottom, top), origin="lower", aspect="auto")
+    (x, y), known = points.T, truth >= 0
+    axes.scatter(x[known], y[known], 16, colours[truth[known]], edgecolors="white", linewidths=0.4)
+    axes.scatter(x[~known], y[~known], 14, "#222222", marker="x", linewidths=0.8)
+    axes.set(xlim=(left, right), ylim=(bottom, top))
+    return as_uri(axes)

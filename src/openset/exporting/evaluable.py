@@ -1,4 +1,4 @@
-"""An export with the record in its metadata. Unlike predicting, reading that needs torch."""
+"""An export, opened with the record in its metadata. Reading that record needs torch."""
 
 import base64
 import io
@@ -40,11 +40,8 @@ class EvaluableExport(OnnxClassifier, EvaluableModel):
 
     @property
     def drift_reference(self) -> DriftReference:
-        return (
-            DriftReference(**self._drift_reference)
-            if self._drift_reference
-            else super().drift_reference
-        )
+        stored = self._drift_reference
+        return DriftReference(**stored) if stored else super().drift_reference
 
     @property
     def config(self) -> Config:

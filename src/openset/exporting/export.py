@@ -13,12 +13,18 @@ import torch
 from openset.engine.onnx_runtime import open_session
 from openset.engine.torch_runtime import TorchRuntime
 from openset.errors import OpenSetError
-from openset.exporting.contents import describe_contents
-from openset.exporting.metadata import CONTENTS, as_json, metadata_of
+from openset.exporting.metadata import (
+    CONTENTS,
+    ExportFigures,
+    as_json,
+    describe_contents,
+    metadata_of,
+)
 from openset.exporting.runner import OUTPUTS, require_packages
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
 from openset.outputs import check_output_file, starts_with
+from openset.runtime.checksums import checksum_of
 from openset.runtime.files import StrPath, atomic_write, writing
 from openset.runtime.messages import listing, log
 from openset.stages.pipeline import Verdicts
@@ -38,11 +44,23 @@ def export(
     data: Any = None,
     data_root: StrPath = "data",
     force: bool = False,
-) -> dict[str, float | None]:
-    """Write the whole model as ONNX. Returns the file's size and, for `int8`, what changed.
+) -> ExportFigures:
+    """Write the whole model as one ONNX file, after checking its verdicts against torch.
 
-    `with_examples` adds the record of what the model was made from, which `evaluate` needs: each
-    example's hash and fingerprint, and up to 4,000 embeddings or rows.
+    Args:
+        model: A model, or its `.ckpt` file.
+        output: The `.onnx` file. Its metadata is repeated in `OUTPUT.json`.
+        with_examples: Add the record of examples, which `evaluate` needs: each example's hash and
+            fingerprint, and up to 4,000 embeddings or rows.
+        int8: Quantise the backbone, and set the threshold again on `data`.
+        data: The training data, or new images of the known classes, as for `train`.
+        data_root, force: As for `evaluate`.
+
+    Returns:
+        The size in `megabytes` and, with `int8`, what quantising changed.
+
+    Example:
+        >>> openset.export("model.ckpt", "model.onnx", int8=True, data="photos/")
     """
     if Path(output).suffix.lower() != ".onnx":
         raise OpenSetError(f"the export goes to a .onnx file, not {output}")
@@ -52,7 +70,7 @@ def export(
     notes = Path(f"{output}.json")
     check_output_file(notes, force=force, inputs=inputs, is_own=_is_own_json)
     require_packages("onnx", "onnxruntime", "onnxscript")
-    from openset.exporting import graphs, large
+    from openset.exporting import graphs
     from openset.exporting.int8 import to_int8
 
     model = deepcopy(load_classifier(model, device="cpu")).cpu().eval()
@@ -62,7 +80,7 @@ def export(
     in_float32 = model.config.model_copy(update={"precision": "float32"})
     model.runtime = TorchRuntime(model.encoder, in_float32)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
-    side_file = Path(f"{output}.data") if size > large.MAX_EMBEDDED else None
+    side_file = Path(f"{output}.data") if size > graphs.MAX_EMBEDDED else None
     if side_file and int8:
         raise OpenSetError("--int8 takes a model of under 2 GB")
     if side_file:
@@ -72,7 +90,7 @@ def export(
     encoder, values = graphs.encoder_graph(model), model.encoder.made_up_values(_CHECKED_INPUTS)
     with torch.no_grad():
         embeddings = model.encoder.embed_values(values)
-    changes: dict[str, float | None] = {}
+    changes: ExportFigures = {}
     if data is not None:
         model, encoder, changes = to_int8(model, encoder, data, Path(data_root))
         session = open_session(encoder.SerializeToString())
@@ -84,15 +102,14 @@ def export(
     rows = model.stored.embeddings[:: max(1, len(model.stored) // _CHECKED_ROWS)]
     rows = torch.cat([rows, 0.6 * rows + 0.4 * rows.flip(0)])
     session = open_session(pipeline.SerializeToString())
-    _check(
-        session.run(OUTPUTS, {graphs.PIPELINE_INPUT: rows.numpy()}), model.pipeline.predict(rows)
-    )
+    outputs = session.run(OUTPUTS, {graphs.PIPELINE_INPUT: rows.numpy()})
+    _check(outputs, model.pipeline.predict(rows))
     with TemporaryDirectory() as folder:
         outside, draft, written = [], Path(folder) / Path(output).name, [Path(output)]
         if side_file:
-            with writing(weights := draft.with_name(side_file.name)), weights.open("w+b") as file:
-                outside = large.move_weights_out(encoder, file, side_file.name)
-                metadata |= large.describe(file, side_file.name)
+            with writing(weights := draft.with_name(side_file.name)), weights.open("wb") as file:
+                outside = graphs.move_weights_out(encoder, file, side_file.name)
+            metadata |= {"weights_file": side_file.name, "weights_sha256": checksum_of(weights)}
             written.insert(0, side_file)
         with writing(draft):
             draft.write_bytes(graphs.join(encoder, pipeline, metadata, outside))
@@ -111,7 +128,7 @@ def export(
 
 
 def _check(outputs: Sequence[Any], expected: Verdicts) -> None:
-    """Rounding may tip only an input that is on the edge, so nearly all verdicts must agree."""
+    """Rounding changes only a verdict at the threshold, so nearly all verdicts must agree."""
     actual = Verdicts(*map(torch.from_numpy, outputs[: len(expected)]))
     close = torch.isclose(actual.score, expected.score, rtol=_TOLERANCE, atol=_TOLERANCE)
     same = close & (actual.nearest == expected.nearest)

@@ -5,19 +5,21 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 
 from openset.config.merging import make_config
 from openset.data.images.reading import COLOUR_RULE, RESIZING_RULE
 from openset.data.modality import Modality
-from openset.exporting.contents import Contents, references_of
 from openset.exporting.runner import FORMAT_VERSION
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import RECORD_KEY, stored_record
 from openset.model.record import History, ModelRecord
+from openset.runtime.messages import counted
 
+# The buffers in which a head or a filter keeps single examples.
+_EXAMPLE_BUFFERS = ("references", "negatives")
 RECORD = "openset_record"
 CONTENTS = "contents"
 CALIBRATION = "calibration."
@@ -29,12 +31,62 @@ _EMBEDDINGS_PER_CLASS = 20
 _EMBEDDINGS = 600, 4000
 
 
+class Contents(TypedDict):
+    examples: int  # in the record of examples, with their hashes
+    embeddings: int  # in that record
+    references: dict[str, int]  # embeddings in the graph, by the head or filter that needs them
+
+
+class ExportFigures(TypedDict, total=False):
+    """The result of `export`. All fields but the first compare int8 with float32."""
+
+    megabytes: float
+    images_compared: int
+    verdicts_changed: float
+    embedding_cosine: float
+    caught_before: float
+    caught_after: float
+    auroc_before: float | None
+    auroc_after: float | None
+
+
+def _references_of(model: OpenSetClassifier) -> dict[str, int]:
+    counts = {}
+    for kind in ("head", "filter"):
+        stage = getattr(model.pipeline, kind)
+        held = (getattr(stage, name) for name in _EXAMPLE_BUFFERS if hasattr(stage, name))
+        if count := sum(len(rows) for rows in held if rows.any()):
+            counts[f"{getattr(model.config, kind)} {kind}"] = count
+    return counts
+
+
+def describe_contents(contents: Contents, model: OpenSetClassifier) -> list[str]:
+    has_network = model.encoder.has_network
+    noun, what = ("embedding", "network") if has_network else ("row", "columns' names and texts")
+    lines = [f"The file holds the {what}, the class names, and figures fitted to the examples."]
+    if contents["examples"]:
+        marks = "hashes and fingerprints" if has_network else "hashes"
+        lines.append(
+            f"It also holds the {marks} of {counted(contents['examples'], 'example')}, and "
+            f"{counted(contents['embeddings'], noun)} of them. Share it as you would the data."
+        )
+    else:
+        lines.append("It has no record of the examples; `evaluate` needs --with-examples for that.")
+    if references := contents["references"]:
+        parts = " and ".join(f"{counted(n, noun)} in the {name}" for name, n in references.items())
+        lines.append(
+            f"Predicting compares an input with training examples, so the graph holds {parts}. "
+            "For a file with none, train with --head softmax --filter cluster."
+        )
+    return lines
+
+
 def metadata_of(model: OpenSetClassifier, *, with_examples: bool) -> dict[str, str]:
     record = _record_with_examples(model) if with_examples else _bare_record(model)
     contents = Contents(
         examples=len(record.examples),
         embeddings=len(record.examples.embeddings),
-        references=references_of(model),
+        references=_references_of(model),
     )
     return {
         "openset_format": str(FORMAT_VERSION),
@@ -77,7 +129,7 @@ def _record_with_examples(model: OpenSetClassifier) -> ModelRecord:
 
 
 def _bare_record(model: OpenSetClassifier) -> ModelRecord:
-    """It names what stays, so that nothing which a record gains later leaves by default."""
+    """Lists the fields to export, so that a new field of the record is not exported by default."""
     past = model.history
     return ModelRecord(
         config=make_config(model.config.model_dump(include=_VERDICT_SETTINGS)),

@@ -19,13 +19,13 @@ from openset.runtime.messages import log
 from openset.updating.new_examples import groups_of, in_open_groups
 from openset.updating.refitting import calibrate_again, fit_again, unfitted_copy
 
-# With fewer expected above it, a new threshold would be less sure than the model's own.
+# With fewer examples expected above it, a new threshold would be less sure than the old one.
 _LEAST_REJECTS = 2
 
 
 @dataclass
 class Recalibration:
-    """Which of DATA's pictures serve, and as what."""
+    """The pictures of DATA that set the new threshold, and their roles."""
 
     rows: list[int]
     matches: Tensor  # their rows in the model's record
@@ -51,7 +51,7 @@ class Recalibration:
         if self.replaced is None:
             new = deepcopy(old)
             new.pipeline.shift_thresholds(shift)
-            # Nothing says that these pictures are from the field, so they cannot replace that.
+            # These pictures may not be from the field, so they replace no field examples.
             is_enough = len(groups.unique()) * old.config.reject_rate >= _LEAST_REJECTS
             if is_enough and not old.examples.from_field.any():
                 calibrate_again(new, old.examples.with_new_field(record))
@@ -70,7 +70,7 @@ class Recalibration:
 def choose_recalibration(
     model: OpenSetClassifier, pictures: Sequence[Checked], labels: Tensor
 ) -> Recalibration:
-    """With all the model's examples, or all from the field, it is fitted again; else calibrated."""
+    """Plans a new fit if DATA has all the examples, or all field ones, and else a calibration."""
     record = model.examples
     duplicates = DuplicateIndex(record)
     matches = duplicates.rows_of(pictures, labels)

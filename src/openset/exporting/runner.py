@@ -18,6 +18,7 @@ from openset.engine.runtime import Outputs
 from openset.errors import OpenSetError
 from openset.model.predictor import Predictor
 from openset.prediction import rejecting_stage
+from openset.runtime.checksums import checksum_of
 from openset.runtime.messages import percent
 
 FORMAT_VERSION = 3
@@ -59,12 +60,9 @@ class OnnxClassifier(Predictor):
             if version >= _FIRST_FORMAT_WITH_CHECKSUM and not has_checksum:
                 raise OpenSetError(damaged)
             if "weights_file" in metadata:
-                with model.with_name(metadata["weights_file"]).open("rb") as file:
-                    if (
-                        hashlib.file_digest(file, "sha256").hexdigest()
-                        != metadata["weights_sha256"]
-                    ):
-                        raise OpenSetError(f"{file.name} is damaged, or is another export's")
+                weights = model.with_name(metadata["weights_file"])
+                if checksum_of(weights) != metadata["weights_sha256"]:
+                    raise OpenSetError(f"{weights} is damaged, or is another export's")
             self.classes = json.loads(metadata["classes"])
             self.modality = _modality_of(metadata)
             self.runtime = OnnxRuntime(session, self.modality)
@@ -75,7 +73,7 @@ class OnnxClassifier(Predictor):
         except OpenSetError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no other base
-            if has_checksum:  # then it is whole, but its weights may be missing
+            if has_checksum:  # the graph is whole, but its weights may be missing
                 raise OpenSetError(f"ONNX Runtime cannot load {model}: {error}") from error
             raise OpenSetError(f"{model} is truncated, or is not from openset export") from error
 

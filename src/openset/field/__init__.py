@@ -1,1 +1,1 @@
-"""`calibrate`: a model meets the place where it is used."""
+"""`calibrate`: adapts a model to the place where it is used."""

@@ -1,5 +1,7 @@
 """`calibrate`: adapts a model to known images from the field, or gives it another reject rate."""
 
+import logging
+import math
 from copy import deepcopy
 from dataclasses import replace
 from itertools import compress
@@ -14,17 +16,21 @@ from openset.data.names import in_order
 from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
-from openset.field.operating_point import rate_that_catches
+from openset.measuring.evaluation import evaluate_samples
 from openset.measuring.labelled import labels_of, read_data
-from openset.metrics.figures import UNKNOWN
+from openset.metrics.figures import UNKNOWN, compute_metrics
+from openset.metrics.intervals import GroupedOutcomes, intervals_of
 from openset.model.classifier import OpenSetClassifier
 from openset.model.opening import load_classifier
+from openset.model.predictor import as_decimal
 from openset.reports.outlook import report_calibration, report_outlook
 from openset.runtime.files import StrPath
-from openset.runtime.messages import listing, log, quiet
+from openset.runtime.messages import counted, listing, log, percent, quiet
 from openset.updating.changes import changes_between, in_words, parents_verdicts
 from openset.updating.new_examples import new_examples, new_samples
 from openset.updating.refitting import calibrate_again, fit_again, record_descent, unfitted_copy
+
+_COSTLY = 0.3  # a higher reject rate gets a warning
 
 
 def calibrate(
@@ -37,11 +43,22 @@ def calibrate(
     device: str = "auto",
     data_root: StrPath = "data",
 ) -> OpenSetClassifier:
-    """A copy of the model with another threshold.
+    """Adapt a model to the place where it is used, or give it another reject rate.
 
-    With DATA, it keeps its rate on images like DATA's, whose new images of known classes join the
-    fit unless `threshold_only`. Without, it only gets another `reject_rate`. With `catch`, it gets
-    the rate that rejects that share of DATA's unknowns, and nothing else changes.
+    Args:
+        model: A model, or its `.ckpt` file. It is not changed.
+        data: New labelled inputs from that place, as for `train`. The copy keeps its reject rate
+            on inputs like these, and is fitted on those of known classes too.
+        reject_rate: The new share of known inputs that may be rejected.
+        catch: Only find the rate that rejects this share of the unknowns in `data`.
+        threshold_only: Set the threshold on `data`, and fit nothing.
+        device, data_root: As for `evaluate`.
+
+    Returns:
+        A copy of the model with the new threshold.
+
+    Example:
+        >>> openset.calibrate("model.ckpt", "field-photos/").save("field.ckpt")
     """
     if catch is not None and (data is None or reject_rate is not None):
         raise OpenSetError("--catch finds the reject rate, so it takes DATA and no --reject-rate")
@@ -59,7 +76,7 @@ def calibrate(
         return new
     new = _with_config(old, config)
     if catch is not None:
-        found = rate_that_catches(new, read_data(new, data, "train", data_root), catch)
+        found = _rate_that_catches(new, read_data(new, data, "train", data_root), catch)
         new.pipeline.config = make_config(config.model_dump(), {"reject_rate": found})
     report_calibration(new)
     if catch is None:
@@ -72,7 +89,7 @@ def _with_config(old: OpenSetClassifier, config: Config) -> OpenSetClassifier:
     if not old.task.published:
         old.pipeline.config = config
         return old
-    # A head that followed its paper's procedure is not the one that a calibrated threshold uses.
+    # A head is fitted differently for its published rule than for a calibrated threshold.
     new = unfitted_copy(old, config)
     new.pipeline.keep_trained_layer(old.pipeline)
     with quiet():
@@ -120,3 +137,56 @@ def _known_samples(model: OpenSetClassifier, data: Any, data_root: Path) -> list
     if others := in_order(sample.label for sample, label in pairs if label == UNKNOWN):
         log.info("Left out classes that the model does not have: %s.", listing(others))
     return known
+
+
+def _rate_that_catches(model: OpenSetClassifier, samples: list[Sample], share: float) -> float:
+    """The lowest rate that is expected to reject this share of further unknowns like these."""
+    if not (labels_of(model, samples) == UNKNOWN).any():
+        raise OpenSetError(
+            "--catch needs examples of classes that the model lacks, and the data has none. "
+            "Of a split folder it reads train/; name another part itself to use that"
+        )
+    # Unknowns alone are enough here, so `evaluate`'s warning about that does not apply.
+    with quiet(logging.ERROR):
+        measured = evaluate_samples(model, samples)
+    if unreadable := len(measured.predictions) - len(measured.truth):
+        log.warning("Skipped %s.", counted(unreadable, "unreadable input"))
+    p_values = measured.verdicts.p_value[measured.truth == UNKNOWN].sort().values
+    if not len(p_values):
+        raise OpenSetError("none of the unknown examples is both readable and new to the model")
+    # The k-th of n p-values lies above a share k / (n + 1) of new ones.
+    count = len(p_values)
+    if (rank := math.ceil(share * (count + 1) - 1e-9)) > count:
+        log.warning(
+            "Catching %s needs %d unknown examples. With %d, expect about %s.",
+            percent(share),
+            math.ceil(share / (1 - share) - 1e-9),
+            count,
+            percent(count / (count + 1)),
+        )
+    rate = as_decimal(float(p_values[min(rank, count) - 1]))
+    if rate >= 1:
+        raise OpenSetError(
+            f"no rate catches {percent(share)} of these unknowns without rejecting every known "
+            f"input; the most is {percent(float((p_values < 1).float().mean()))}"
+        )
+
+    verdicts = model.pipeline.predict(measured.embeddings, rate)
+    metrics = compute_metrics(verdicts, measured.truth, model.classes)
+    outcomes = GroupedOutcomes(verdicts, measured.truth, len(model.classes), measured.groups(model))
+    intervals = intervals_of(outcomes, metrics)
+
+    def figure(key: str) -> str:
+        return "{} ({} to {})".format(*map(percent, (metrics[key], *intervals[key])))
+
+    unknowns = counted(metrics["n_unknown"], "unknown example")
+    lines = [
+        f"A reject rate of {percent(rate)} catches {figure('unknown_rejected')} of the {unknowns}.",
+        f"The cost: about {percent(rate)} of known inputs are rejected, where the model had "
+        f"{percent(model.reject_rate)}.",
+    ]
+    if metrics["n_known"]:
+        knowns = counted(metrics["n_known"], "new known example")
+        lines.append(f"Of the data's {knowns}, it rejects {figure('known_rejected')}.")
+    (log.warning if rate > _COSTLY else log.info)("%s", "\n".join(lines))
+    return rate

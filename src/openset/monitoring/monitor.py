@@ -11,8 +11,7 @@ from torch import Tensor
 
 from openset.data.sample import Array
 from openset.model.evaluable import EvaluableModel
-from openset.monitoring.alarm import Alarm, Evidence, find_outage, find_scenes
-from openset.monitoring.settings import DRIFT
+from openset.monitoring.alarm import DRIFT, Alarm, Evidence, find_outage, find_scenes
 from openset.prediction import Prediction
 from openset.runtime.messages import counted, percent
 from openset.vectors.geometry import unit

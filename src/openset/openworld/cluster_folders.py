@@ -35,7 +35,7 @@ def is_generated(name: str) -> bool:
 
 
 def check_cluster_folder(folder: Path, inputs: Sequence[object], *, force: bool) -> None:
-    """The user sorts pictures by hand in there, so not even an earlier result goes unasked."""
+    """The user sorts pictures in this folder, so even an earlier result needs `force`."""
     check_apart(folder, inputs)
     check_deletable(_generated_in(folder), inputs)
     _check_untouched(folder)
@@ -56,7 +56,7 @@ def write_clusters(
 
 
 def record_clusters(folder: Path) -> None:
-    """Once the report is written. A later run deletes only what is recorded here."""
+    """Appends the checksums to the report. A later run deletes only the files recorded there."""
     checksums = " ".join(_checksum(folder, file) for file in (folder / _LIST, *_copies_in(folder)))
     with writing(folder / REPORT), (folder / REPORT).open("ab") as report:
         report.write(f"\n<!-- checksums {checksums} -->\n".encode())
@@ -90,7 +90,7 @@ def _copies_in(folder: Path) -> Iterator[Path]:
 
 
 def _checksum(folder: Path, entry: Path) -> str:
-    """Of its place and its content. A folder or a link has none, since `discover` writes none."""
+    """Covers a file's place and content. It is empty for what `discover` never writes."""
     if entry.is_symlink() or not entry.is_file():
         return ""
     place = clean(entry.relative_to(folder).as_posix())

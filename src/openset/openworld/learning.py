@@ -51,9 +51,20 @@ def learn(
     describe: StrPath | None = None,
     **options: Any,
 ) -> Learned:
-    """Add DATA's classes and examples, or the classes in a CSV of descriptions.
+    """Add classes or examples to a model, without its old images and without training its network.
 
-    The given model is not changed.
+    Args:
+        model: A model, or its `.ckpt` file. It is not changed.
+        data: Labelled inputs of new or known classes, as for `train`.
+        describe: In place of `data`, a CSV file with the names or descriptions of new classes.
+        config, **options: As for `train`, but only the keys `describe`, `reject_rate`, `seed`,
+            `device` and `data_root`.
+
+    Returns:
+        The new `model`, and each class's figures `before` and `after`.
+
+    Example:
+        >>> openset.learn("model.ckpt", "clusters/").model.save("model-2.ckpt")
     """
     if (data is None) == (describe is None):
         raise OpenSetError("give either DATA or --describe CLASSES.csv")
@@ -95,7 +106,7 @@ def _are_rejects(
 ) -> Tensor:
     """A mask of the old classes whose given examples come from their rejects.
 
-    Those are a class's hardest, so they are fitted on and set no threshold: they would loosen it.
+    Rejects are a class's hardest examples and would loosen its threshold, so they are only fitted.
     """
     size = len(new.classes) + 1
     are_most = 2 * labels[rejected].bincount(minlength=size) > labels.bincount(minlength=size)

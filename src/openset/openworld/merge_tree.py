@@ -1,6 +1,7 @@
-"""A tree of merges over a pile of inputs, and its cuts into numbered clusters."""
+"""A tree of merges over some embeddings, and its cuts into numbered clusters."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,11 +15,35 @@ from openset.vectors.linkage import Dendrogram
 
 STRAY = -1
 MAX_LINKED = 20_000
-_USUAL_MIN_SIZE = 5
+
+
+@dataclass(frozen=True)
+class ClusteringSettings:
+    """The method was developed on Grocery, CIFAR-100 and MNIST. Rules for the cut, minimum sizes,
+    refinement and smoothing were compared on CIFAR-100, in an earlier form of the method. No
+    record says which data chose a single value here, so each counts as a judgement.
+    """
+
+    min_size: int = 5
+    min_neighbours: int = 3
+    max_neighbours: int = 10
+    rows_per_neighbour: int = 12  # few inputs form small clusters, which more neighbours would blur
+    smoothing_steps: int = 3
+    refinements: int = 5
+    min_gap: float = 0.85  # nearer clusters, in widths of a known class, are styles of one kind
+    clear_separation: float = 0.7
+    steps: tuple[float, float] = 1.3, 3  # how many times more clusters a finer cut has
+    # The width of a class
+    rounds: int = 4
+    min_whitened_classes: int = 4
+    single_class_margin: float = 2  # one class shows its width, but not the gap to the next class
+
+
+CLUSTERING = ClusteringSettings()
 
 
 class MergeTree(ABC):
-    """Made once for a pile of inputs. It can then be cut into any number of clusters."""
+    """The tree is built once, and can then be cut into any number of clusters."""
 
     _rows: Tensor
     _distance: Distance
@@ -37,7 +62,7 @@ class MergeTree(ABC):
     ) -> None:
         self._size = size = len(embeddings)
         self._given_min_size, self._seed = min_size, seed
-        self._min_size = min_size or min(_USUAL_MIN_SIZE, max(2, size // 20))
+        self._min_size = min_size or min(CLUSTERING.min_size, max(2, size // 20))
         order = np.random.default_rng(seed).permutation(size)
         self._linked = np.sort(order[: most_linked or MAX_LINKED])
         if size:
@@ -96,6 +121,7 @@ class MergeTree(ABC):
 
 
 def by_size(clusters: Array, min_size: int) -> Array:
+    """Numbers the clusters from the largest. The rows of a too small cluster become strays."""
     numbered = np.full(len(clusters), STRAY)
     members = [rows for rows in members_of(clusters) if clusters[rows[0]] != STRAY]
     large = [rows for rows in members if len(rows) >= min_size]

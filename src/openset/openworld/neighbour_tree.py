@@ -12,28 +12,24 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.sparse import csr_array
+from sklearn.metrics import normalized_mutual_info_score
 from torch import Tensor
 
 from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.model.evaluable import EvaluableModel
-from openset.openworld.granularity import learn_granularity
-from openset.openworld.merge_tree import STRAY, MergeTree, by_size
+from openset.openworld.merge_tree import CLUSTERING, STRAY, MergeTree, by_size
+from openset.stages.examples import Examples
 from openset.vectors.geometry import class_means, distances, in_chunks
 from openset.vectors.linkage import link
 from openset.vectors.metric import Metric
-from openset.vectors.neighbours import kneighbors
+from openset.vectors.neighbours import Neighbours, kneighbors
+from openset.vectors.space import HALF_SHRINKAGE, Space
 
-_NEIGHBOURS = 3, 10
-_ROWS_PER_NEIGHBOUR = 12  # a small pile has small clusters, which more neighbours would blur
-_SMOOTHING_STEPS = 3
-_MAX_COUNT = 1000  # that is found without being asked for
+_MAX_COUNT = 1000  # of clusters, unless the user asks for more
 _COUNTS_TRIED = 50
-_REFINEMENTS = 5
-# Clusters that lie nearer than this share of a known class's width are styles of one kind.
-_LEAST_GAP = 0.85
-_CLEAR = 0.7  # a separation that leaves no doubt
-_STEPS = 1.3, 3  # how many times more or fewer clusters a finer or coarser cut has
+_CLASSES_PER_ROUND = 30
+_ROWS_PER_CLASS = 40
 
 
 class _Quality(NamedTuple):
@@ -42,23 +38,25 @@ class _Quality(NamedTuple):
 
 
 class NeighbourTree(MergeTree):
-    """Ward's linkage on smoothed rows. Those with too few others near them are strays."""
+    """Ward's linkage on smoothed rows. A row with too few others near it is a stray."""
 
     def _grow(self, model: EvaluableModel, embeddings: Tensor) -> None:
         self._metric = metric = model.task.metric
-        space, self._height = learn_granularity(model.real_examples, self._seed, metric)
+        space, self._height = _class_width(model.real_examples, self._seed, metric)
         self._rows = in_chunks(space.project, embeddings)
         self._distance, self._plain = metric.distance, self._rows[self._linked]
-        graph = NeighbourGraph(self._plain, metric)
-        self._is_noise = ~graph.core_rows(self._min_size - 1, self._height).numpy()
-        self._smooth = smoothed(self._plain, graph.adjacency(self._height), metric)
+        graph = kneighbors(self._plain, self._plain, 1 + CLUSTERING.max_neighbours, metric.distance)
+        # As in DBSCAN, a row with too few others within reach is noise. Column 0 is the row itself.
+        within_reach = (graph.distances[:, 1:] <= self._height).sum(1).numpy()
+        self._is_noise = within_reach < min(self._min_size - 1, CLUSTERING.max_neighbours)
+        self._smooth = metric.normalised(_smoothed(self._plain, graph, self._height))
         # One wild row would move the mean so far that float32 could not tell the others apart.
         centred = self._smooth - self._smooth.median(0).values
         self._tree = link(centred, lambda a, b: distances(a, b).square(), "ward")
 
     @cached_property
     def _cuts(self) -> dict[int, _Quality]:
-        """By the number of clusters, in rising order."""
+        """The quality of the cut for each number of clusters, in rising order."""
         most = min(len(self._linked) // max(2, self._min_size), _MAX_COUNT)
         found = {}
         counts = np.geomspace(2, max(2, most), _COUNTS_TRIED).round().astype(int)
@@ -68,18 +66,16 @@ class NeighbourTree(MergeTree):
             found[count] = _Quality(False, 0)
             if clusters.max() > 0:
                 placed = clusters != STRAY
-                plain, smooth, clusters = (
-                    self._plain[placed],
-                    self._smooth[placed],
-                    clusters[placed],
-                )
-                are_kinds = typical_gap(plain, clusters, self._metric) >= _LEAST_GAP * self._height
-                found[count] = _Quality(are_kinds, separation(plain, smooth, clusters))
+                plain, labels = self._plain[placed], torch.from_numpy(clusters[placed])
+                gap = _typical_gap(plain, labels, self._metric)
+                separation = _separation(plain, self._smooth[placed], labels)
+                found[count] = _Quality(gap >= CLUSTERING.min_gap * self._height, separation)
         return found
 
     def counts_beside(self, count: int) -> tuple[int | None, int | None]:
-        fewer = [n for n in self._cuts if count / _STEPS[1] <= n <= count / _STEPS[0]]
-        more = [n for n in self._cuts if count * _STEPS[0] <= n <= count * _STEPS[1]]
+        least, most = CLUSTERING.steps
+        fewer = [n for n in self._cuts if count / most <= n <= count / least]
+        more = [n for n in self._cuts if count * least <= n <= count * most]
         coarser, finer = (
             max(counts, key=lambda n: self._cuts[n].separation, default=None)
             for counts in (fewer, more)
@@ -89,9 +85,8 @@ class NeighbourTree(MergeTree):
     def _natural_cut(self) -> tuple[int, int]:
         scores = {n: quality.separation for n, quality in self._cuts.items() if quality.are_kinds}
         # Beside one very distant kind, all the others would look like a single cluster.
-        clear = [
-            n for (_, before), (n, score) in pairwise(scores.items()) if score > max(before, _CLEAR)
-        ]
+        floor = CLUSTERING.clear_separation
+        clear = [n for before, n in pairwise(scores) if scores[n] > max(scores[before], floor)]
         best = max([*clear, max(scores, key=scores.__getitem__, default=1)])
         return self._tree.merges_for(best, self._min_size), self._min_size
 
@@ -107,12 +102,11 @@ class NeighbourTree(MergeTree):
         placed, count = clusters != STRAY, int(clusters.max()) + 1
         rows = self._metric.normalised((self._plain + self._smooth)[placed] / 2)
         labels = torch.from_numpy(clusters[placed])
-        for _ in range(_REFINEMENTS if count > 1 else 0):
+        for _ in range(CLUSTERING.refinements if count > 1 else 0):
             centres = self._metric.normalised(class_means(rows, labels, count))
             moved = self._distance(rows, centres).argmin(1)
-            if moved.bincount(minlength=count).min() < labels.bincount().min().clamp_max(
-                self._min_size
-            ):
+            smallest = labels.bincount().min().clamp_max(self._min_size)
+            if moved.bincount(minlength=count).min() < smallest:
                 break
             labels = moved
         clusters[placed] = labels.numpy()
@@ -123,41 +117,27 @@ class NeighbourTree(MergeTree):
         return self._metric.normalised(means), torch.arange(len(members))
 
 
-class NeighbourGraph:
-    """Each row's nearest rows, starting with itself."""
-
-    def __init__(self, rows: Tensor, metric: Metric) -> None:
-        self.distances, self.indices = kneighbors(rows, rows, 1 + _NEIGHBOURS[1], metric.distance)
-
-    def core_rows(self, count: int, reach: float) -> Tensor:
-        """A mask of DBSCAN's core points: `count` others, or all in the graph, are within reach."""
-        return (self.distances[:, 1:] <= reach).sum(1) >= min(count, _NEIGHBOURS[1])
-
-    def adjacency(self, reach: float) -> csr_array:
-        """1 between rows that are each other's neighbours, and 1/2 where only one is."""
-        count = len(self.indices)
-        used = 1 + int(np.clip(count // _ROWS_PER_NEIGHBOUR, *_NEIGHBOURS))
-        near = self.distances[:, :used] <= self.distances[:, :1].clamp_min(reach)
-        ends = near.nonzero()[:, 0].numpy(), self.indices[:, :used][near].numpy()
-        halves = csr_array((np.full(len(ends[0]), 0.5, np.float32), ends), shape=(count, count))
-        return halves + halves.T
-
-
-def smoothed(rows: Tensor, adjacency: csr_array, metric: Metric) -> Tensor:
+def _smoothed(rows: Tensor, graph: Neighbours, reach: float) -> Tensor:
+    """Mutual neighbours have a weight of 1 in each other's mean, and one-sided ones of 1/2."""
+    count, limits = len(rows), (CLUSTERING.min_neighbours, CLUSTERING.max_neighbours)
+    used = 1 + int(np.clip(count // CLUSTERING.rows_per_neighbour, *limits))
+    near = graph.distances[:, :used] <= graph.distances[:, :1].clamp_min(reach)
+    ends = near.nonzero()[:, 0].numpy(), graph.indices[:, :used][near].numpy()
+    halves = csr_array((np.full(len(ends[0]), 0.5, np.float32), ends), shape=(count, count))
+    adjacency = halves + halves.T
     values, weights = rows.numpy(), adjacency.sum(1)[:, None]
-    for _ in range(_SMOOTHING_STEPS):
+    for _ in range(CLUSTERING.smoothing_steps):
         values = adjacency @ values / weights
-    return metric.normalised(torch.from_numpy(values))
+    return torch.from_numpy(values)
 
 
-def separation(rows: Tensor, smooth: Tensor, clusters: Array) -> float:
+def _separation(rows: Tensor, smooth: Tensor, labels: Tensor) -> float:
     """Smoothed rows alone would favour too many clusters, and plain ones too few."""
-    labels = torch.from_numpy(clusters).long()
-    return silhouette(smooth, labels) * math.sqrt(max(silhouette(rows, labels), 0))
+    return _silhouette(smooth, labels) * math.sqrt(max(_silhouette(rows, labels), 0))
 
 
-def silhouette(rows: Tensor, labels: Tensor) -> float:
-    """Rousseeuw's (1987), on squared distances, whose means follow from the clusters' centres."""
+def _silhouette(rows: Tensor, labels: Tensor) -> float:
+    """The silhouette (Rousseeuw 1987) on squared distances, computed from the cluster centres."""
     rows, sizes = rows - rows.mean(0), labels.bincount()
     centres, spreads = _centres_and_spreads(rows, labels)
 
@@ -170,14 +150,14 @@ def silhouette(rows: Tensor, labels: Tensor) -> float:
     return float(in_chunks(widths, rows, labels).mean())
 
 
-def typical_gap(rows: Tensor, clusters: Array, metric: Metric) -> float:
+def _typical_gap(rows: Tensor, labels: Tensor, metric: Metric) -> float:
     """The distance from a usual cluster's rows to those of the nearest other cluster."""
-    centres, spreads = _centres_and_spreads(rows - rows.mean(0), torch.from_numpy(clusters).long())
+    centres, spreads = _centres_and_spreads(rows - rows.mean(0), labels)
     between = distances(centres, centres).square() + spreads + spreads[:, None]
     squares = between.fill_diagonal_(torch.inf).amin(1)
     if metric.is_angular:
         return float(squares.mean()) / 2
-    # The lower quartile: these have no upper limit, so far clusters would hide near ones.
+    # Euclidean distances have no upper limit, so in a mean, far clusters would hide near ones.
     return math.sqrt(squares.quantile(0.25, interpolation="lower"))
 
 
@@ -185,3 +165,39 @@ def _centres_and_spreads(rows: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     count = int(labels.max()) + 1
     centres = class_means(rows, labels, count)
     return centres, class_means((rows - centres[labels]).square().sum(1), labels, count)
+
+
+def _class_width(known: Examples, seed: int, metric: Metric) -> tuple[Space, float]:
+    """The space, and the height of average linkage at which known classes are best recovered."""
+    classes, rng = known.labels.unique().numpy(), np.random.default_rng(seed)
+    learned = metric.is_angular and len(classes) >= CLUSTERING.min_whitened_classes
+    if learned:
+        space = Space.fit(metric, known.embeddings, known.labels, HALF_SHRINKAGE)
+    else:
+        space = Space.unwhitened(metric, known.embeddings)
+    heights = []
+    for _ in range(CLUSTERING.rounds):
+        trial_classes, trial_space = classes, space
+        if learned:
+            # New classes will not have shaped the space, so neither may those of the trial.
+            trial_classes = rng.permutation(classes)[: min(len(classes) // 2, _CLASSES_PER_ROUND)]
+            others = known[~np.isin(known.labels, trial_classes)]
+            trial_space = Space.fit(metric, others.embeddings, others.labels, HALF_SHRINKAGE)
+        members = (np.flatnonzero(known.labels == label) for label in trial_classes)
+        rows = [rng.permutation(of_class)[:_ROWS_PER_CLASS] for of_class in members]
+        heights += _best_heights(known[torch.from_numpy(np.concatenate(rows))], trial_space)
+    return space, float(np.mean(heights))
+
+
+def _best_heights(trial: Examples, space: Space) -> list[float]:
+    """The lowest cut with the best NMI, and the highest with the right count."""
+    tree = link(space.project(trial.embeddings), space.metric.distance, "average")
+    rows, n_classes = len(trial), len(trial.labels.unique())
+    if n_classes == 1:
+        return [CLUSTERING.single_class_margin * float(tree.heights[-1])]
+    counts = np.unique(np.geomspace(n_classes, max(n_classes, rows // 2), 25).round().astype(int))
+    cuts = (tree.clusters_after(rows - count) for count in counts)
+    scores = [normalized_mutual_info_score(trial.labels, clusters) for clusters in cuts]
+    min_size = max(1, min(CLUSTERING.min_size, rows // n_classes // 2))
+    finest = float(tree.heights[max(0, rows - counts[np.argmax(scores)] - 1)])
+    return [finest, tree.height_after(tree.merges_for(n_classes, min_size))]

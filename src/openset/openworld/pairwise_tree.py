@@ -21,9 +21,8 @@ class PairwiseTree(MergeTree):
     """Complete linkage on the pairwise network's logit."""
 
     def _grow(self, model: EvaluableModel, embeddings: Tensor) -> None:
-        pairs = cast(
-            PairNetwork, deepcopy(cast(OpenSetClassifier, model).auxiliary_networks["pairs"])
-        ).cpu()
+        networks = cast(OpenSetClassifier, model).auxiliary_networks
+        pairs = cast(PairNetwork, deepcopy(networks["pairs"])).cpu()
         self._rows, self._distance, self._height = embeddings, pairs.distance, float(pairs.height)
         self._tree = link(embeddings[self._linked], self._distance, "complete")
 

@@ -1,4 +1,4 @@
-"""Decodes inputs on a pool of threads, and judges those of concurrent requests in one batch."""
+"""Decodes inputs on a pool of threads, and runs those of concurrent requests in one batch."""
 
 import time
 from collections import deque
@@ -82,7 +82,7 @@ class Batcher:
         expected, patience = 1, 0.0
         while batch := self._next_batch(expected, patience):
             start = time.monotonic()
-            self._judge(batch)
+            self._predict(batch)
             # Those clients will soon be back, and one large batch is faster than two small ones.
             expected = len(batch) + len(self._jobs)
             patience = min(_PATIENCE * (time.monotonic() - start), _MAX_WAIT)
@@ -101,7 +101,7 @@ class Batcher:
                 batch.append(self._jobs.popleft())
         return batch
 
-    def _judge(self, batch: list[_Job]) -> None:
+    def _predict(self, batch: list[_Job]) -> None:
         model = batch[0].model
         try:
             outputs = model.engine.run([job.decoded for job in batch])

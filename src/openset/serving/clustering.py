@@ -19,15 +19,17 @@ _AT_ONCE = 32
 
 def refresh_verdicts(store: Store, live: LiveModel) -> None:
     """Items that the live version knows leave the queue, and items that it rejects come back."""
-    predictions = live.predict_embeddings(*store.rejects.with_old_verdicts(live.version))
-    store.rejects.set_verdicts(predictions, live.version)
+    stale = store.rejects.embeddings(State.ANY, live.version, only_stale=True)
+    store.rejects.set_verdicts(live.predict_embeddings(*stale), live.version)
     store.rejects.unsort_other_families(live.version)
 
 
 class Clusterer:
     def __init__(self, store: Store, names: Names | None) -> None:
         self._store, self._names = store, names
-        self._tree: tuple[object, NeighbourTree] | None = None  # with what it was made from
+        self._tree: tuple[object, NeighbourTree] | None = (
+            None  # the key names its version and items
+        )
 
     def cluster(self, live: LiveModel, step: int) -> None:
         """A `step` of -1 gives fewer clusters than there are now, and 1 more."""
@@ -63,12 +65,12 @@ class Clusterer:
         self._store.clusters.replace(found)
 
     def _embed_again(self, live: LiveModel) -> None:
-        """The rejects of a model with another backbone, and those that were recovered."""
+        """Embeds the rejects of a model with another backbone, and recovered rejects."""
         rejects = self._store.rejects
         numbers = rejects.of_other_families(live.version)
         for start in range(0, len(numbers), _AT_ONCE):
             contents = rejects.contents_of(numbers[start : start + _AT_ONCE])
-            named = live.payloads.from_store(contents, {})
-            judged = [(p, e) for p, e in live.model.predict_and_embed(named, None) if e is not None]
-            rejects.set_verdicts([prediction for prediction, _ in judged], live.version)
-            rejects.set_embeddings({int(p.input): e for p, e in judged}, live.version)
+            results = live.model.predict_and_embed(live.payloads.from_store(contents, {}), None)
+            readable = [(p, e) for p, e in results if e is not None]
+            rejects.set_verdicts([prediction for prediction, _ in readable], live.version)
+            rejects.set_embeddings({int(p.input): e for p, e in readable}, live.version)

@@ -1,4 +1,4 @@
-"""uvicorn, with a time limit for connections that do nothing, and a most for all."""
+"""uvicorn, with a time limit for idle connections and a limit on their number."""
 
 import asyncio
 import socket
@@ -28,14 +28,14 @@ class Server(uvicorn.Server):
             server_header=False,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             # asyncio accepts this many at a time, some turns before any can be closed.
-            backlog=max(1, _most_connections() // 16),
+            backlog=max(1, _max_connections() // 16),
         )
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         for one in sockets or ():
-            one.listen(_BACKLOG)  # those that wait in the system's queue take no file
+            one.listen(_BACKLOG)  # a connection in the system's queue takes no file descriptor
 
 
 class _Connection(H11Protocol):
@@ -49,7 +49,7 @@ class _Connection(H11Protocol):
         super().connection_made(transport)
         self._last_heard = self.loop.time()
         self._restart_timer()
-        if len(self.connections) > _most_connections():
+        if len(self.connections) > _max_connections():
             waiting = (
                 c for c in self.connections if isinstance(c, _Connection) and c._awaits_client
             )
@@ -98,7 +98,7 @@ class _Connection(H11Protocol):
         self.transport.abort()
 
 
-def _most_connections() -> int:
+def _max_connections() -> int:
     """Half of the files that the process may open are left for the store and for models."""
     if sys.platform == "win32":
         return limits.MAX_CONNECTIONS

@@ -27,7 +27,7 @@ _DRAIN_SECONDS = 5
 
 
 class Guard:
-    """It reads the whole body, so that no handler meets one that is too large or too slow."""
+    """Reads the whole body first, so that no handler gets a body too large or too slow."""
 
     def __init__(
         self, app: ASGIApp, access: Access, routes: Collection[str], count: Callable[[int], None]
@@ -44,10 +44,8 @@ class Guard:
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers, status = MutableHeaders(scope=message), message["status"]
-                for name, value in (
-                    *_HEADERS.items(),
-                    _HINTS.get(status, ("cache-control", "no-cache")),
-                ):
+                hint = _HINTS.get(status, ("cache-control", "no-cache"))
+                for name, value in (*_HEADERS.items(), hint):
                     headers.setdefault(name, value)
                 self._count(status)
             await send(message)
@@ -109,11 +107,9 @@ def _check_body(headers: Headers) -> Refusal | None:
 def _size_refusal(size: int, headers: Headers) -> Refusal | None:
     is_json = "json" in headers.get("content-type", "").partition(";")[0]
     limit = limits.MAX_JSON if is_json else limits.MAX_BODY
-    advice = (
-        " for JSON; send fewer rows, or an image as its bytes and not base64" if is_json else ""
-    )
+    advice = " for JSON; send fewer rows, or an image as its bytes and not base64"
     if size > limit:
-        return 413, f"the body is over the limit of {limit / 1e6:g} MB{advice}"
+        return 413, f"the body is over the limit of {limit / 1e6:g} MB{advice if is_json else ''}"
     return None
 
 
@@ -127,7 +123,7 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
 
 
 async def _refuse(refusal: Refusal, receive: Receive, send: Send) -> None:
-    """Answers at once. Many clients read only when they have sent it all, so the rest is let in."""
+    """Answers at once, and then drains the body: many clients read only after sending it all."""
     content = json.dumps({"detail": refusal[1]}).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(content))]
     await send({"type": "http.response.start", "status": refusal[0], "headers": headers})

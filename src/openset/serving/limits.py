@@ -24,7 +24,7 @@ class RefusalError(OpenSetError):
 
 
 class ConflictError(RefusalError):
-    """What the request rests on has changed since the page showed it."""
+    """The state that the request refers to has changed since the page showed it."""
 
     status = 409
 

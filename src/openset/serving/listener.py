@@ -44,7 +44,7 @@ class Listener:
         self._socket.listen()
 
     def run(self, app: Any) -> None:
-        """Until `stop`, Ctrl-C or SIGTERM. Requests that have begun are answered."""
+        """Serves until `stop`, Ctrl-C or SIGTERM. Requests that have begun are answered."""
         from openset.serving.connections import Server
 
         self._server = Server(app)

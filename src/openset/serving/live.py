@@ -1,4 +1,4 @@
-"""The version that is answering, its recent inputs, and what an export cannot do in its place."""
+"""The version that answers requests, and its recent inputs. An export can do less."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from openset.serving.payloads import payloads_for
 from openset.serving.store.model_files import as_classifier
 from openset.serving.store.versions import Version
 
-_RECENT_REJECTS = 100  # drift is judged on as many inputs as should hold these
+_RECENT_REJECTS = 100  # drift is tested on as many inputs as are expected to hold these
 _MAX_RECENT = 10_000
 
 
@@ -45,7 +45,7 @@ class LiveModel:
             return self._drift
 
     def predict_embeddings(self, numbers: Sequence[int], vectors: Array) -> list[Prediction]:
-        """Each is named by its number. An export gives none, since it has no separate head."""
+        """A prediction's input is its item's number. An export has no separate head to ask."""
         if not (self._classifier and numbers):
             return []
         verdicts = self._classifier.pipeline.predict(torch.from_numpy(vectors))
@@ -57,7 +57,7 @@ class LiveModel:
         return Suggester(self._classifier, names)
 
     def heat_map(self, sample: Sample, prediction: Prediction, embedding: Array) -> object:
-        """As the page draws it, or None."""
+        """The heat map as a data URL, or None."""
         if self._classifier is None:
             return None
         found = Explainer(self._classifier).explain(sample, prediction, embedding)

@@ -3,7 +3,6 @@
 Nothing here takes a path, so no client can make the service open one.
 """
 
-import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -50,7 +49,7 @@ class Payloads(ABC):
 
     @abstractmethod
     def from_store(self, contents: Contents, labels: Mapping[int, str]) -> list[Sample]:
-        """Each is named by its number. One whose file is gone is left out."""
+        """Each sample is named by its item's number. An item whose file is gone is left out."""
 
     @abstractmethod
     def preview(self, content: bytes, *, large: bool) -> bytes: ...
@@ -73,9 +72,8 @@ class ImagePayloads(Payloads):
         return [Sample(*upload) for upload in uploads]
 
     def content_of(self, sample: Sample) -> bytes:
-        return (
-            sample.source if isinstance(sample.source, bytes) else self._modality.as_file(sample)[1]
-        )
+        source = sample.source
+        return source if isinstance(source, bytes) else self._modality.as_file(sample)[1]
 
     def to_keep(self, content: bytes) -> bytes:
         return kept_copy(content, self._modality.preprocessing)
@@ -138,10 +136,6 @@ class RowPayloads(Payloads):
         frame = read_frame({name: np.array([row[name] for row in rows], object) for name in names})
         frame.origin = "the request"
         return [Sample(row.number, row) for row in read_rows(frame, self._modality.columns, labels)]
-
-
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def payloads_for(modality: Modality) -> Payloads:

@@ -25,7 +25,7 @@ _decoding = BoundedSemaphore(min(usable_cores(), 4))
 
 
 def kept_copy(content: bytes, preprocessing: Preprocessing) -> bytes:
-    """A small file of nothing but pixels as it is. Of any other, the picture, at a bounded size."""
+    """A small file with only pixels is kept as it is. Any other is encoded anew, and bounded."""
     with suppress(OSError, SyntaxError, struct.error):  # Pillow's errors for a faulty head
         if len(content) <= limits.MAX_KEPT_BYTES and _is_plain(content):
             return content
@@ -42,7 +42,7 @@ def kept_copy(content: bytes, preprocessing: Preprocessing) -> bytes:
 
 
 def preview(content: bytes, preprocessing: Preprocessing, side: int) -> bytes:
-    """Made anew: a browser reads few formats, and must never get a client's own bytes."""
+    """A new JPEG, since a browser reads few formats and must never get a client's own bytes."""
     with _decoding, open_image(content, preprocessing.colour_managed) as image:
         picture = upright_rgb(image.decode(side), preprocessing)
         picture.thumbnail((side, side), Image.Resampling.BICUBIC)

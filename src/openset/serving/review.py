@@ -106,10 +106,10 @@ def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
     errors: dict[str | int, str] = {}
     digests: list[str] = []
     samples = list(live.model.modality.read_inputs(inputs, data_root))
-    judged = live.model.predict_and_embed(samples, None)
+    stream = live.model.predict_and_embed(samples, None)
     with progress("Predicting", len(samples)) as advance:
         for first in range(0, len(samples), _AT_ONCE):
-            results = list(islice(judged, _AT_ONCE))
+            results = list(islice(stream, _AT_ONCE))
             digests += service.record(live, samples[first : first + _AT_ONCE], results)
             errors |= {p.input: p.error for p, _ in results if p.error}
             rejected += sum(p.status == "unknown" for p, _ in results)

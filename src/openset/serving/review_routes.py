@@ -150,7 +150,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
 
     @router.post("/try")
     async def try_out(request: Request) -> Response:
-        """It is neither kept nor counted."""
+        """Predicts one input, which is neither kept nor counted."""
         live = service.live
         samples, results = await predict_request(request, live, service.batcher)
         answer = partial(explained, live, samples[0], results[0])

@@ -1,5 +1,6 @@
 """The running service, without HTTP: the live model, the store, and the work in the background."""
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -23,7 +24,6 @@ from openset.serving.learning import learn_decisions
 from openset.serving.limits import ConflictError, RefusalError
 from openset.serving.live import LiveModel
 from openset.serving.metrics import Metrics
-from openset.serving.payloads import digest_of
 from openset.serving.startup import first_live, recover
 from openset.serving.store.database import explaining_failure
 from openset.serving.store.folder import is_disk_full
@@ -34,7 +34,7 @@ from openset.serving.store.versions import Version
 
 
 class Service:
-    """It closes the store. With `for_review`, a changed model always goes live."""
+    """The service owns the store. With `for_review`, a changed model always goes live."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Service:
         self.store, self.keeps_images, self._device = store, keep_images, device
         self.metrics, self._switching = Metrics(), Lock()
         self.sorting, self.learning = BackgroundJob("Sorting"), BackgroundJob("Learning")
-        self.learned: Version | None = None  # by the last Learn
+        self.learned: Version | None = None  # the version that the last Learn made
         self._clusterer = Clusterer(store, names)
         with ExitStack() as stack:
             stack.callback(store.close)
@@ -70,17 +70,17 @@ class Service:
 
         Returns the digests of the rejects that call for a review.
         """
-        judged = [
+        scored = [
             (s, p, row)
             for s, (p, row) in zip(samples, results, strict=True)
             if row is not None and not p.error
         ]
-        rejected = [(s, p, row) for s, p, row in judged if p.status == "unknown"]
-        # What the catch-all takes needs no review, so it is not kept.
+        rejected = [(s, p, row) for s, p, row in scored if p.status == "unknown"]
+        # An input that the catch-all takes needs no review, so it is not kept.
         unanswered = [(s, p, row) for s, p, row in rejected if not is_answered(p)]
         digests = self._keep(live, unanswered) if unanswered and self.keeps_images else []
-        if judged:
-            self.store.counts.add(len(judged), len(rejected), live.promised)
+        if scored:
+            self.store.counts.add(len(scored), len(rejected), live.promised)
         live.observe(Observation(*result) for result in results)
         for prediction, _ in results:
             self.metrics.predictions.labels(prediction.status).inc()
@@ -142,7 +142,7 @@ class Service:
         for sample, prediction, embedding in rejected:
             try:
                 content = live.payloads.content_of(sample)
-                digests.append(digest := digest_of(content))
+                digests.append(digest := hashlib.sha256(content).hexdigest())
                 if not self.store.rejects.has(digest):
                     kept = live.payloads.to_keep(content)
                     rejects.append(Reject(prediction, embedding, digest, kept))

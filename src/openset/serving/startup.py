@@ -1,4 +1,4 @@
-"""What a start does: it brings the database in step with the files, and picks the live version.
+"""A start brings the database in step with the files, and picks the live version.
 
 The database and the files differ after a kill, and when the database was lost or is an older
 backup. No whole file is deleted, and nothing that was learned leaves service unasked.
@@ -21,8 +21,8 @@ from openset.serving.store.versions import UNUSABLE, Version, Versions
 
 
 def recover(store: Store, given: EvaluableModel) -> None:
-    kind = store.input_kind()
-    _check_kind(store, kind or _kind_of(given), given)
+    if kind := store.input_kind():
+        _check_kind(store, kind, given)
     _remove_unfinished(store.folder)
     _forget_missing(store, given)
     found = _recover_versions(store, given)
@@ -61,7 +61,7 @@ def _check_kind(store: Store, kind: str, given: EvaluableModel) -> None:
 
 
 def _remove_unfinished(store: Path) -> None:
-    """What a kill or a full disk left of a version that was being written."""
+    """Deletes what a kill or a full disk left of a version that was being written."""
     for folder in store.glob(VERSION_FOLDERS):
         with suppress(OSError):
             for partial in folder.glob(".*.partial"):
@@ -131,10 +131,10 @@ def first_live(model: EvaluableModel, store: Store, device: str, *, insist: bool
     is_changed = given is None or given != versions.chosen("given")
     if last and given and not versions.chosen("given"):
         is_changed = given not in versions.lineage(last)
-    # A copy of the live version, its export, or a model made from it, has all that it learned.
-    has_it_all = last is not None and last.id in (model.id, model.history.parent)
+    # The live version's copy, export or child has all that the live version learned.
+    is_descendant = last is not None and last.id in (model.id, model.history.parent)
     if given is None:
-        parent = last if last and last.has_learned and has_it_all else None
+        parent = last if last and last.has_learned and is_descendant else None
         given = versions.add(model, summary_of(model), parent=parent)
 
     def opened(version: Version) -> LiveModel:
@@ -145,7 +145,7 @@ def first_live(model: EvaluableModel, store: Store, device: str, *, insist: bool
         versions.correct_learned(version, live.model.classes)
         return live
 
-    if last is None or (is_changed and (insist or has_it_all or not last.has_learned)):
+    if last is None or (is_changed and (insist or is_descendant or not last.has_learned)):
         live = opened(given)
     else:
         live = opened(last)

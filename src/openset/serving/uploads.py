@@ -21,7 +21,7 @@ from openset.serving.limits import RefusalError, TooLargeError
 from openset.serving.live import LiveModel
 from openset.serving.payloads import Upload
 
-_START = 300  # bytes, in which these are looked for
+_START = 300  # the first bytes of an input, in which the patterns below are looked for
 # A data URL, or how JPEG, PNG, GIF, WebP, TIFF, BMP, and HEIC or AVIF begin in base64.
 _BASE64 = re.compile(
     rb";base64,|(^|[\"'=])(/9j/|%2F9j|_9j_|iVBORw0|R0lGOD|UklGR|SUkqA|TU0AK|Qk...AAAAA|AAAA.GZ0eX)"
@@ -31,7 +31,7 @@ _GZIP = b"\x1f\x8b"
 _PIECE = 2**18
 _MAX_PARTS = 1000
 
-# It logs each malformed body, which is the client's to hear of.
+# The library logs each malformed body, which only the client needs to hear of.
 logging.getLogger("python_multipart").setLevel(logging.ERROR)
 
 

@@ -1,29 +1,31 @@
 """`learn --describe`: adds classes from their descriptions alone."""
 
+from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from openset.backbones.texts import Texts, text_encoder_of
+from openset.backbones.families import downloading
+from openset.backbones.texts import Texts, as_words, text_encoder_of
 from openset.config.merging import ConfigSource, make_config
 from openset.config.schema import Config
 from openset.data.names import warn_of_case_twins
 from openset.errors import OpenSetError
 from openset.extensions.described.balance import choose_balance
-from openset.extensions.described.descriptions import read_descriptions
-from openset.extensions.described.encoding import (
-    attribute_vectors,
-    backbone_vectors,
-    sentence_vectors,
-)
-from openset.extensions.described.generator import Generator
-from openset.extensions.described.naming import DescribedClasses
-from openset.extensions.described.ridge import AlignedGenerator, RidgeGenerator
-from openset.extensions.described.unknown_score import DescribedScore
+from openset.extensions.described.descriptions import Descriptions, read_descriptions
+from openset.extensions.described.generator import AlignedGenerator, Generator, RidgeGenerator
+from openset.extensions.described.naming import DescribedClasses, DescribedScore
 from openset.model.classifier import OpenSetClassifier
 from openset.model.seen_examples import SeenExamples
-from openset.runtime.messages import counted, listing, log, percent
+from openset.runtime.messages import counted, listing, log, percent, silenced
 from openset.updating.refitting import Refit, fit_again, unfitted_copy
+from openset.vectors.geometry import unit
+
+_WITHOUT_DOWNLOAD = (
+    "Run once with a network connection, or name a folder with --set describe.encoder=FOLDER."
+)
 
 
 def add_described(
@@ -35,9 +37,8 @@ def add_described(
     own_encoder = text_encoder_of(config) if config.describe.encoder == usual.encoder else None
     known = old.classes, old.history.unknown_classes, config.catch_all
     found = read_descriptions(descriptions, *known, names_suffice=bool(own_encoder))
-    if lost := [
-        n for n in old.described if n in found.unlisted and n not in old.history.descriptions
-    ]:
+    without_text = [name for name in old.described if name not in old.history.descriptions]
+    if lost := [name for name in without_text if name in found.unlisted]:
         raise OpenSetError(f"{descriptions} must describe {listing(lost)} again")
     for name in found.texts.keys() & old.history.descriptions:
         found.texts[name] = found.texts[name] or old.history.descriptions[name]
@@ -62,11 +63,12 @@ def add_described(
     real = kept.embedded
     real = real[(real.labels < len(new.classes)) & ~torch.isin(real.labels, described)]
     if found.attributes:
-        vectors = attribute_vectors(found, new.classes)
+        vectors = torch.tensor([found.attributes[name] for name in new.classes])
+        vectors /= vectors.std(0).clamp_min(1e-9)
     elif own_encoder:
-        vectors = backbone_vectors(found, new.classes, Texts(own_encoder, config, old.device))
+        vectors = _backbone_vectors(found, new.classes, Texts(own_encoder, config, old.device))
     else:
-        vectors = sentence_vectors(found, new.classes, config.describe.encoder)
+        vectors = _sentence_vectors(found, new.classes, config.describe.encoder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(new.config.seed)
         generator = kind(config, vectors, old.device)
@@ -94,3 +96,25 @@ def _generator_kind(config: Config, *, is_aligned: bool) -> type[Generator]:
     from openset.extensions.described.gan import GanGenerator  # it brings Lightning along
 
     return GanGenerator
+
+
+def _backbone_vectors(found: Descriptions, names: Sequence[str], texts: Texts) -> Tensor:
+    """The name is encoded apart: it often says the most, and would be lost within the text."""
+    vectors = texts.of_names(names)
+    if rows := [row for row, name in enumerate(names) if found.texts.get(name)]:
+        vectors[rows] += texts.of([found.texts[names[row]] for row in rows])
+    return unit(vectors)
+
+
+def _sentence_vectors(found: Descriptions, names: Sequence[str], encoder: str) -> Tensor:
+    if not find_spec("sentence_transformers"):
+        raise OpenSetError('text needs a sentence encoder; run pip install ".[text]"')
+    texts = [f"a photo of {as_words(name)}" for name in names]
+    texts += [found.texts[name] or as_words(name) for name in names]
+    with silenced("sentence_transformers", "transformers", "huggingface_hub"):
+        from sentence_transformers import SentenceTransformer
+
+        with downloading(f"the text encoder {encoder}", _WITHOUT_DOWNLOAD):
+            network = SentenceTransformer(encoder, device="cpu")
+        vectors = network.encode(texts, normalize_embeddings=True, show_progress_bar=False)
+    return unit(torch.tensor(vectors).view(2, len(names), -1).sum(0))

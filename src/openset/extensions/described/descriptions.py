@@ -56,9 +56,7 @@ def read_descriptions(
         if text_column is not None and is_missing_text(cells[text_column]) and not names_suffice:
             raise OpenSetError(f"{path}, line {line}: {name!r} has no description")
         lines.setdefault(name if name in classes else folded(name), []).append(line)
-    if twice := [
-        f"{name!r} (lines {listing(found)})" for name, found in lines.items() if found[1:]
-    ]:
+    if twice := [f"{name!r} (lines {listing(at)})" for name, at in lines.items() if at[1:]]:
         raise OpenSetError(f"{path} describes classes more than once: {listing(twice)}")
     # A column without a header is a row number.
     columns = [index for index, name in enumerate(table.columns) if name and index != name_column]
@@ -74,9 +72,8 @@ def read_descriptions(
         return Descriptions(dict.fromkeys([*missing, *names], ""), {}, missing)
     if text_column is not None:
         texts = ("" if is_missing_text(text := cells[text_column]) else text for _, cells in rows)
-        return Descriptions(
-            dict.fromkeys(missing, "") | dict(zip(names, texts, strict=True)), {}, missing
-        )
+        by_name = dict.fromkeys(missing, "") | dict(zip(names, texts, strict=True))
+        return Descriptions(by_name, {}, missing)
     attributes = _attributes(table, rows, name_column, columns)
     return Descriptions({}, dict(zip(names, attributes, strict=True)))
 

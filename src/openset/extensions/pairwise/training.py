@@ -24,7 +24,7 @@ _MAX_PER_CLASS = 100
 
 
 class PairwiseTask(AuxiliaryTask):
-    """Its own layers are the second half of the auto-encoder."""
+    """The task's own layers are the decoder of the auto-encoder."""
 
     def __init__(self, model: OpenSetClassifier) -> None:
         super().__init__(model)

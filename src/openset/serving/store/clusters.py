@@ -17,7 +17,7 @@ class Cluster:
     number: int
     size: int
     token: str
-    sheet: list[Item]  # from the most typical to the least, so that a mixed cluster shows as one
+    sheet: list[Item]  # from the most typical to the least, so that a mixed cluster looks mixed
     nearest: str | None
     nearest_share: float
     suggested: str | None
@@ -52,7 +52,7 @@ class Clusters:
             return Queue(len(real), unsorted, [self._cluster(*r) for r in (*real[:most], *others)])
 
     def members(self, cluster: int, start: int, count: int) -> list[Item]:
-        """From the most typical."""
+        """The most typical member comes first."""
         return [Item(*row) for row in self._member_rows(cluster, start, count)]
 
     def count_unpinned(self) -> int:

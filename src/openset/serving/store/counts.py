@@ -57,7 +57,7 @@ class Counts:
                 transaction.execute("DELETE FROM counts WHERE moment < ?", [time.time() - _KEPT])
 
     def history(self, seconds: int) -> History:
-        """Of at most the last `seconds`, in bars of equal time. One without inputs is left out."""
+        """The last `seconds` at most, in bars of equal time. A bar without inputs is left out."""
         self.flush()
         query = "SELECT min(moment), max(moment) FROM counts WHERE moment >= ?"
         ((first, last),) = self._database.rows(query, time.time() - seconds)

@@ -1,7 +1,7 @@
 """The store's SQLite file.
 
 A file is complete before it has its name, and no file is deleted because the database does not
-name it: the database may be new, or an older backup. `recovery.py` takes such files back in.
+name it: the database may be new, or an older backup. `../startup.py` takes such files back in.
 """
 
 import json
@@ -97,9 +97,14 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """It is on the disk once the block ends."""
+        """The changes are on the disk once the block ends."""
         with self.lock, self._connection:
             yield self._connection
+
+    def write(self, statement: str, *rows: Sequence[Any]) -> None:
+        """Runs the statement once for each row of values, in one transaction."""
+        with self.transaction() as transaction:
+            transaction.executemany(statement, rows)
 
     def rows(self, query: str, *values: Any) -> list[Any]:
         with self.lock:
@@ -115,37 +120,34 @@ class Database:
         return self.value("SELECT value FROM settings WHERE key = ?", key)
 
     def set(self, key: str, value: Any) -> None:
-        """Within a transaction."""
+        """Call this within a transaction."""
         self._connection.execute("REPLACE INTO settings VALUES (?, ?)", (key, value))
 
 
 def among(numbers: Sequence[int]) -> str:
-    """For `IN`. SQLite takes only so many parameters."""
+    """A list for `IN`, written out because SQLite limits the number of parameters."""
     return f"({','.join(str(int(number)) for number in numbers)})"
 
 
 @contextmanager
 def explaining_failure(folder: Path) -> Iterator[None]:
+    """Says why the store does not open, and how to go on."""
     try:
         yield
     except (OSError, sqlite3.Error, json.JSONDecodeError) as error:
-        raise _explained(error, folder) from error
-
-
-def _explained(error: Exception, folder: Path) -> OpenSetError:
-    """Why the store does not open, and how to go on."""
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-    damage = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
-    if isinstance(error, OSError) or code not in damage:
-        return OpenSetError(
-            f"cannot write to the store {folder}: {getattr(error, 'strerror', None) or error}; "
-            "name a folder that you can write to with --store DIR"
-        )
-    return OpenSetError(
-        f"{folder / DATABASE} is damaged ({error}). Nothing was deleted. Move that file out of the "
-        f"store, with {DATABASE}-wal if there is one, put a backup in its place if you have one, "
-        "and start again. The service then recovers every version and reject from their own files"
-    )
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        damage = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+        if isinstance(error, OSError) or code not in damage:
+            raise OpenSetError(
+                f"cannot write to the store {folder}: {getattr(error, 'strerror', None) or error}; "
+                "name a folder that you can write to with --store DIR"
+            ) from error
+        raise OpenSetError(
+            f"{folder / DATABASE} is damaged ({error}). Nothing was deleted. Move that file out of "
+            f"the store, with {DATABASE}-wal if there is one, put a backup in its place if you "
+            "have one, and start again. The service then recovers every version and reject from "
+            "their own files"
+        ) from error
 
 
 def _make_file(path: Path) -> None:

@@ -43,7 +43,7 @@ class Group:
     token: str
     learned: int  # by the live version
     skipped: int
-    reasons: str | None  # for skipping, parted by commas
+    reasons: str | None  # for skipping, separated by commas
     digests: list[str]  # of the first few
 
 
@@ -77,7 +77,7 @@ class Decisions:
         return self._database.column("SELECT DISTINCT label FROM items WHERE label != ''")
 
     def delete(self, kind: GroupKind, label: str | None, token: str, item: int | None) -> None:
-        """A whole group with its token, or one item of it. This cannot be undone."""
+        """Deletes a whole group, given its token, or one item of it. This cannot be undone."""
         with self._database.lock:
             numbers = [member.number for member in self.group_members(kind, label)]
             if item in numbers:
@@ -98,7 +98,7 @@ class Decisions:
             self._apply(transaction, tab, said, before, decision=decision, label=label)
 
     def move(self, tab: str, selection: Selection, target: int | None) -> None:
-        """Into that cluster, or into a new one. Sorting again then leaves the cluster as it is."""
+        """Moves items into the target or a new cluster, which later sorting leaves as it is."""
         with self._database.transaction() as transaction:
             before = self._selected(selection)
             moved = counted(len(before), self._noun)
@@ -120,7 +120,7 @@ class Decisions:
             self._apply(transaction, tab, said, before, decision=None, label=None)
 
     def last_action(self, tab: str) -> str | None:
-        """In words."""
+        """The description of the tab's last step."""
         words: str | None = self._database.value(f"SELECT words {_LATEST_ACTION}", tab)
         return words
 

@@ -47,7 +47,7 @@ def make_store_private(folder: Path) -> None:
 
 
 def make_private(*paths: Path) -> bool:
-    """False if that failed for any, as on a disk that has no permissions."""
+    """Returns False if any path stays open to others, as on a disk without permissions."""
     has_worked = True
     for path in paths:
         try:
@@ -62,7 +62,7 @@ def make_private(*paths: Path) -> bool:
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Whether that is the error, or one of its causes."""
+    """Whether the error, or one of its causes, is a full disk."""
     if error is None:
         return False
     if getattr(error, "errno", 0) in _FULL or getattr(error, "sqlite_errorcode", 0) in _SQLITE_FULL:

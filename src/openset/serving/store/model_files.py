@@ -1,4 +1,4 @@
-"""A version's file. One with another's backbone leaves those weights out, and names their file."""
+"""The file of a version. Where two versions share a backbone, only one file holds its weights."""
 
 import io
 import shutil
@@ -36,7 +36,7 @@ def whole_name(model: EvaluableModel) -> str:
 
 
 def write(model: EvaluableModel, folder: Path, bases: Sequence[Path]) -> Path:
-    """Into a folder beside those of the `bases`, whose weights it may share."""
+    """The folder lies beside those of the `bases`, whose weights the model may share."""
     if classifier := as_classifier(model):
         checkpoint = make_checkpoint(classifier.record, classifier.state_dict())
         changes = _without_shared(checkpoint, bases)

@@ -37,26 +37,21 @@ class Reject(NamedTuple):
     content: bytes  # what is kept of it
 
 
-class Embeddings(NamedTuple):
-    numbers: list[int]  # of the items
-    vectors: Array
-
-
 def is_answered(prediction: Prediction) -> bool:
-    """Whether the model has an answer for it, so that nobody needs to look."""
+    """Whether the model has an answer for the input, so that no reviewer needs to look."""
     return prediction.status == "known" or prediction.rejected_by == "catch-all"
 
 
 class Rejects:
     def __init__(self, database: Database, megabytes: float | None, *, whole: bool) -> None:
-        """With `whole`, any number may wait."""
+        """With `whole`, any number of rejects may wait."""
         self._database, self._is_whole = database, whole
         self.limit_megabytes = None if megabytes is None else int(megabytes * 1e6) / 1e6
         self._limit = math.inf if megabytes is None else int(megabytes * 1e6)
         self._folder = database.folder / REJECTS
         self._bytes, self._count, self._last_loss = 0, 0, 0.0
-        self._unwritten, self._unsaid = 0, ""
-        # A whole folder's losses are said once, when their count is known.
+        self._unwritten, self._pending_warning = 0, ""
+        # `review` reports its losses once, when their count is known.
         self._last_warning = math.inf if whole else -math.inf
         # The number of the last protected item, and the database's count of changes at that time.
         self._protected: int | None = None
@@ -86,7 +81,7 @@ class Rejects:
                     self._remove_files([_INCOMING, *written])
 
     def recover(self, files: Sequence[Path]) -> None:
-        """Files that the database does not name. The next sorting embeds and judges them."""
+        """Adds files that the database does not list. The next clustering predicts on them."""
         facts = sorted((file.stat().st_mtime, file.name, file.stat().st_size) for file in files)
         with self._database.transaction() as transaction:
             for arrived, digest, size in facts:
@@ -99,7 +94,7 @@ class Rejects:
         self._recount()
 
     def content(self, digest: str) -> bytes | None:
-        """None for one that has been dropped, or whose file somebody has deleted."""
+        """None if the item has been dropped, or if somebody has deleted its file."""
         with suppress(FileNotFoundError):
             return self._path(digest).read_bytes() if self.has(digest) else None
         return None
@@ -120,13 +115,18 @@ class Rejects:
         query = "SELECT digest FROM items WHERE number = ?"
         return {number: self.content(self._database.value(query, number)) for number in numbers}
 
-    def embeddings(self, states: State, version: Version) -> Embeddings:
-        """Of the items in those states that have an embedding of the version's family."""
-        return self._embeddings(is_in(states), version)
+    def embeddings(
+        self, states: State, version: Version, *, only_stale: bool = False
+    ) -> tuple[list[int], Array]:
+        """The numbers and embeddings of the items in those states and of the version's family.
 
-    def with_old_verdicts(self, version: Version) -> Embeddings:
-        """The items of the version's family whose last verdict another version gave."""
-        return self._embeddings(f"version != {version.number}", version)
+        With `only_stale`, an item is left out if this version gave its last verdict.
+        """
+        condition = is_in(states) + (f" AND version != {version.number}" if only_stale else "")
+        query = f"SELECT number, vector {_EMBEDDED} WHERE {condition} AND family = ?"
+        rows = self._database.rows(f"{query} ORDER BY number", version.family)
+        vectors = np.frombuffer(bytearray().join(vector for _, vector in rows), np.float32)
+        return [number for number, _ in rows], vectors.reshape(len(rows), -1 if rows else 0)
 
     def of_other_families(self, version: Version) -> list[int]:
         """The undecided items that the version must embed again."""
@@ -135,30 +135,25 @@ class Rejects:
 
     def set_verdicts(self, predictions: Sequence[Prediction], version: Version) -> None:
         """Each prediction's `input` is an item's number."""
-        with self._database.transaction() as transaction:
-            transaction.executemany(
-                "UPDATE items SET version = ?, nearest = ?, settled = ? WHERE number = ?",
-                [(version.number, p.nearest, is_answered(p), p.input) for p in predictions],
-            )
+        self._database.write(
+            "UPDATE items SET version = ?, nearest = ?, settled = ? WHERE number = ?",
+            *((version.number, p.nearest, is_answered(p), p.input) for p in predictions),
+        )
 
     def set_embeddings(self, by_number: Mapping[int, Array], version: Version) -> None:
-        with self._database.transaction() as transaction:
-            transaction.executemany(
-                "UPDATE embeddings SET family = ?, vector = ? WHERE item = ?",
-                [(version.family, row.tobytes(), number) for number, row in by_number.items()],
-            )
+        rows = ((version.family, row.tobytes(), number) for number, row in by_number.items())
+        self._database.write("UPDATE embeddings SET family = ?, vector = ? WHERE item = ?", *rows)
 
     def unsort_other_families(self, version: Version) -> None:
-        with self._database.transaction() as transaction:
-            transaction.execute(
-                f"UPDATE items SET cluster = {UNSORTED}, settled = 0 "
-                f"WHERE {is_in(State.UNREVIEWED)} AND (settled OR cluster != {UNSORTED}) "
-                "AND number IN (SELECT item FROM embeddings WHERE family != ?)",
-                [version.family],
-            )
+        self._database.write(
+            f"UPDATE items SET cluster = {UNSORTED}, settled = 0 "
+            f"WHERE {is_in(State.UNREVIEWED)} AND (settled OR cluster != {UNSORTED}) "
+            "AND number IN (SELECT item FROM embeddings WHERE family != ?)",
+            [version.family],
+        )
 
     def delete(self, numbers: Sequence[int]) -> None:
-        """For good. What a version has learned from them stands."""
+        """Deletes the items for good. A version keeps what it has learned from them."""
         chosen = f"number IN {among(numbers)}"
         with self._database.lock:
             # The files go first, which makes room for the change on a full disk.
@@ -175,10 +170,10 @@ class Rejects:
             self._database.rows("PRAGMA wal_checkpoint(TRUNCATE)")  # the log has their embeddings
 
     def report_losses(self) -> None:
-        """The count as it stands, if it has grown since the last warning."""
-        if self._unsaid:
-            log.warning("%s", self._unsaid)
-        self._unsaid, self._last_warning = "", time.monotonic()
+        """Logs the count of lost rejects, if it has grown since the last warning."""
+        if self._pending_warning:
+            log.warning("%s", self._pending_warning)
+        self._pending_warning, self._last_warning = "", time.monotonic()
 
     @property
     def megabytes(self) -> float:
@@ -191,16 +186,10 @@ class Rejects:
     def dropped(self) -> int:
         return (self._database.setting("dropped") or 0) + self._unwritten
 
-    def _embeddings(self, condition: str, version: Version) -> Embeddings:
-        query = f"SELECT number, vector {_EMBEDDED} WHERE {condition} AND family = ?"
-        rows = self._database.rows(f"{query} ORDER BY number", version.family)
-        vectors = np.frombuffer(bytearray().join(vector for _, vector in rows), np.float32)
-        return Embeddings([n for n, _ in rows], vectors.reshape(len(rows), -1 if rows else 0))
-
     def _add(
         self, transaction: sqlite3.Connection, reject: Reject, version: Version, written: list[str]
     ) -> list[str]:
-        """Returns the digests of what had to go for it, and adds its own to `written`."""
+        """Returns the digests of the items dropped to make room. Adds its own to `written`."""
         prediction, embedding, digest, content = reject
         name = printable(str(prediction.input))[-_MAX_NAME:]
         if self.has(digest):
@@ -257,7 +246,7 @@ class Rejects:
         return digests
 
     def _last_protected(self) -> int:
-        """The earliest waiting ones keep half of the room, so that no flood empties the queue."""
+        """The earliest waiting items keep half of the room, so no flood empties the queue."""
         if self._protected is None:
             reviewed = f"SELECT total(bytes) FROM items WHERE {is_in(~State.UNREVIEWED)}"
             self._protected = self._database.value(
@@ -280,7 +269,7 @@ class Rejects:
         self._warn(f"The store is full, and has dropped {dropped} so far. The last: {last}.")
 
     def _warn(self, message: str) -> None:
-        self._unsaid = message
+        self._pending_warning = message
         if time.monotonic() - self._last_warning > _SECONDS_BETWEEN_WARNINGS:
             self.report_losses()
 
@@ -290,9 +279,8 @@ class Rejects:
                 self._path(digest).unlink(missing_ok=True)
 
     def _recount(self) -> None:
-        ((self._bytes, self._count),) = self._database.rows(
-            "SELECT total(bytes), count(*) FROM items"
-        )
+        query = "SELECT total(bytes), count(*) FROM items"
+        ((self._bytes, self._count),) = self._database.rows(query)
 
     def _path(self, digest: str) -> Path:
         return self._folder / digest

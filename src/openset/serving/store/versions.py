@@ -20,7 +20,7 @@ from openset.serving.store.folder import CHOICE, MODELS, make_private
 from openset.serving.store.items import LabelledItem, State, is_in
 
 _LABELLED = is_in(State.LABELLED)
-# Why a decision was not learned. The page parts several at commas.
+# Why a decision was not learned. The page splits a list of these at commas.
 SEEN = "the model was made from them already"
 UNUSABLE = "their files cannot be read or one picture has two names"
 
@@ -39,7 +39,7 @@ class Version(NamedTuple):
 
     @property
     def has_learned(self) -> bool:
-        """Whether it holds more than a model that was given at a start."""
+        """Whether the version has learned anything since its model was given at a start."""
         return "from_version" in self.summary
 
 
@@ -101,7 +101,7 @@ class Versions:
         return next((v for v in self.all() if v.number == number), None)
 
     def is_live(self, path: Path) -> bool:
-        """Also for a file that the database does not list."""
+        """This also works for a file that the database does not list."""
         return path == self._database.folder / self._choice.get("live", "")
 
     def choose(self, **roles: Version) -> None:
@@ -110,8 +110,8 @@ class Versions:
             with atomic_write(path := self._database.folder / CHOICE, text=True) as out:
                 json.dump(choice, out)
             make_private(path)
-            with suppress(sqlite3.Error), self._database.transaction() as transaction:
-                transaction.execute("DELETE FROM settings WHERE key IN ('live', 'given')")
+            with suppress(sqlite3.Error):
+                self._database.write("DELETE FROM settings WHERE key IN ('live', 'given')", ())
         self._choice = choice
 
     def unlearned(self, version: Version) -> list[LabelledItem]:
@@ -143,21 +143,16 @@ class Versions:
         return dict(self._database.rows(query, version.number))
 
     def skip(self, version: Version, reasons: Mapping[int, str]) -> None:
-        with self._database.transaction() as transaction:
-            transaction.executemany(
-                "REPLACE INTO skips SELECT number, ?, ? FROM items "
-                f"WHERE number = ? AND {_LABELLED}",
-                [(version.number, reason, number) for number, reason in reasons.items()],
-            )
+        self._database.write(
+            f"REPLACE INTO skips SELECT number, ?, ? FROM items WHERE number = ? AND {_LABELLED}",
+            *((version.number, reason, number) for number, reason in reasons.items()),
+        )
 
     def correct_learned(self, version: Version, classes: Sequence[str]) -> None:
         """Format 1 also listed what Learn had left out, even whole classes."""
-        with self._database.transaction() as transaction:
-            transaction.execute(
-                "DELETE FROM lessons WHERE version = ? "
-                "AND label NOT IN (SELECT value FROM json_each(?))",
-                (version.number, json.dumps(list(classes))),
-            )
+        unknown = "label NOT IN (SELECT value FROM json_each(?))"
+        values = version.number, json.dumps(list(classes))
+        self._database.write(f"DELETE FROM lessons WHERE version = ? AND {unknown}", values)
 
     def add(
         self,
@@ -226,7 +221,7 @@ class Versions:
         self.forget(version)
 
     def forget(self, version: Version) -> None:
-        """What was made from it now comes from its parent."""
+        """The version's children become children of its parent."""
         version = self.get(version.number)
         origin = {"from_version": version.summary["from_version"]} if version.has_learned else {}
         children = [v for v in self.all() if v.summary.get("from_version") == version.number]
