@@ -1,7 +1,7 @@
 import pytest
 
 from openset import OpenSetError
-from openset.data.name_lists import read_names
+from openset.data.sheets import read_names
 
 
 @pytest.mark.parametrize(

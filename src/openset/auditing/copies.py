@@ -8,7 +8,7 @@ from torch import Tensor
 
 from openset.auditing.collecting import Collection
 from openset.auditing.settings import AUDIT
-from openset.data.images.thumbnails import have_same_layout
+from openset.data.images.near_duplicates import have_same_layout
 from openset.data.sample import Array
 from openset.measuring.duplicates import are_copies, nearest_rows
 from openset.model.seen_examples import NO_HASH

@@ -12,9 +12,8 @@ from torch.nn import functional
 
 from openset.backbones.families import choose_mode, find_architecture, starting_network
 from openset.config.schema import Config
-from openset.data.images.blank import MAX_CONTRAST, patch_side
 from openset.data.images.modality import Images
-from openset.data.images.preprocessing import Preprocessing
+from openset.data.images.preprocessing import MAX_CONTRAST, Preprocessing, patch_side
 from openset.data.images.reading import typical_size
 from openset.data.modality import Modality
 from openset.data.sample import Sample

@@ -1,4 +1,7 @@
-"""Decodes bytes into text. `encoding` is what the user named for text that is not Unicode."""
+"""Decodes bytes into text. `encoding` is what the user named for text that is not Unicode.
+
+It also refuses the few lines of text that a clone without Git LFS holds in place of a large file.
+"""
 
 import codecs
 from collections.abc import Sequence
@@ -12,6 +15,7 @@ _WESTERN = "windows-1252"
 _EXAMPLES = "cp932 for Japanese, gbk for Chinese, cp949 for Korean"
 _SAMPLED_LINES = 2000
 _LETTERS_SHOWN = 8
+POINTER = b"version https://git-lfs"
 
 
 def check_encoding(encoding: str) -> None:
@@ -72,3 +76,9 @@ def _decoded(content: bytes, encoding: str) -> str | None:
 def _warn_once(file: str, letters: str) -> None:
     message = "Reading %s as Windows-1252, with %s. If that is garbled, pass --encoding NAME."
     log.warning(message, file, letters)
+
+
+def refuse_pointer(file: object, start: bytes) -> None:
+    """`start` is the file's content, or its first `len(POINTER)` bytes."""
+    if start.startswith(POINTER):
+        raise OpenSetError(f"{file} is a Git LFS pointer; run `git lfs pull` to fetch the file")

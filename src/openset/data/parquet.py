@@ -12,7 +12,7 @@ from typing import Any
 
 from openset.data.archives import File, Member
 from openset.data.archives.members import Archive, Parts, check_total
-from openset.data.lfs import POINTER, refuse_pointer
+from openset.data.encodings import POINTER, refuse_pointer
 from openset.errors import OpenSetError
 from openset.runtime.scratch import ScratchFile
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from openset.data.archives import File
 from openset.data.archives.zips import checked_entries
-from openset.data.encodings import decode_text
-from openset.data.lfs import refuse_pointer
+from openset.data.encodings import decode_text, refuse_pointer
 from openset.data.names import as_text, folded
 from openset.data.parquet import PARQUET, read_columns
 from openset.errors import MissingColumnError, OpenSetError
@@ -30,6 +30,8 @@ CODE_FENCE = "```"  # around a table that was copied from a chat or a README
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")  # as our own CSVs write such text
 
 Rows = Iterator[tuple[int, list[str]]]  # each with its line number
+_HEADERS = {"class", "name", "label"}
+_TABLES = {*SHEET_SUFFIXES, *JSON_SUFFIXES} - {".txt"}
 
 
 @dataclass(frozen=True)
@@ -200,3 +202,20 @@ def _flattened(**record: Any) -> dict[str, Any]:
             if choices := result.get("value", {}).get("choices"):
                 answers.setdefault(result["from_name"], set()).update(choices)
     return {**record["data"], **{name: sorted(choices) for name, choices in answers.items()}}
+
+
+def read_names(path: Path, most: int) -> list[str]:
+    """A list of names: a table's column of classes, or a file with one name on each line."""
+    if not path.is_file():
+        raise OpenSetError(f"there is no file {path}")
+    if path.suffix.lower() not in _TABLES:
+        lines = (line.strip() for line in text_of(path).splitlines())
+        names = [line for line in lines if line and not line.startswith(CODE_FENCE)]
+        if not names or _HEADERS.isdisjoint(map(folded, re.split("[,;\t]", names[0]))):
+            return names[:most]
+    sheet = open_sheet(path, [], _HEADERS)
+    headed = [index for index, name in enumerate(sheet.columns) if folded(name) in _HEADERS]
+    if len(headed) != 1 and len(sheet.columns) > 1:
+        raise OpenSetError(f"{path} has several columns; head only that of the names `class`")
+    rows = sheet.rows() if headed else sheet.read()
+    return [cells[headed[0] if headed else 0] for _, cells in islice(rows, most)]

@@ -6,8 +6,7 @@ from typing import Any, Literal, get_args
 
 from openset.data import named_sets
 from openset.data.archives import File, locate
-from openset.data.encodings import check_encoding
-from openset.data.lfs import POINTER, refuse_pointer
+from openset.data.encodings import POINTER, check_encoding, refuse_pointer
 from openset.data.sheets import JSON_SUFFIXES, TABLE_SUFFIXES
 from openset.errors import OpenSetError
 from openset.runtime.files import StrPath

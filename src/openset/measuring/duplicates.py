@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.data.images.thumbnails import DETAIL, stands_out_in_detail
+from openset.data.images.near_duplicates import DETAIL, stands_out_in_detail
 from openset.data.sample import NEW as NEW
 from openset.data.sample import RIVAL, Checked
 from openset.model.seen_examples import NO_HASH, SeenExamples

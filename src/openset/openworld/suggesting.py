@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import Tensor
 
 from openset.backbones.texts import Texts, text_encoder_of
-from openset.data.name_lists import read_names
 from openset.data.names import as_text, clean
+from openset.data.sheets import read_names
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.files import PATH_TYPES, StrPath

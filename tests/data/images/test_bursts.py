@@ -4,7 +4,7 @@ from PIL import Image
 from support import Blobs
 
 from openset.data.images.bursts import find_bursts, find_bursts_of_few
-from openset.data.images.thumbnails import make_thumbnail
+from openset.data.images.near_duplicates import make_thumbnail
 
 
 def assert_found(groups, truth):

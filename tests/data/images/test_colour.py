@@ -14,9 +14,9 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from support import DIGITS_MODEL
 
 import openset
+from openset.data.images.checking import check_images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image, read_pixels
-from openset.data.images.survey import survey
 from openset.data.sample import Sample
 from openset.exporting.metadata import input_metadata
 
@@ -182,7 +182,7 @@ def test_a_highlight_keeps_its_hue_and_hdr_sets_no_range():
     orange = np.full((8, 8, 3), (255, 128, 40), np.uint8)
     bright = png_with(in_levels(pq(4 * light_of(orange)), 16), b"cICP", bytes([9, 16, 0, 1]))
     samples = [Sample(0, bright, "a"), Sample(1, RGB.astype(np.uint16) * 16, "a")]
-    chosen = survey(samples, MANAGED, fix_ranges=True)[1]
+    chosen = check_images(samples, MANAGED, fix_ranges=True)[1]
     assert chosen.integer_range == (0, 4095)
     assert error(bright, orange, chosen) < 1
 

@@ -11,9 +11,9 @@ import pytest
 import tifffile
 from PIL import Image, PngImagePlugin
 
+from openset.data.images.checking import check_images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import read_pixels
-from openset.data.images.survey import survey
 from openset.data.sample import Sample
 from openset.errors import UnreadableInputError
 
@@ -122,7 +122,7 @@ def test_pixels_without_data_do_not_set_the_range(kind, white, gap):
     values[:20], meant[:20] = float(gap), 0
     values[-1, -1], meant[-1, -1] = white, 255
     content = tiff(values, extratags=[(42113, 2, 0, gap)] * (gap != "nan"))
-    _, steps = survey([Sample(0, content)], SQUARE, fix_ranges=True)
+    _, steps = check_images([Sample(0, content)], SQUARE, fix_ranges=True)
     assert (steps.float_range or steps.integer_range) == (0, white)
     assert difference(content, meant, steps) <= 1
 

@@ -7,9 +7,9 @@ from PIL import Image
 from support import picture, write_classes
 
 import openset
+from openset.data.images.checking import check_images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.sources import read_samples
-from openset.data.images.survey import survey
 from openset.data.sample import Sample
 
 
@@ -19,7 +19,7 @@ def test_damage_copies_and_conflicts_are_named(tmp_path, caplog):
     (tmp_path / "red" / "notes.txt").write_text("notes")
     Image.open(tmp_path / "red" / "0-0.png").save(tmp_path / "red" / "again.bmp")
     shutil.copy(tmp_path / "red" / "0-1.png", tmp_path / "blue" / "misfiled.png")
-    pictures, _ = survey(read_samples(tmp_path, "train", tmp_path), Preprocessing(16))
+    pictures, _ = check_images(read_samples(tmp_path, "train", tmp_path), Preprocessing(16))
     assert [(p.sample.label, len(p.digests)) for p in pictures] == [("blue", 1)] * 3 + [
         ("red", 2),
         ("red", 1),
@@ -48,7 +48,7 @@ def test_one_range_is_chosen_for_all_deep_pictures(low, high, dtype, expected):
     samples = [
         Sample(row, np.full((8, 8), value, dtype), "a") for row, value in enumerate((low, high))
     ]
-    (dark, bright), chosen = survey(samples, Preprocessing(8), fix_ranges=True)
+    (dark, bright), chosen = check_images(samples, Preprocessing(8), fix_ranges=True)
     assert (chosen.float_range if dtype is np.float32 else chosen.integer_range) == expected
     assert bright.thumbnail.min() - dark.thumbnail.max() > 128
 

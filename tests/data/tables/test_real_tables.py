@@ -12,7 +12,7 @@ import torch
 import openset
 from openset import OpenSetError
 from openset.data.splits import Role
-from openset.data.tables.choosing import wild_values
+from openset.data.tables.features import wild_values
 
 
 def measured(kinds="ab", count=60, seed=0):

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from openset.data.archives.members import Archive, Parts, check_sizes, check_total
-from openset.data.encodings import decode_names
-from openset.data.lfs import POINTER, refuse_pointer
+from openset.data.encodings import POINTER, decode_names, refuse_pointer
 from openset.errors import OpenSetError
 from openset.runtime.messages import listing, log
 from openset.runtime.scratch import ScratchFile

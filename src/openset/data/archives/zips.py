@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from openset.data.archives.members import Archive, File, Parts, check_sizes
-from openset.data.encodings import decode_names
-from openset.data.lfs import POINTER, refuse_pointer
+from openset.data.encodings import POINTER, decode_names, refuse_pointer
 from openset.errors import OpenSetError
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800

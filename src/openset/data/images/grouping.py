@@ -6,7 +6,7 @@ import numpy as np
 
 from openset.data.images.bursts import find_bursts, find_bursts_of_few
 from openset.data.images.bursts.rules import RULES
-from openset.data.images.survey import CheckedImage
+from openset.data.images.checking import CheckedImage
 from openset.data.modality import Hints
 from openset.data.sample import Array
 from openset.data.splits import UNNAMED, named_groups

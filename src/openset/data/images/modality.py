@@ -48,11 +48,13 @@ class Images(Modality):
     def check_for_training(
         self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
     ) -> list[Checked]:
-        from openset.data.images.survey import survey
+        from openset.data.images.checking import check_images
 
         # Kept pixels are not decoded a second time.
         kept = config.training.memory_mb * 2**20 // math.prod(self.shape)
-        found = survey(samples, self.preprocessing, fix_ranges=may_adapt, kept=kept, share=share)
+        found = check_images(
+            samples, self.preprocessing, fix_ranges=may_adapt, kept=kept, share=share
+        )
         pictures, steps = found
         rejects_blank = may_adapt or steps.rejects_blank is not False
         self.preprocessing = replace(steps, rejects_blank=rejects_blank, grey=True)
@@ -85,14 +87,14 @@ class Images(Modality):
             )
 
     def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
-        from openset.data.images.survey import picture_of
+        from openset.data.images.checking import checked_image
 
-        return picture_of(sample, digest, values)
+        return checked_image(sample, digest, values)
 
     def check(self, samples: Sequence[Sample]) -> list[Checked]:
-        from openset.data.images.survey import survey
+        from openset.data.images.checking import check_images
 
-        return [*survey(samples, self.preprocessing)[0]]
+        return [*check_images(samples, self.preprocessing)[0]]
 
     def find_groups(self, samples: Sequence[Any], labels: Array, cut: float, hints: Hints) -> Array:
         from openset.data.images.grouping import group_pictures

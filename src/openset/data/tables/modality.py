@@ -18,15 +18,15 @@ from openset.data.names import CATCH_ALL, as_text, clean, folded, is_negative
 from openset.data.sample import Array, Checked, Sample
 from openset.data.sources import Data
 from openset.data.splits import UNNAMED, named_groups
-from openset.data.tables.choosing import MAX_FEATURES, choose_columns
 from openset.data.tables.columns import Column
-from openset.data.tables.copies import value_digest
+from openset.data.tables.features import MAX_FEATURES, choose_columns
 from openset.data.tables.frames import Frame, read_frame
-from openset.data.tables.gaps import Gaps, learn_gaps
 from openset.data.tables.groups import group_for_model, group_for_training, group_names
-from openset.data.tables.new_texts import learn_texts
+from openset.data.tables.missing_values import MissingValues, learn_missing_values
+from openset.data.tables.row_hashes import value_digest
 from openset.data.tables.rows import (
     labelled_rows,
+    learn_texts,
     read_rows,
     tables_among,
     with_values,
@@ -47,7 +47,7 @@ class Tables(Modality):
         self.group: str | None = None  # the column of groups, as the model's config names it
         self.found_group: str | None = None  # by `fitted_to`, until the config has taken it over
         self.shape = (sum(column.width for column in columns),)
-        self.gaps = Gaps.of(columns)
+        self.gaps = MissingValues.of(columns)
         self.batch_size = 256
 
     @classmethod
@@ -99,8 +99,8 @@ class Tables(Modality):
                 "This model did not record how many values its training rows lacked, so a row with "
                 "few values can pass as known. A model that is trained anew rejects such rows."
             )
-        self.columns = learn_gaps(learn_texts(self.columns, samples), samples)
-        self.gaps = Gaps.of(self.columns)
+        self.columns = learn_missing_values(learn_texts(self.columns, samples), samples)
+        self.gaps = MissingValues.of(self.columns)
 
     def read_data(
         self, data: Any, part: Part, config: Config, data_root: Path, classes: Sequence[str]

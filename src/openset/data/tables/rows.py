@@ -1,7 +1,7 @@
 """Turns a table's rows into samples, and encodes them by a model's columns."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,14 +11,14 @@ import numpy as np
 from openset.data.archives import locate
 from openset.data.folders import files_below
 from openset.data.names import folded
-from openset.data.sample import Array, Sample
+from openset.data.sample import Array, Checked, Sample
 from openset.data.sheets import TABLE_SUFFIXES
 from openset.data.tables.columns import Column
-from openset.data.tables.copies import are_distinctive, context_digests
 from openset.data.tables.frames import Frame
-from openset.data.tables.gaps import Gaps
 from openset.data.tables.groups import group_names
+from openset.data.tables.missing_values import MissingValues
 from openset.data.tables.numbers import is_missing_text
+from openset.data.tables.row_hashes import are_distinctive, context_digests
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
 from openset.runtime.messages import counted, listing, log
@@ -94,7 +94,7 @@ def read_rows(frame: Frame, columns: Sequence[Column], labels: Sequence[str] = (
         if column.categories and (new := Counter(cells[column.are_new(cells)])):
             texts = listing(f"{text!r} ({counted(n, 'row')})" for text, n in new.most_common())
             log.warning("The column %r has values that training never saw: %s.", column.name, texts)
-    if rule := Gaps.of(columns):
+    if rule := MissingValues.of(columns):
         are_empty = rule.count_in(vectors) > rule.usual
         are_empty[[*errors]] = False
         if places := [frame.place(row) for row in np.flatnonzero(are_empty).tolist()]:
@@ -142,3 +142,32 @@ def tables_among(inputs: Any, encoding: str | None = None) -> list[Any]:
         else:
             tables.append(given)
     return tables
+
+
+def learn_texts(old: Sequence[Column], samples: Sequence[Checked]) -> list[Column]:
+    """The columns with the samples' new texts. The samples are encoded again, in place.
+
+    Until they are learned, all new texts share one encoding.
+    """
+    by_table = defaultdict(list)
+    for one in samples:
+        by_table[id(one.sample.source.cells)].append(one)
+    tables = [
+        (part[0].sample.source.cells, [one.sample.source.number for one in part], part)
+        for part in by_table.values()
+    ]
+    columns = list(old)
+    for index, column in enumerate(old):
+        if column.categories:
+            texts = np.concatenate([cells[index][numbers] for cells, numbers, _ in tables])
+            columns[index] = column.having_learned(texts[column.are_new(texts)])
+            if added := columns[index].known_texts[len(column.known_texts) :]:
+                log.info("The column %r now also knows %s.", column.name, listing(map(repr, added)))
+    if columns == list(old):
+        return columns
+    for cells, numbers, part in tables:
+        # Two spellings of one meaning were read as two texts.
+        same = (c.as_known(v) if c.categories else v for c, v in zip(columns, cells, strict=True))
+        for one, vector in zip(part, encode_rows(columns, [*same])[numbers], strict=True):
+            one.sample = replace(one.sample, source=replace(one.sample.source, vector=vector))
+    return columns

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from openset.data.names import words_of
-from openset.data.tables.choosing import MAX_CATEGORIES
+from openset.data.tables.features import MAX_CATEGORIES
 
 _SUBJECT = re.compile(
     "(id)?(patient|participant|subject|subj|proband|person|individual|volunteer|donor|respondent"

@@ -9,7 +9,7 @@ from scipy.spatial.distance import squareform
 from sklearn.cluster import KMeans
 
 from openset.data.images.bursts.rules import RULES
-from openset.data.images.thumbnails import OPPONENT_COLOURS, SIDE
+from openset.data.images.near_duplicates import OPPONENT_COLOURS, SIDE
 from openset.data.sample import Array
 from openset.data.splits import members_of
 

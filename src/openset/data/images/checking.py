@@ -8,11 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from openset.data.images.bit_depth import ValueExtent, choose_range, extent_of
-from openset.data.images.blank import is_blank
-from openset.data.images.preprocessing import Preprocessing
+from openset.data.images.near_duplicates import find_originals, fingerprint, make_thumbnail
+from openset.data.images.preprocessing import Preprocessing, is_blank
 from openset.data.images.reading import open_image
 from openset.data.images.rendering import to_square
-from openset.data.images.thumbnails import find_originals, fingerprint, make_thumbnail
 from openset.data.modality import Share, warn_of_unreadable
 from openset.data.prefetch import none_readable, read_batches
 from openset.data.sample import Array, Checked, Sample, digest_of_array
@@ -36,7 +35,7 @@ class CheckedImage(Checked):
         return bool((self.thumbnail == self.thumbnail[..., :1]).all())
 
 
-def picture_of(
+def checked_image(
     sample: Sample, digest: int, pixels: Array, *, keep_pixels: bool = False
 ) -> CheckedImage:
     thumbnail = make_thumbnail(pixels)
@@ -45,7 +44,7 @@ def picture_of(
     return CheckedImage(sample, *signature, kept, thumbnail=thumbnail, is_blank=is_blank(pixels))
 
 
-def survey(
+def check_images(
     samples: Sequence[Sample],
     preprocessing: Preprocessing,
     *,
@@ -67,7 +66,7 @@ def survey(
             if fix_ranges and (extent := extent_of(decoded)):
                 return extent
             pixels, digest = to_square(decoded, preprocessing), sample.digest(image.digest())
-            return picture_of(sample, digest, pixels, keep_pixels=sample in keeping)
+            return checked_image(sample, digest, pixels, keep_pixels=sample in keeping)
 
     def read_part(part: Sequence[Sample]) -> list[Any]:
         outcomes: list[Any] = []

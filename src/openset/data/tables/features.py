@@ -13,8 +13,8 @@ from openset.data.sample import Array
 from openset.data.splits import UNNAMED, members_of
 from openset.data.tables.columns import Column, meaning, outlier_distance
 from openset.data.tables.frames import Frame
-from openset.data.tables.gaps import with_missing_value_costs
 from openset.data.tables.identifiers import identifier_in_numbers, identifier_in_texts
+from openset.data.tables.missing_values import with_missing_value_costs
 from openset.data.tables.numbers import TRUTHS, is_missing_number, is_missing_text, looks_numeric
 from openset.errors import OpenSetError
 from openset.runtime.messages import counted, listing, log, warn_with_lines

@@ -32,7 +32,7 @@ class MissingValueRules:
 _RULES = MissingValueRules()
 
 
-class Gaps(NamedTuple):
+class MissingValues(NamedTuple):
     """How a row's values, which are NaN where missing, become its embedding."""
 
     fills: Array  # for each feature
@@ -67,14 +67,14 @@ def with_missing_value_costs(
     return [replace(column, gap_cost=cost * count, usual_gaps=usual) for column, count in pairs]
 
 
-def learn_gaps(columns: Sequence[Column], samples: Sequence[Checked]) -> list[Column]:
+def learn_missing_values(columns: Sequence[Column], samples: Sequence[Checked]) -> list[Column]:
     """The columns, updated for examples that may be emptier than earlier ones.
 
     The few examples that are still too empty are filled in, in place. As outliers they would
     disturb the fit, and make equally empty rows familiar.
     """
     known = [one for one in samples if one.sample.label != CATCH_ALL]
-    if (gaps := Gaps.of(columns)) is None or len(known) < _RULES.min_examples:
+    if (gaps := MissingValues.of(columns)) is None or len(known) < _RULES.min_examples:
         return list(columns)
     counts = gaps.count_in(np.stack([one.sample.source.vector for one in known]))
     usual = gaps.usual
