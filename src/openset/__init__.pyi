@@ -24,7 +24,7 @@ from .stages.heads.base import Head as Head
 from .stages.heads.base import HeadOutput as HeadOutput
 from .stages.heads.base import register_head as register_head
 from .stages.heads.linear import LinearHead as LinearHead
-from .training.lightning.data_module import OpenSetDataModule as OpenSetDataModule
+from .training.lightning.evaluation import OpenSetDataModule as OpenSetDataModule
 from .training.lightning.module import OpenSetModule as OpenSetModule
 from .training.train import train as train
 

@@ -34,15 +34,15 @@ def load(
         from openset.exporting.runner import OnnxClassifier
 
         return OnnxClassifier(Path(path), device)
-    from openset.model.opening import load_classifier
+    from openset.model.classifier import load_classifier
 
     return load_classifier(path, device=device, backbone=backbone)
 
 
 def load_evaluable(model: "Predictor | StrPath", device: str = "auto") -> "EvaluableModel":
     """A checkpoint or an export, as a path or as `load` gave it."""
-    from openset.exporting.evaluable import EvaluableExport
-    from openset.model.opening import load_classifier
+    from openset.exporting.metadata import EvaluableExport
+    from openset.model.classifier import load_classifier
 
     given: Any = getattr(model, "path", model)
     if isinstance(given, PATH_TYPES) and Path(given).suffix.lower() == ".onnx":

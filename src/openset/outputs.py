@@ -17,8 +17,7 @@ from openset.data.images.inputs import iterate_inputs
 from openset.data.named_sets import is_named_set
 from openset.data.sources import Data
 from openset.errors import OpenSetError
-from openset.runtime.checksums import RESULT_SUFFIXES, is_unedited
-from openset.runtime.files import PATH_TYPES
+from openset.runtime.files import PATH_TYPES, RESULT_SUFFIXES, is_unedited
 
 IsOwn = Callable[[Path], bool]
 _MODEL_SUFFIXES = (".ckpt", ".onnx")

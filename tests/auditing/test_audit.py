@@ -13,7 +13,7 @@ from openset import OpenSetError
 from openset.auditing.scores import score_labels, stray_scores
 from openset.auditing.similarity import ClassSimilarity
 from openset.data.images.near_duplicates import have_same_layout
-from openset.vectors.metric import COSINE
+from openset.vectors.space import COSINE
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,7 @@ import openset
 from openset import OpenSetError
 from openset.backbones.timm_models import TimmArchitecture
 from openset.choosing import auto, search
-from openset.choosing.rounds import Outcome
-from openset.choosing.search import Candidate, best_of
+from openset.choosing.search import Candidate, Outcome, best_of
 from openset.data.splits import Role
 from openset.planning import preparing
 

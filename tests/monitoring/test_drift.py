@@ -6,7 +6,7 @@ import torch
 from support import KNOWN, Blobs, write_classes
 
 import openset
-from openset.monitoring.monitor import Monitor, Observation
+from openset.monitoring.drift import Monitor, Observation
 from openset.prediction import Prediction
 
 

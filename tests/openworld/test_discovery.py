@@ -14,7 +14,7 @@ from openset.data.splits import Role
 from openset.openworld.merge_tree import STRAY
 from openset.openworld.neighbour_tree import NeighbourTree
 from openset.stages.examples import Examples
-from openset.vectors.metric import COSINE, EUCLIDEAN
+from openset.vectors.space import COSINE, EUCLIDEAN
 
 
 def find_clusters(model, rows, count=None, min_size=None):

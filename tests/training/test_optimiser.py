@@ -3,8 +3,7 @@ import torch
 from support import TINY
 
 import openset
-from openset.training.muon import MuonAndAdamW, evened
-from openset.training.optimiser import depths_of, make_schedule
+from openset.training.optimiser import MuonAndAdamW, depths_of, evened, make_schedule
 
 
 @pytest.mark.parametrize(

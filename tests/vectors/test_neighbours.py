@@ -3,8 +3,8 @@ import pytest
 import torch
 from sklearn.neighbors import NearestNeighbors
 
-from openset.vectors.metric import COSINE, EUCLIDEAN
 from openset.vectors.neighbours import kneighbors
+from openset.vectors.space import COSINE, EUCLIDEAN
 
 
 def draw(count, seed):

@@ -13,8 +13,7 @@ from openset.outputs import check_output_folder, starts_with
 from openset.planning.settings import resolve_config, resolve_data
 from openset.prediction import write_csv
 from openset.reports.page import is_page, write_page
-from openset.runtime.checksums import checksum_of
-from openset.runtime.files import StrPath, atomic_write
+from openset.runtime.files import StrPath, atomic_write, checksum_of
 from openset.runtime.messages import log
 
 _ISSUES, _REPORT = "issues.csv", "report.html"

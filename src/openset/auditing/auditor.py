@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from openset.auditing.collecting import Collection
-from openset.auditing.copies import copy_sets, exact_originals
+from openset.auditing.collecting import Collection, copy_sets, exact_originals
 from openset.auditing.findings import CONFIDENT, ISSUES, Audit, Confusion, Finding, Issue
 from openset.auditing.scores import score_labels, stray_scores
 from openset.auditing.settings import AUDIT
@@ -21,7 +20,7 @@ from openset.data.splits import members_of
 from openset.errors import OpenSetError
 from openset.planning.classes import THIN_CLASS
 from openset.runtime.messages import counted
-from openset.vectors.metric import metric_for
+from openset.vectors.space import metric_for
 
 _MAX_DOUBTFUL = 40
 _FULL_SIZE = 10_000  # a side that asks the decoder to reduce nothing

@@ -1,23 +1,30 @@
-"""Reads and embeds every input, also those that training would drop."""
+"""Reads and embeds every input, also those that training would drop, and finds the copies."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from openset.auditing.settings import AUDIT
 from openset.config.schema import Config
 from openset.data.exclusions import without_listed
+from openset.data.images.near_duplicates import have_same_layout
 from openset.data.modality import Modality
 from openset.data.names import in_order
-from openset.data.sample import Checked, Sample
+from openset.data.sample import Array, Checked, Sample
 from openset.engine.decoder import Decoder
 from openset.engine.engine import Engine
 from openset.engine.torch_runtime import TorchRuntime
+from openset.measuring.duplicates import are_copies, nearest_rows
+from openset.model.seen_examples import NO_HASH
 from openset.planning.classes import choose_classes
-from openset.planning.training_data import TrainingData
+from openset.planning.preparing import TrainingData
 from openset.runtime.devices import choose_device
 from openset.runtime.messages import quiet
+from openset.vectors.geometry import unit
+from openset.vectors.linkage import components
 
 
 @dataclass
@@ -66,3 +73,48 @@ def _read(
     pairs = zip(embedded.rows, torch.from_numpy(embedded.embeddings), strict=True)
     read = {samples[row]: (embedded.checks[row], embedding) for row, embedding in pairs}
     return read, {samples[row]: error for row, error in embedded.errors.items()}
+
+
+def exact_originals(found: Collection) -> Array:
+    """For each row, the first row with the same content, which may be the row itself."""
+    first: dict[int, int] = {}
+    return np.array(
+        [
+            min(first.setdefault(h, row) for h in (c.digests[0], c.pixel_digest) if h != NO_HASH)
+            for row, c in enumerate(found.checked)
+        ]
+    )
+
+
+def copy_sets(found: Collection, originals: Array) -> Array:
+    """A number for each row, which its copies share."""
+    count = len(originals)
+    pairs, distinct = [np.stack([np.arange(count), originals])], np.unique(originals)
+    # A table's rows have no fingerprint: similar measurements are still two examples.
+    if len(distinct) > 1 and found.checked[0].fingerprint.size:
+        pairs += [distinct[some.numpy()] for some in _inexact_pairs(found, distinct)]
+    return components(np.concatenate(pairs, axis=1), count)
+
+
+def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
+    checked: list[Any] = [found.checked[row] for row in rows.tolist()]
+    fingerprints = torch.from_numpy(np.stack([one.fingerprint for one in checked]))
+    own, nearest = torch.arange(len(rows)), _neighbours(fingerprints)[1]
+    is_copy = are_copies(fingerprints, fingerprints[nearest])
+    saved_again = torch.stack([own, nearest[:, 0]])[:, is_copy]
+
+    distances, nearest = _neighbours(unit(found.embeddings[rows]))
+    pairs = torch.stack([own, nearest[:, 0]])
+    ratios = (distances[:, 0] / distances[:, -1]).square()
+    is_edit = ratios < AUDIT.copy_ratio
+    for row, twin in pairs[:, ~is_edit & (ratios < AUDIT.same_layout_ratio)].T.tolist():
+        is_edit[row] = have_same_layout(checked[row].thumbnail, checked[twin].thumbnail)
+    return [saved_again, pairs[:, is_edit]]
+
+
+def _neighbours(vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """The distances and indices of each row's nearest other rows."""
+    distances, nearest = nearest_rows(vectors, vectors, 1)
+    # An equal row may come before the row itself, and then takes its place.
+    is_own = nearest == torch.arange(len(vectors))[:, None]
+    return distances[:, 1:], torch.where(is_own, nearest[:, :1], nearest)[:, 1:]

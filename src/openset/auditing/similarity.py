@@ -10,9 +10,8 @@ from openset.auditing.settings import AUDIT
 from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, assign_folds, members_of
 from openset.vectors.geometry import CHUNK, class_means
-from openset.vectors.metric import Metric
 from openset.vectors.neighbours import kneighbors
-from openset.vectors.space import Space
+from openset.vectors.space import Metric, Space
 
 _FEW_ROWS = 10_000  # with more rows, half the folds are used
 _MAX_REFERENCES = 4000

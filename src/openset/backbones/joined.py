@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from openset.backbones.base import Architecture
-from openset.backbones.families import find_architecture
+from openset.backbones.families import Architecture, find_architecture
 from openset.config.schema import JOINED, Config
 from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError

@@ -9,7 +9,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
-from openset.backbones.base import Architecture, TextEncoder
+from openset.backbones.families import Architecture, TextEncoder
 from openset.backbones.layers import use_pointwise_layers
 from openset.config.schema import Config
 from openset.data.images.preprocessing import Preprocessing

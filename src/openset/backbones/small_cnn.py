@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from openset.backbones.base import Architecture
+from openset.backbones.families import Architecture
 
 
 class SmallCnn(nn.Sequential):

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openset.backbones.base import TextEncoder
-from openset.backbones.families import downloading, find_architecture
+from openset.backbones.families import TextEncoder, downloading, find_architecture
 from openset.config.schema import CUSTOM_BACKBONE, NO_BACKBONE, Config
 from openset.data.sample import as_digest
 from openset.runtime.cache import EmbeddingCache

@@ -8,7 +8,7 @@ from torch import nn
 from torchvision import models
 from torchvision.models.vision_transformer import interpolate_embeddings
 
-from openset.backbones.base import Architecture
+from openset.backbones.families import Architecture
 from openset.config.schema import Config
 from openset.data.images.preprocessing import Preprocessing
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from openset.metrics.names import PLAIN, TECHNICAL
+from openset.metrics.figures import PLAIN, TECHNICAL
 from openset.runtime.messages import counted, listing, percent, printable
 
 _METRICS = PLAIN | TECHNICAL

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,33 +13,34 @@ from openset.config.merging import make_config
 from openset.outputs import check_output_file
 from openset.runtime.messages import log
 
+# Some versions of typer spell a flag as its metavar, where the two differ only in case.
+_DATA_FLAG = typer.Option(
+    "--data", metavar="DATA", help="The training data, or new images of the known classes."
+)
 
-@o.with_reading_flags
+
+@o.with_flags("reject_rate", "device")
 def calibrate(
     model: o.Model,
     output: o.NewModel,
     data: o.OptionalData = None,
-    reject_rate: o.RejectRate = None,
     catch: Annotated[
         float | None, o.flag("Find the rate that catches this share of DATA's unknowns.", "SHARE")
     ] = None,
     threshold_only: Annotated[
         bool, typer.Option("--threshold-only", help="Move the threshold, and fit nothing.")
     ] = False,
-    device: o.Device = None,
-    data_root: o.DataRoot = None,
     force: o.Force = False,
+    **flags: Any,
 ) -> None:
     """Adapt to known images from the field, or choose another reject rate."""
     check_output_file(output, force=force, inputs=[model, data])
-    flags = o.given(reject_rate=reject_rate, catch=catch, device=device, data_root=data_root)
-    openset.calibrate(model, data, threshold_only=threshold_only, **flags).save(output)
+    openset.calibrate(model, data, catch=catch, threshold_only=threshold_only, **flags).save(output)
     log.info("Saved %s.", output)
 
 
-@o.with_reading_flags
+@o.with_flags("config", "reject_rate", "seed", "device", "assignments")
 def learn(
-    context: typer.Context,
     model: o.Model,
     output: o.NewModel,
     data: o.OptionalData = None,
@@ -47,25 +48,20 @@ def learn(
         Path | None,
         o.flag("In place of DATA: the names of new classes, or descriptions.", "CLASSES.csv"),
     ] = None,
-    config: o.ConfigFile = None,
-    reject_rate: o.RejectRate = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    data_root: o.DataRoot = None,
-    assignments: o.Assignments = None,
     force: o.Force = False,
+    **flags: Any,
 ) -> None:
     """Add classes or examples, without the old images or training the network."""
-    settings = o.settings_from(context, but="describe")
+    settings = o.settings_from(**flags)
     make_config(settings)
-    check_output_file(output, force=force, inputs=[model, data, describe, config])
+    check_output_file(output, force=force, inputs=[model, data, describe, flags.get("config")])
     learned = openset.learn(model, data, settings, describe=describe)
     learned.model.save(output)
     display.show_learned(learned.comparison)
     log.info("Saved %s.", output)
 
 
-@o.with_reading_flags
+@o.with_flags()
 def export(
     model: o.Model,
     output: Annotated[Path, o.output_flag("The .onnx file to write.")],
@@ -75,14 +71,13 @@ def export(
     int8: Annotated[
         bool, typer.Option("--int8", help="Quantise the backbone; needs --data.")
     ] = False,
-    data: o.DataFlag = None,
-    data_root: o.DataRoot = None,
+    data: Annotated[str | None, _DATA_FLAG] = None,
     force: o.Force = False,
+    **flags: Any,
 ) -> None:
     """Write the whole model as one ONNX file, which predicts without torch."""
-    flags = o.given(data=data, data_root=data_root)
-    flags["with_examples"] = with_examples
-    display.show_export(openset.export(model, output, int8=int8, force=force, **flags))
+    flags |= {"with_examples": with_examples, "int8": int8, "data": data}
+    display.show_export(openset.export(model, output, force=force, **flags))
 
 
 def info(

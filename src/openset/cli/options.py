@@ -1,7 +1,7 @@
 """Arguments and flags that several commands share."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from openset.config.merging import make_config, merge_settings, parse_assignments
-from openset.config.schema import DEFAULT_BACKBONE, Config
+from openset.config.schema import DEFAULT_BACKBONE
 from openset.data import sources
 from openset.data.sources import check_data, check_inputs
 from openset.errors import OpenSetError
@@ -55,13 +55,11 @@ def output_flag(help: str) -> Any:
     return typer.Option("--output", "-o", help=help)
 
 
+def model_flag(name: str, help: str) -> Any:
+    return typer.Option(name, metavar="MODEL", help=help, callback=_existing_model)
+
+
 Model = Annotated[Path, typer.Argument(help="A model file.", callback=_existing_model)]
-_FROM = typer.Option(
-    "--from", metavar="MODEL", help="Reuse its backbone.", callback=_existing_model
-)
-Source = Annotated[Path | None, _FROM]
-_AGAINST = typer.Option(metavar="MODEL", help="Compare with this one.", callback=_existing_model)
-Against = Annotated[Path | None, _AGAINST]
 _DATA = typer.Argument(
     help="A folder or archive of class folders, one with train/ and test/, a list of images, "
     "torchvision:MNIST, builtin:digits, or a table of features.",
@@ -69,32 +67,11 @@ _DATA = typer.Argument(
 )
 Data = Annotated[str, _DATA]
 OptionalData = Annotated[str | None, _DATA]
-# Some versions of typer spell a flag as its metavar, where the two differ only in case.
-_DATA_FLAG = typer.Option(
-    "--data", metavar="DATA", help="The training data, or new images of the known classes."
-)
-DataFlag = Annotated[str | None, _DATA_FLAG]
 _INPUTS = "Images, folders, archives, lists of images, or feature tables."
 Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_inputs)]
 NewModel = Annotated[Path, output_flag("The new model file.")]
-ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML file of settings.")]
-_SET = typer.Option("--set", metavar="KEY=VALUE", help="Any key of the config.")
-Assignments = Annotated[list[str] | None, _SET]
-RejectRate = Annotated[float | None, setting("The share of known inputs that may be rejected.")]
-Device = Annotated[str | None, setting("Where to run.", "auto|cpu|cuda|mps")]
-Seed = Annotated[int | None, setting("Fixes every random choice.")]
-_BACKBONES = (
-    f"auto, siglip2, small-cnn, a timm name or torchvision:NAME. Default: {DEFAULT_BACKBONE}."
-)
-Backbone = Annotated[str | None, flag(_BACKBONES)]
-Weights = Annotated[Path | None, flag("The backbone's weights, in place of a download.")]
-CatchAll = Annotated[str | None, flag("The class that holds negatives.", "NAME")]
-ImageSize = Annotated[int | None, flag("The side of the network's input, in pixels.")]
-Label = Annotated[str | None, flag("DATA is a table, with the class in this column.", "COLUMN")]
-Features = Annotated[str | None, flag("The table's columns to use. Default: all others.", "A,B")]
+_BACKBONES = "auto, siglip2, small-cnn, a timm name or torchvision:NAME."
 _GROUP = "The table's column that names each row's subject, such as a patient. Default: found."
-Group = Annotated[str | None, flag(_GROUP, "COLUMN|none")]
-DataRoot = Annotated[Path | None, flag("Where torchvision data sets are kept. Default: data.")]
 _LAYOUTS = "Where DATA can be read in two ways: what gives the labels."
 _ENCODING = typer.Option(
     metavar="NAME",
@@ -102,23 +79,72 @@ _ENCODING = typer.Option(
     callback=_known_encoding,
     is_eager=True,  # an archive is opened as soon as its argument is checked
 )
-_READING_FLAGS = {  # each is named after a field of `sources.Data`
-    "layout": flag(_LAYOUTS, "classes|folders|list"),
-    "path_column": flag("In a list of images, the column of files.", "NAME"),
-    "label_column": flag("In a list of images, the column of classes.", "NAME"),
-    "images": flag("The folder that holds a list's images.", "FOLDER"),
-    "encoding": _ENCODING,
+# Each shared flag's type and option, by the name of the parameter or key that it sets.
+_SHARED = {
+    "config": (Path, typer.Option("--config", "-c", help="A YAML file of settings.")),
+    "assignments": (list[str], typer.Option("--set", metavar="KEY=VALUE", help="Any config key.")),
+    "reject_rate": (float, setting("The share of known inputs that may be rejected.")),
+    "device": (str, setting("Where to run.", "auto|cpu|cuda|mps")),
+    "seed": (int, setting("Fixes every random choice.")),
+    "backbone": (str, flag(f"{_BACKBONES} Default: {DEFAULT_BACKBONE}.")),
+    "weights": (Path, flag("The backbone's weights, in place of a download.")),
+    "catch_all": (str, flag("The class that holds negatives.", "NAME")),
+    "image_size": (int, flag("The side of the network's input, in pixels.")),
+    "label": (str, flag("DATA is a table, with the class in this column.", "COLUMN")),
+    "features": (str, flag("The table's columns to use. Default: all others.", "A,B")),
+    "group": (str, flag(_GROUP, "COLUMN|none")),
+    "exclude": (Path, flag("Leave out what it lists, as audit's issues.csv does.", "FILE")),
+    "names": (Path, flag("Candidate names, to suggest one for each cluster.", "FILE")),
+    "token": (str, flag("Default: OPENSET_TOKEN, which other users cannot see.")),
+    "public_url": (str, flag("Its address behind a proxy, with any path.", "URL")),
+    "data_root": (Path, flag("Where torchvision data sets are kept. Default: data.")),
+    "layout": (str, flag(_LAYOUTS, "classes|folders|list")),
+    "path_column": (str, flag("In a list of images, the column of files.", "NAME")),
+    "label_column": (str, flag("In a list of images, the column of classes.", "NAME")),
+    "images": (str, flag("The folder that holds a list's images.", "FOLDER")),
+    "encoding": (str, _ENCODING),
 }
-_FOR_LABELS = "layout", "label_column"
-Exclude = Annotated[
-    Path | None, flag("Leave out what it lists, as audit's issues.csv does.", "FILE")
-]
-Names = Annotated[Path | None, flag("Candidate names, to suggest one for each cluster.", "FILE")]
+# The fields of `sources.Data`, by the argument that they say how to read.
+_READING: dict[str, tuple[str, ...]] = {"inputs": ("path_column", "images", "encoding")}
+_READING["data"] = ("layout", "label_column", *_READING["inputs"])
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
+Command = Callable[..., None]
 
 
 def names(listed: str | None) -> list[str] | None:
     return None if listed is None else [name.strip() for name in listed.split(",")]
+
+
+def with_flags(*shared: str) -> Callable[[Command], Command]:
+    """Adds shared flags to a command, which gets those that the user passed as `**flags`.
+
+    A command with `data` or `inputs` also gets the flags that say how to read it, within a `Data`.
+    """
+
+    def decorate(command: Command) -> Command:
+        *own, rest = inspect.signature(command).parameters.values()
+        source = next((one.name for one in own if one.name in _READING), "")
+        reading = _READING.get(source, ())
+        for name in (*shared, *["data_root"] * bool(source), *reading):
+            kind, option = _SHARED[name]
+            annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+            own.append(
+                inspect.Parameter(name, rest.KEYWORD_ONLY, default=None, annotation=annotation)
+            )
+
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            arguments = given(**arguments)
+            choices = {name: arguments.pop(name) for name in reading if name in arguments}
+            if choices and source in arguments:
+                arguments[source] = sources.Data(arguments[source], **choices)
+            command(**arguments)
+
+        vars(run)["__signature__"] = inspect.Signature(own)
+        run.__annotations__ = {one.name: one.annotation for one in own}
+        return run
+
+    return decorate
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -126,33 +152,8 @@ def given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags that say how to read `data` or `inputs`, and passes both on as one `Data`."""
-    own = inspect.signature(command).parameters
-    source, place = "data" if "data" in own else "inputs", list(own).index("data_root")
-    flags = [
-        own["data_root"].replace(name=name, annotation=Annotated[str | None, option])
-        for name, option in _READING_FLAGS.items()
-        if source == "data" or name not in _FOR_LABELS
-    ]
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        choices = given(**{one.name: arguments.pop(one.name) for one in flags})
-        if choices and arguments[source]:
-            arguments[source] = sources.Data(arguments[source], **choices)
-        command(**arguments)
-
-    parameters = list(own.values())
-    parameters[place:place] = flags
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {one.name: one.annotation for one in parameters}
-    return run
-
-
-def settings_from(context: typer.Context, but: str = "") -> dict[str, Any]:
-    """Merges the config file, then each flag named after a key of the config, then `--set`."""
-    values = context.params
-    flags = {name: values[name] for name in values if name in Config.model_fields and name != but}
-    assignments = parse_assignments(values["assignments"] or [])
-    return merge_settings(values["config"], given(**flags), assignments)
+def settings_from(
+    config: Path | None = None, assignments: Sequence[str] = (), **flags: Any
+) -> dict[str, Any]:
+    """Merges the config file, then the flags, which are named after its keys, and then `--set`."""
+    return merge_settings(config, given(**flags), parse_assignments(assignments))

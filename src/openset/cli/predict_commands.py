@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -28,23 +28,21 @@ _JSON_LINE = "{" + ", ".join(f'"{field}": [^\n]+' for field in FIELDS) + "}\n"
 _is_own = starts_with(",".join(FIELDS) + "\n|" + _JSON_LINE)
 
 
-@o.with_reading_flags
+@o.with_flags("reject_rate", "device")
 def predict(
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[
         Path | None, o.output_flag("A .csv or .jsonl file. Default: CSV on standard output.")
     ] = None,
-    reject_rate: o.RejectRate = None,
-    device: o.Device = None,
-    data_root: o.DataRoot = None,
     force: o.Force = False,
+    **flags: Any,
 ) -> None:
     """Name each image's class, or say that it is unknown."""
     if output:
         _check_predictions_file(output, force=force, inputs=[model, inputs])
-    classifier = openset.load(model, **o.given(device=device))
-    predictions = classifier.stream(inputs, **o.given(reject_rate=reject_rate, data_root=data_root))
+    classifier = openset.load(model, device=flags.pop("device", "auto"))
+    predictions = classifier.stream(inputs, **flags)
     raise typer.Exit(_deliver_predictions(predictions, output))
 
 
@@ -84,59 +82,49 @@ def _deliver_predictions(predictions: Iterable[Prediction], output: Path | None)
     return _SOME_UNREADABLE if statuses["error"] else 0
 
 
-@o.with_reading_flags
+@o.with_flags("reject_rate", "exclude", "device")
 def evaluate(
     model: o.Model,
     data: o.Data,
     output: Annotated[
         Path | None, o.output_flag("The folder for the results. Default: MODEL-evaluation.")
     ] = None,
-    against: o.Against = None,
-    reject_rate: o.RejectRate = None,
-    exclude: o.Exclude = None,
-    device: o.Device = None,
-    data_root: o.DataRoot = None,
+    against: Annotated[Path | None, o.model_flag("--against", "Compare with this one.")] = None,
     force: o.Force = False,
+    **flags: Any,
 ) -> None:
     """Measure a model on labelled images that it has not seen."""
     folder = output or model.with_name(f"{model.stem}-evaluation")
-    flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
-    flags |= o.given(against=against, exclude=exclude)
-    evaluation = openset.evaluate(model, data, folder, force=force, **flags)
+    evaluation = openset.evaluate(model, data, folder, against=against, force=force, **flags)
     display.show_metrics(evaluation.metrics)
 
 
-@o.with_reading_flags
+@o.with_flags("reject_rate", "device")
 def explain(
     model: o.Model,
     inputs: o.Inputs,
     output: Annotated[Path | None, o.output_flag("A .html page, with a heat map of each.")] = None,
-    reject_rate: o.RejectRate = None,
-    device: o.Device = None,
-    data_root: o.DataRoot = None,
     force: o.Force = False,
+    **flags: Any,
 ) -> None:
     """Show each input's nearest classes, and where in its picture the evidence lies."""
-    flags = o.given(reject_rate=reject_rate, device=device, data_root=data_root)
     display.show_explanations(openset.explain(model, inputs, output, force=force, **flags))
 
 
-@o.with_reading_flags
+@o.with_flags("device")
 def drift(
     model: o.Model,
     inputs: o.Inputs,
     as_json: Annotated[bool, typer.Option("--json", help="Print the evidence, as JSON.")] = False,
-    device: o.Device = None,
-    data_root: o.DataRoot = None,
+    **flags: Any,
 ) -> None:
     """Say whether inputs have stopped looking like the calibration examples."""
-    flags = o.given(device=device, data_root=data_root)
     found = openset.drift(model, inputs, **flags)
     print(json.dumps(found.as_dict(), indent=2) if as_json else printable("\n".join(found.lines)))
     raise typer.Exit(_DRIFTED if found.drifted else 0)
 
 
-@o.with_reading_flags
+@o.with_flags("names", "reject_rate", "seed", "device")
 def discover(
     model: o.Model,
     inputs: o.Inputs,
@@ -150,17 +138,12 @@ def discover(
     min_size: Annotated[
         int | None, o.flag("Smaller clusters are strays. Default: about 5.")
     ] = None,
-    names: o.Names = None,
     everything: Annotated[bool, typer.Option("--all", help="Cluster accepted inputs too.")] = False,
-    reject_rate: o.RejectRate = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    data_root: o.DataRoot = None,
     force: o.Force = False,
+    **flags: Any,
 ) -> None:
     """Cluster the rejected inputs into folders that can be renamed and learned."""
-    flags = o.given(groups=groups, min_size=min_size, reject_rate=reject_rate, seed=seed)
-    flags |= o.given(names=names, everything=everything, device=device, data_root=data_root)
+    flags |= o.given(groups=groups, min_size=min_size, everything=everything)
     found = openset.discover(model, inputs, output, method=method, force=force, **flags)
     display.show_clusters(found.groups)
     for word, count in (("coarser", found.coarser), ("finer", found.finer)):

@@ -66,7 +66,7 @@ BACKBONE_FAMILIES = NameTable(
         "small-cnn": "backbones.small_cnn:SmallCnnArchitecture",
         "siglip2": "backbones.siglip:SiglipArchitecture",
         "torchvision:*": "backbones.torchvision_models:TorchvisionArchitecture",
-        "*:earlier": "backbones.earlier_stage:EarlierStageArchitecture",
+        "*:earlier": "backbones.timm_models:EarlierStageArchitecture",
         "*": "backbones.timm_models:TimmArchitecture",
     }
 )

@@ -9,7 +9,7 @@ import torch
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError
-from openset.measuring.evaluation import Evaluation
+from openset.measuring.labelled import Evaluation
 from openset.metrics.figures import UNKNOWN
 from openset.metrics.intervals import GroupedOutcomes, differences
 from openset.model.evaluable import EvaluableModel

@@ -11,31 +11,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from openset.backbones.encoders import encoder_kind
 from openset.choosing import auto
 from openset.choosing.search import MIN_CLASSES, ROUNDS, best_of
-from openset.config.merging import ConfigSource, files_in_settings, make_config, merge_settings
+from openset.config.merging import (
+    ConfigSource,
+    files_in_settings,
+    make_config,
+    merge_settings,
+    read_yaml,
+)
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import AUTO_BACKBONE, Config, heads_with_published_rule
+from openset.data.names import as_text
 from openset.data.sample import Array, Sample
+from openset.data.splits import rotating_splits
 from openset.errors import OpenSetError
-from openset.evaluation.class_splits import Splits, class_splits
 from openset.evaluation.ranking import RANKING_FILES, Comparison, rank, write_ranking
-from openset.measuring.evaluation import Evaluation, evaluate_samples
-from openset.measuring.labelled import read_data
+from openset.measuring.labelled import Evaluation, evaluate_samples, read_data
 from openset.metrics.figures import compute_metrics
 from openset.model.classifier import OpenSetClassifier
 from openset.outputs import check_output_folder
+from openset.planning.classes import class_names, find_classes
 from openset.planning.preparing import backbone_search, prepare
 from openset.planning.settings import resolve_config, resolve_data
-from openset.runtime.files import StrPath
+from openset.runtime.files import PATH_TYPES, StrPath
 from openset.runtime.messages import counted, log, quiet
 from openset.stages.examples import Examples
 from openset.stages.fitting import SharedFits, fit_pipeline
 from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Pipeline
-from openset.training.finish import finish
 from openset.training.lightning.trainer import start_processes, train_network
+from openset.training.train import finish
 
+Splits = int | StrPath | Sequence[Sequence[str]]
 _SPLITS = 3
 _PERTURBED_BATCHES = 25  # 100 large images
 _MAX_PERTURBED = 1000
@@ -232,3 +241,37 @@ def _rounds(data: Any, config: Config, classes: list[str], splits: Splits) -> in
     if not all(1 < len(known) < len(classes) for known in known_lists):
         raise OpenSetError("each split needs two known classes of the training part, and one more")
     return known_lists
+
+
+def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
+    """Seeded splits leave out `hold_out` classes, or a third. `known` is a single split."""
+    samples = encoder_kind(config).modality_kind.read_for_training(data, config)
+    names, _ = class_names(samples, config)
+    if not isinstance(splits, int):
+        given = read_yaml(Path(splits)) if isinstance(splits, PATH_TYPES) else _as_lists(splits)
+        if not (
+            _is_list_of(given, list, tuple) and all(_is_list_of(known, str) for known in given)
+        ):
+            raise OpenSetError('splits are lists of known classes, as in [["a", "b"], ["a", "c"]]')
+        return [find_classes(known, names, "splits") for known in given]
+    if config.known:
+        return [find_classes(config.known, names, "known")]
+
+    n_unknown = config.hold_out or max(1, len(names) // 3)
+    if splits < 1 or n_unknown >= len(names):
+        raise OpenSetError(f"no {splits} splits can hold out {n_unknown} of {len(names)} classes")
+    drawn = rotating_splits(len(names), n_unknown, splits, np.random.default_rng(config.seed))
+    return [[names[index] for index in known] for known in drawn]
+
+
+def _as_lists(splits: Any) -> Any:
+    """Also from NumPy's arrays, and with classes that are numbers."""
+    try:
+        return [k if isinstance(k, str) else [as_text(name) for name in k] for k in splits]
+    except TypeError:
+        return splits
+
+
+def _is_list_of(value: Any, *kinds: type) -> bool:
+    is_list = isinstance(value, list | tuple) and bool(value)
+    return is_list and all(isinstance(item, kinds) for item in value)

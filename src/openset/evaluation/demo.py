@@ -13,7 +13,7 @@ from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
 from openset.evaluation.evaluate import RESULT_FILES, evaluate
-from openset.metrics.names import PLAIN, TECHNICAL
+from openset.metrics.figures import PLAIN, TECHNICAL
 from openset.model.file import make_checkpoint, read_checkpoint, write_checkpoint
 from openset.outputs import check_output_folder
 from openset.runtime.files import StrPath

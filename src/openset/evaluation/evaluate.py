@@ -16,8 +16,7 @@ from openset.evaluation.against import (
 )
 from openset.evaluation.report import write_results_report
 from openset.loading import load_evaluable
-from openset.measuring.evaluation import COLUMNS, Evaluation, evaluate_samples
-from openset.measuring.labelled import read_data
+from openset.measuring.labelled import COLUMNS, Evaluation, evaluate_samples, read_data
 from openset.metrics.intervals import GroupedOutcomes, intervals_of
 from openset.model.evaluable import EvaluableModel
 from openset.model.predictor import Predictor

@@ -13,14 +13,12 @@ from openset.data.names import CATCH_ALL, in_order
 from openset.data.sample import Array
 from openset.evaluation.against import Change
 from openset.explaining.explain import Explainer, Explanation, card_of
-from openset.measuring.evaluation import Evaluation
-from openset.metrics.figures import UNKNOWN
-from openset.metrics.names import PLAIN, TECHNICAL
+from openset.measuring.labelled import Evaluation
+from openset.metrics.figures import PLAIN, TECHNICAL, UNKNOWN
 from openset.model.classifier import OpenSetClassifier
 from openset.model.evaluable import EvaluableModel
 from openset.reports import charts
-from openset.reports.charts import as_uri, new_axes
-from openset.reports.embedding_map import colour_of, map_points
+from openset.reports.charts import as_uri, colour_of, map_points, new_axes
 from openset.reports.page import about_model, threshold_of, write_page
 
 _RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)

@@ -17,8 +17,7 @@ from openset.backbones.encoders import ImageEncoder
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.explaining.evidence import evidence_map
-from openset.model.classifier import OpenSetClassifier
-from openset.model.opening import load_classifier
+from openset.model.classifier import OpenSetClassifier, load_classifier
 from openset.outputs import check_output_file
 from openset.prediction import Prediction
 from openset.reports.charts import KNOWN_COLOUR, UNKNOWN_COLOUR

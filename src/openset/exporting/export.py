@@ -21,11 +21,9 @@ from openset.exporting.metadata import (
     metadata_of,
 )
 from openset.exporting.runner import OUTPUTS, require_packages
-from openset.model.classifier import OpenSetClassifier
-from openset.model.opening import load_classifier
+from openset.model.classifier import OpenSetClassifier, load_classifier
 from openset.outputs import check_output_file, starts_with
-from openset.runtime.checksums import checksum_of
-from openset.runtime.files import StrPath, atomic_write, writing
+from openset.runtime.files import StrPath, atomic_write, checksum_of, writing
 from openset.runtime.messages import listing, log
 from openset.stages.pipeline import Verdicts
 

@@ -1,22 +1,28 @@
-"""What an export says about itself: in its metadata, and again in a JSON file beside it."""
+"""What an export says about itself, in its metadata and a JSON file, and how that is read back."""
 
 import base64
 import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypedDict
 
 import torch
 
 from openset.config.merging import make_config
+from openset.config.schema import Config
 from openset.data.images.reading import COLOUR_RULE, RESIZING_RULE
 from openset.data.modality import Modality
-from openset.exporting.runner import FORMAT_VERSION
+from openset.errors import OpenSetError
+from openset.exporting.runner import FORMAT_VERSION, OnnxClassifier
 from openset.model.classifier import OpenSetClassifier
-from openset.model.file import RECORD_KEY, stored_record
+from openset.model.evaluable import DriftReference, EvaluableModel
+from openset.model.file import RECORD_KEY, record_in, stored_record
 from openset.model.record import History, ModelRecord
 from openset.runtime.messages import counted
+from openset.stages.calibration import Calibration
+from openset.stages.stage import Task
 
 # The buffers in which a head or a filter keeps single examples.
 _EXAMPLE_BUFFERS = ("references", "negatives")
@@ -150,3 +156,45 @@ def _packed(model: OpenSetClassifier, record: ModelRecord) -> str:
     }
     torch.save(checkpoint, packed := io.BytesIO())
     return base64.b64encode(packed.getvalue()).decode()
+
+
+class EvaluableExport(OnnxClassifier, EvaluableModel):
+    """An export with the record in its metadata. Unlike predicting, reading that needs torch."""
+
+    def __init__(self, model: Path, device: str = "auto") -> None:
+        super().__init__(model, device)
+        if RECORD not in self.metadata:
+            raise OpenSetError(
+                f"{model} is of a format that can only predict; export its model again"
+            )
+        packed = io.BytesIO(base64.b64decode(self.metadata[RECORD]))
+        checkpoint = torch.load(packed, weights_only=True)
+        self._record, self._calibration = record_in(checkpoint), Calibration()
+        self.history, self.examples = self._record.history, self._record.examples
+        state = checkpoint["state_dict"].items()
+        self._calibration.load_state_dict({k.removeprefix(CALIBRATION): v for k, v in state})
+        self._drift_reference = checkpoint.get(DRIFT_REFERENCE)  # from format 3 on
+
+    def require_examples(self, purpose: str) -> None:
+        if not len(self.examples):
+            raise OpenSetError(
+                f"{self.path.name} has no record of its examples, which is needed {purpose}. "
+                "Use its .ckpt file, or export that again with --with-examples"
+            )
+
+    @property
+    def drift_reference(self) -> DriftReference:
+        stored = self._drift_reference
+        return DriftReference(**stored) if stored else super().drift_reference
+
+    @property
+    def config(self) -> Config:
+        return self._record.config
+
+    @property
+    def task(self) -> Task:
+        return self._record.task
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._calibration

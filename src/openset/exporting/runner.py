@@ -18,7 +18,7 @@ from openset.engine.runtime import Outputs
 from openset.errors import OpenSetError
 from openset.model.predictor import Predictor
 from openset.prediction import rejecting_stage
-from openset.runtime.checksums import checksum_of
+from openset.runtime.files import checksum_of
 from openset.runtime.messages import percent
 
 FORMAT_VERSION = 3

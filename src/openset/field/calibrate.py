@@ -16,14 +16,12 @@ from openset.data.names import in_order
 from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
-from openset.measuring.evaluation import evaluate_samples
-from openset.measuring.labelled import labels_of, read_data
+from openset.measuring.labelled import evaluate_samples, labels_of, read_data
 from openset.metrics.figures import UNKNOWN, compute_metrics
 from openset.metrics.intervals import GroupedOutcomes, intervals_of
-from openset.model.classifier import OpenSetClassifier
-from openset.model.opening import load_classifier
+from openset.model.classifier import OpenSetClassifier, load_classifier
 from openset.model.predictor import as_decimal
-from openset.reports.outlook import report_calibration, report_outlook
+from openset.reports.summary import report_calibration, report_outlook
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent, quiet
 from openset.updating.changes import changes_between, in_words, parents_verdicts

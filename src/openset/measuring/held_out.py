@@ -1,14 +1,18 @@
-"""What a model's held-out examples say of each class, and of its true reject rate."""
+"""What a model's held-out examples say of its accuracy, its true reject rate and its catch."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypedDict
 
+import numpy as np
 import torch
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 from torch import Tensor
 
 from openset.data.splits import Origin, Role
 from openset.model.classifier import OpenSetClassifier
+from openset.stages.leave_classes_out import LeftOut
 
 
 class ClassFigures(TypedDict):
@@ -61,3 +65,84 @@ def rate_range(rate: float, count: int) -> tuple[float, float]:
     rank = max(1, min(count, math.floor(rate * (count + 1) + 1e-4)))
     low, high = betaincinv(rank, count + 1 - rank, [0.025, 0.975])
     return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class EstimateTuning:
+    """The spreads were chosen on the training images of five data sets. The rest are judgements."""
+
+    # A few scenes, such as a clip's, show too little of how a class varies to estimate the catch.
+    least_independent: int = 19
+    suspect_share: float = 0.012
+    typical_errors: float = 0.2  # the least share of the errors that must look typical
+    most_errors: float = 0.2  # a weaker model says little about the labels
+    # The spreads below are of arcsin(sqrt(share)), whose noise is the same at every share.
+    usual_spread: float = 0.33  # between classes
+    prior_classes: int = 4
+    method_error: float = 0.15
+    # A network that trained on the left-out classes sets them further apart than it would a new
+    # one. Its estimate is lowered by this factor, and is less sure.
+    trained: float = 0.75
+    trained_error: float = 0.22
+
+
+TUNED = EstimateTuning()
+
+
+def catch_by_class(model: OpenSetClassifier, left_out: Sequence[LeftOut]) -> dict[str, float]:
+    """At the model's present threshold, from the least."""
+    if model.calibration.independent_examples < TUNED.least_independent:
+        return {}
+    shares = {one.name: one.rejected for one in left_out}
+    if model.config.threshold == "calibrated":
+        threshold = model.calibration.threshold(model.reject_rate)
+        shares = {one.name: float(np.mean(np.array(one.scores) > threshold)) for one in left_out}
+    if model.history.backbone_trained:
+        shares = {n: math.sin(TUNED.trained * math.asin(s**0.5)) ** 2 for n, s in shares.items()}
+    return dict(sorted(shares.items(), key=lambda pair: pair[1]))
+
+
+def catch_range(model: OpenSetClassifier, by_class: Mapping[str, float]) -> list[float]:
+    """For the mean over as many new classes as were left out."""
+    shares, count = np.array(list(by_class.values())), len(by_class)
+    freedom = count - 1 + TUNED.prior_classes
+    squares = count * np.arcsin(np.sqrt(shares)).var() + TUNED.prior_classes * TUNED.usual_spread**2
+    error = TUNED.trained_error if model.history.backbone_trained else TUNED.method_error
+    reach = stdtrit(freedom, 0.95) * math.sqrt(2 * squares / freedom / count + error**2)
+    # A few classes may happen to hold no pair that looks alike, or nothing else. So each end
+    # counts one more class, which was never caught or always.
+    means = (shares.sum() + np.array([0, 1])) / (count + 1)
+    angles = np.arcsin(np.sqrt(means)) + np.array([-reach, reach])
+    low, high = np.sin(angles.clip(0, np.pi / 2)) ** 2
+    return [float(low), float(high)]
+
+
+def held_out_accuracy(model: OpenSetClassifier) -> tuple[float | None, list[float] | None]:
+    """Of the held-out examples, with Jeffreys's 95% interval for as many as are independent."""
+    if len(model.classes) < 2:
+        return None, None
+    calibration = model.calibration
+    share = int((calibration.labels == calibration.nearest).sum()) / len(calibration.labels)
+    count = calibration.independent_examples
+    low, high = betaincinv(share * count + 0.5, (1 - share) * count + 0.5, [0.025, 0.975])
+    return share, [min(float(low), share), max(float(high), share)]
+
+
+def suspect_labels(model: OpenSetClassifier) -> int:
+    """How many held-out examples look mislabelled, or 0 where being hard would explain them.
+
+    A hard example looks unfamiliar, and a mislabelled one like a typical member of another class.
+    """
+    calibration = model.calibration
+    is_wrong = calibration.labels != calibration.nearest
+    # Next to a class with a looser threshold of its own, much looks typical.
+    is_typical = calibration.scores <= calibration.scores.median()
+    is_typical &= ~model.pipeline.class_offsets.applies_to(calibration.nearest)
+    suspects = calibration.labels[is_wrong & is_typical]
+    are_many = len(suspects) >= max(
+        TUNED.suspect_share * len(is_wrong), TUNED.typical_errors * int(is_wrong.sum())
+    )
+    # Those of one or two classes are more likely a pair that looks alike.
+    are_spread = len(suspects.unique()) >= min(3, len(model.classes))
+    is_able = int(is_wrong.sum()) <= TUNED.most_errors * len(is_wrong)
+    return len(suspects) if are_many and are_spread and is_able else 0

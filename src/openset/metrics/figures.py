@@ -1,13 +1,14 @@
 """Open-set metrics, on rows that may have weights. docs/commands.md defines each in words."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Array
 
+Answers = Sequence[Any]  # the five columns of `Verdicts`, as arrays or tensors
 UNKNOWN = -1  # in place of a class index
 OVERALL = (
     *("auroc", "oscr", "aupr", "fpr95", "macro_f1"),
@@ -15,17 +16,19 @@ OVERALL = (
 )
 PER_CLASS = ("precision", "recall", "f1", "rejected")
 _RANKING = OVERALL[:4]
-
-
-class Answers(Protocol):
-    """A model's answers, with one value for each input. `Verdicts` is one such."""
-
-    @property
-    def nearest(self) -> Any: ...
-    @property
-    def score(self) -> Any: ...
-    @property
-    def rejected_by(self) -> Any: ...
+# What the terminal and the reports call each metric.
+PLAIN = {
+    "known_rejected": "Knowns rejected",
+    "unknown_rejected": "Unknowns caught",
+    "closed_accuracy": "Knowns rightly named, rejection aside",
+}
+TECHNICAL = {
+    "auroc": "AUROC, known against unknown",
+    "oscr": "OSCR",
+    "aupr": "AUPR, unknown as positive",
+    "fpr95": "Unknowns accepted when 95% of knowns are",
+    "macro_f1": "Macro-F1, with unknown as a label",
+}
 
 
 def compute_metrics(answers: Answers, truth: Any, classes: Sequence[str]) -> dict[str, Any]:
@@ -57,12 +60,12 @@ class Outcomes:
     """What a model answered, beside the truth. A figure that is undefined is NaN."""
 
     def __init__(self, answers: Answers, truth: Any, n_classes: int) -> None:
-        truth, nearest = np.asarray(truth), np.asarray(answers.nearest)
-        self._known, self._rejected = truth != UNKNOWN, np.asarray(answers.rejected_by) > 0
+        truth, nearest, _, scores, _, stages = map(np.asarray, (truth, *answers))
+        self._known, self._rejected = truth != UNKNOWN, stages > 0
         self._correct = nearest == truth
         self._labels = np.where(self._known, truth, n_classes)
         self._answers = np.where(self._rejected, n_classes, nearest)
-        self._ranks = np.unique(answers.score, return_inverse=True)[1]
+        self._ranks = np.unique(scores, return_inverse=True)[1]
         self._size = n_classes + 1
 
     def confusion(self) -> Array:

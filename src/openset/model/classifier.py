@@ -1,12 +1,14 @@
-"""The model: a plain torch module from an input to a verdict."""
+"""The model, a plain torch module from an input to a prediction, and how a file becomes one."""
 
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from openset.backbones.encoders import Encoder
+from openset.backbones.encoders import Encoder, encoder_kind
 from openset.config.methods import AUXILIARY_NETWORKS
 from openset.config.schema import Config
 from openset.data.sample import Checked, Sample
@@ -14,10 +16,16 @@ from openset.engine.runtime import Outputs
 from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.errors import NotFittedError, OpenSetError
 from openset.model.evaluable import EvaluableModel
-from openset.model.file import make_checkpoint, write_checkpoint
+from openset.model.file import (
+    classifier_state,
+    make_checkpoint,
+    read_checkpoint,
+    record_in,
+    write_checkpoint,
+)
 from openset.model.predictor import as_decimal
 from openset.model.record import ModelRecord, content_id
-from openset.runtime.devices import memory_advice
+from openset.runtime.devices import choose_device, memory_advice
 from openset.runtime.files import StrPath
 from openset.runtime.messages import percent
 from openset.runtime.processes import ALONE, Processes
@@ -140,3 +148,38 @@ class OpenSetClassifier(nn.Module, EvaluableModel):
         """Write the model file. A file that is already there is replaced, atomically."""
         self.require_fitted()
         write_checkpoint(make_checkpoint(self.record, self.state_dict()), path)
+
+
+def load_classifier(
+    model: OpenSetClassifier | StrPath, *, device: str = "auto", backbone: nn.Module | None = None
+) -> OpenSetClassifier:
+    """A finished model, on the device. A given one stays as it is, and on `auto` where it is."""
+    if not isinstance(model, OpenSetClassifier):
+        target = choose_device(device)
+        model = read_model(Path(model), backbone).to(target)
+    elif device not in ("auto", model.device.type):
+        model = deepcopy(model).to(choose_device(device))
+    model.require_fitted()
+    return model
+
+
+def read_model(path: StrPath, backbone: nn.Module | None = None) -> OpenSetClassifier:
+    """The model in a file, on the CPU, also if it is from the middle of training."""
+    checkpoint = read_checkpoint(path)
+    try:
+        return model_in(checkpoint, backbone)
+    except OpenSetError as error:
+        raise OpenSetError(f"cannot open {path}: {error}") from error
+    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        problem = "is damaged" if backbone is None else "does not fit the given backbone"
+        raise OpenSetError(f"{path} {problem}: {str(error)[:300]}") from error
+
+
+def model_in(checkpoint: Mapping[str, Any], backbone: nn.Module | None) -> OpenSetClassifier:
+    record = record_in(checkpoint)
+    # Loading must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        encoder = encoder_kind(record.config).restore(record.config, record, backbone)
+        model = OpenSetClassifier(record, encoder)
+        model.load_state_dict(classifier_state(checkpoint))
+    return model.eval()

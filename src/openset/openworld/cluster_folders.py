@@ -14,8 +14,7 @@ from openset.data.sample import Sample
 from openset.errors import OpenSetError
 from openset.outputs import check_apart, check_deletable, check_output_folder
 from openset.prediction import write_csv
-from openset.runtime.checksums import checksum_of
-from openset.runtime.files import atomic_write, writing
+from openset.runtime.files import atomic_write, checksum_of, writing
 from openset.runtime.messages import listing
 
 STRAYS = "strays"

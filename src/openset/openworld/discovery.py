@@ -12,8 +12,7 @@ from torch import Tensor
 from openset.data.modality import warn_of_unreadable
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError
-from openset.model.classifier import OpenSetClassifier
-from openset.model.opening import load_classifier
+from openset.model.classifier import OpenSetClassifier, load_classifier
 from openset.openworld.cluster_folders import (
     REPORT,
     check_cluster_folder,
@@ -26,8 +25,7 @@ from openset.openworld.neighbour_tree import NeighbourTree
 from openset.openworld.pairwise_tree import PairwiseTree
 from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import STAGES
-from openset.reports.charts import score_histogram
-from openset.reports.embedding_map import colour_of, map_points
+from openset.reports.charts import colour_of, map_points, score_histogram
 from openset.reports.page import about_model, threshold_of, write_page
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log

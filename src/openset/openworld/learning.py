@@ -17,8 +17,7 @@ from openset.errors import OpenSetError
 from openset.extensions.described.describing import add_described
 from openset.measuring.held_out import class_figures
 from openset.measuring.labelled import read_data
-from openset.model.classifier import OpenSetClassifier
-from openset.model.opening import load_classifier
+from openset.model.classifier import OpenSetClassifier, load_classifier
 from openset.model.seen_examples import SeenExamples
 from openset.openworld.cluster_folders import is_generated
 from openset.runtime.files import StrPath

@@ -22,9 +22,8 @@ from openset.openworld.merge_tree import CLUSTERING, STRAY, MergeTree, by_size
 from openset.stages.examples import Examples
 from openset.vectors.geometry import class_means, distances, in_chunks
 from openset.vectors.linkage import link
-from openset.vectors.metric import Metric
 from openset.vectors.neighbours import Neighbours, kneighbors
-from openset.vectors.space import HALF_SHRINKAGE, Space
+from openset.vectors.space import HALF_SHRINKAGE, Metric, Space
 
 _MAX_COUNT = 1000  # of clusters, unless the user asks for more
 _COUNTS_TRIED = 50

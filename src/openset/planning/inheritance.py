@@ -16,7 +16,7 @@ from openset.measuring.duplicates import NEW, DuplicateIndex
 from openset.model.classifier import OpenSetClassifier
 from openset.model.seen_examples import NO_CLASS, SeenExamples
 from openset.runtime.messages import counted, listing, log
-from openset.stages.strata import added_classes
+from openset.stages.class_offsets import added_classes
 from openset.vectors.geometry import in_chunks, unit
 
 UNDECIDED = -1

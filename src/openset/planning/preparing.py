@@ -5,30 +5,34 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from openset.backbones.encoders import Encoder
+from openset.backbones.encoders import Encoder, encoder_kind
 from openset.choosing import auto
 from openset.choosing.search import ROUNDS, BackboneSearch
 from openset.config.schema import AUTO_BACKBONE, Config
+from openset.data.exclusions import without_listed
 from openset.data.modality import Modality
+from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
-from openset.data.sample import Array, Sample
+from openset.data.sample import Array, Checked, Sample
 from openset.data.splits import Role
+from openset.engine.torch_runtime import TorchRuntime, embed_checked
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.record import History, ModelRecord
 from openset.model.seen_examples import SeenExamples
-from openset.planning.classes import usable_classes
-from openset.planning.inheritance import with_learned_classes
+from openset.planning.classes import choose_classes, usable_classes
+from openset.planning.inheritance import learned_classes, with_learned_classes
 from openset.planning.plan import Plan, make_plan
-from openset.planning.training_data import TrainingData
+from openset.runtime.devices import memory_advice
 from openset.runtime.messages import counted, log, quiet
-from openset.runtime.processes import Processes
+from openset.runtime.processes import ALONE, Processes
 from openset.stages.stage import Task
 from openset.updating.refitting import keep_auxiliary_networks, keep_post_processors, record_descent
 
@@ -38,6 +42,53 @@ class Run:
     model: OpenSetClassifier
     plan: Plan
     first_embeddings: Tensor | None = None  # of a pretrained backbone, before it is fine-tuned
+
+
+class TrainingData:
+    """The samples of the known classes, and an encoder that was made for them.
+
+    `train`, `audit` and `compare` prepare inputs alike, and so share their cached embeddings.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        config: Config,
+        device: torch.device,
+        own_backbone: nn.Module | None = None,
+        source: OpenSetClassifier | None = None,
+        processes: Processes = ALONE,
+    ) -> None:
+        """`source` is the model whose backbone is reused."""
+        kind = encoder_kind(config)
+        if processes.size > 1 and is_named_set(data):  # one process downloads; the others wait
+            processes.run_on_first(lambda: len(kind.modality_kind.read_for_training(data, config)))
+        found = kind.modality_kind.read_for_training(data, config)
+        kept = without_listed(found, config.exclude)
+        self.excluded = list(filterfalse(set(kept).__contains__, found)) if config.exclude else []
+        learned = learned_classes(source) if source else ()
+        self.samples, self.unknown_classes = choose_classes(kept, config, learned)
+
+        self.encoder = (
+            deepcopy(source.encoder) if source else kind.start(config, self.samples, own_backbone)
+        )
+        self.chosen_settings = self.encoder.chosen_settings()
+        self._config, self._processes = config.model_copy(update=self.chosen_settings), processes
+        self.encoder.follow(self._config)
+        with memory_advice():  # a backbone that fails does so before the long work
+            self.encoder.to(device).count_features()
+        self.runtime = TorchRuntime(self.encoder, self._config)
+        self.backbone_trained = bool(source and source.history.backbone_trained)
+
+    def check(self) -> list[Checked]:
+        """The usable samples. The modality adapts to them, unless the backbone has trained."""
+        return self.encoder.modality.check_for_training(
+            self.samples, self._config, self._processes.share, may_adapt=not self.backbone_trained
+        )
+
+    def embed(self, checked: list[Checked]) -> Tensor:
+        """With the weights that a run starts from, which the next run will have too."""
+        return embed_checked(self.runtime, checked, self.runtime.open_cache(), self._processes)
 
 
 def prepare(

@@ -1,16 +1,166 @@
-"""`info`: what a model is, in plain values."""
+"""What users are told of a model: `info`, its calibration, and the verdict on it.
 
+In the code a verdict is the answer for one input, so the verdict on a model is its outlook.
+"""
+
+from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from statistics import median
+from typing import Any, TypedDict
+
+import numpy as np
 
 from openset.data.tables.modality import Tables
-from openset.measuring.held_out import class_figures, independent_examples, rate_range
-from openset.model.classifier import OpenSetClassifier
+from openset.measuring.held_out import (
+    ClassFigures,
+    catch_by_class,
+    catch_range,
+    class_figures,
+    held_out_accuracy,
+    independent_examples,
+    rate_range,
+    suspect_labels,
+)
+from openset.model.classifier import OpenSetClassifier, load_classifier
 from openset.model.file import FORMAT_VERSION
-from openset.model.opening import load_classifier
 from openset.model.predictor import as_decimal
-from openset.reports.outlook import outlook_of
 from openset.runtime.files import StrPath
+from openset.runtime.messages import counted, listing, log, percent
+
+_LITTLE = 1 / 3  # of a new class, caught
+_GOOD_CATCH = 0.8
+_GOOD_ACCURACY = 0.97
+_WEAK_ACCURACY = 0.9
+_MOST_WEAK = 3
+_FEW_EXAMPLES = 20
+
+
+class Outlook(TypedDict):
+    accuracy: float | None
+    accuracy_range: list[float] | None
+    catch: float | None
+    catch_range: list[float] | None
+    catch_by_class: dict[str, float]  # of each known class, when it was left out
+    weakest: list[str]
+    advice: str
+    lines: list[str]  # all of it in words
+
+
+def outlook_of(model: OpenSetClassifier, *, advises: bool = True) -> Outlook:
+    """Unless it `advises`, its lines leave out the advice, which names commands."""
+    figures, by_class = class_figures(model), catch_by_class(model, model.history.left_out)
+    catch = float(np.mean(list(by_class.values()))) if by_class else None
+    accuracy, accuracy_range = held_out_accuracy(model)
+    measured = {name: c["accuracy"] for name, c in figures.items() if c["accuracy"] is not None}
+    weak = sorted((n for n in measured if measured[n] < _WEAK_ACCURACY), key=measured.__getitem__)
+    outlook = Outlook(
+        accuracy=accuracy,
+        accuracy_range=accuracy_range,
+        catch=catch,
+        catch_range=catch_range(model, by_class) if by_class else None,
+        catch_by_class=by_class,
+        weakest=weak[:_MOST_WEAK],
+        advice="",
+        lines=[],
+    )
+    outlook["advice"], advice = _advice(model, outlook, figures)
+    lines = [_accuracy_line(outlook), _catch_line(outlook)]
+    lines = lines[::-1] if catches_little(outlook) else lines
+    if weak:
+        shares = (f"{name} ({measured[name]:.0%} rightly named)" for name in outlook["weakest"])
+        lines.append(f"Its weakest {'classes are' if weak[1:] else 'class is'} {listing(shares)}.")
+    outlook["lines"] = [line for line in (*lines, advice * advises) if line]
+    return outlook
+
+
+def catches_little(outlook: Outlook) -> bool:
+    return outlook["catch"] is not None and outlook["catch"] < _LITTLE
+
+
+def _about(share: float, ends: list[float]) -> str:
+    return "about {:.0%} ({:.0%} to {:.0%})".format(share, *ends)
+
+
+def _accuracy_line(outlook: Outlook) -> str:
+    if outlook["accuracy"] is None or outlook["accuracy_range"] is None:
+        return ""
+    share = _about(outlook["accuracy"], outlook["accuracy_range"])
+    return f"Leaving rejection aside, it should name {share} of known inputs rightly."
+
+
+def _catch_line(outlook: Outlook) -> str:
+    if outlook["catch"] is None or outlook["catch_range"] is None:
+        return (
+            "There is no estimate of how much of a new class it would catch. "
+            "To measure that, run `openset evaluate` on data with a class that it lacks."
+        )
+    share = _about(outlook["catch"], outlook["catch_range"])
+    if catches_little(outlook):
+        return f"Do not count on it to notice a new, similar class: it would catch only {share}."
+    return f"Of a new, similar class it would catch {share}."
+
+
+def _advice(
+    model: OpenSetClassifier, outlook: Outlook, figures: Mapping[str, ClassFigures]
+) -> tuple[str, str]:
+    """A key, and the sentence."""
+    calibration, history = model.calibration, model.history
+    if suspects := suspect_labels(model):
+        return "audit", (
+            f"What would help most: check the labels with `openset audit`. {suspects:,} held-out "
+            "examples look like typical members of another class."
+        )
+    sizes = {name: c["examples"] for name, c in figures.items() if not c["described"]}
+    usual = median(sizes.values())
+    thin = [name for name in outlook["weakest"] if sizes.get(name, usual) < usual / 2]
+    if thin:
+        return "more-examples", f"What would help most: more examples of {listing(thin)}."
+    if calibration.independent_examples < 1 / model.config.reject_rate:
+        return "more-examples", (
+            "What would help most: more examples of each class, taken on other occasions."
+        )
+    if (outlook["catch"] or 0) >= _GOOD_CATCH and (outlook["accuracy"] or 1) >= _GOOD_ACCURACY:
+        return "none", ""
+    if model.encoder.has_network and len(sizes) > 2 and not history.backbone_chosen:
+        is_own = model.config.mode == "scratch" or model.config.weights
+        how = "`--backbone auto`" + (", and without `--mode` or `--weights`" if is_own else "")
+        return "backbone", f"What would help most: try other networks, with {how}."
+    if (
+        model.encoder.has_network
+        and not history.backbone_trained
+        and usual >= _FEW_EXAMPLES
+        and len(sizes) > 1
+    ):
+        return "finetune", "What would help most: train the network too, with `--mode finetune`."
+    names = listing(outlook["weakest"]) or "each class"
+    return "more-examples", f"What would help most: more examples of {names}."
+
+
+def report_calibration(model: OpenSetClassifier) -> None:
+    if model.config.threshold != "calibrated":
+        return
+    calibration, count = model.pipeline.calibration, independent_examples(model)
+    log.info(
+        "Calibrated to reject about %s of known inputs. The threshold rests on %s, "
+        "so the true rate may lie between %s and %s.",
+        percent(model.reject_rate),
+        counted(count, "independent example"),
+        *map(percent, rate_range(model.reject_rate, count)),
+    )
+    model.check_rate(model.config.reject_rate)
+    if model.described:
+        names = listing(model.described)
+        log.warning(
+            "The reject rate cannot be promised for classes that have no real images: %s.", names
+        )
+    present = {*calibration.labels.tolist(), *model.pipeline.task.described}
+    if absent := [name for index, name in enumerate(model.classes) if index not in present]:
+        log.warning("The rate is not promised for classes with none held out: %s.", listing(absent))
+
+
+def report_outlook(model: OpenSetClassifier) -> None:
+    outlook = outlook_of(model)
+    (log.warning if catches_little(outlook) else log.info)("%s", "\n".join(outlook["lines"]))
 
 
 def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:

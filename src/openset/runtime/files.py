@@ -1,5 +1,6 @@
-"""Writing a file so that a kill or a full disk harms nothing that is already there."""
+"""Writes files so that a kill or a full disk harms nothing, and tells if one was edited since."""
 
+import hashlib
 import os
 import sys
 import uuid
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from openset.errors import OpenSetError
-from openset.runtime.checksums import RESULT_SUFFIXES, record_checksum
+from openset.runtime.cache import cache_root
 
 StrPath = str | os.PathLike[str]
 PATH_TYPES = (str, os.PathLike)
 _PARTIAL_FILES = "." + "[0-9a-f]" * 32 + ".partial"
+RESULT_SUFFIXES = (".csv", ".jsonl", ".json", ".html", ".png")
 
 
 @contextmanager
@@ -77,3 +79,26 @@ def unclaimed(paths: Iterable[Path]) -> Iterator[Path]:
             continue
         if is_free:
             yield path
+
+
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def record_checksum(result: Path) -> None:
+    """Beside the cache. Where that fails, the result counts as edited, which needs `force`."""
+    with suppress(OSError):
+        record = _record_of(result)
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.write_text(checksum_of(result))
+
+
+def is_unedited(result: Path) -> bool:
+    with suppress(OSError):
+        return _record_of(result).read_bytes() == checksum_of(result).encode()
+    return False
+
+
+def _record_of(result: Path) -> Path:
+    return cache_root() / "checksums" / hashlib.sha256(os.fsencode(result.resolve())).hexdigest()

@@ -12,7 +12,7 @@ from openset.data.splits import Role
 from openset.errors import OpenSetError
 from openset.model.evaluable import EvaluableModel
 from openset.openworld.learning import learn_examples
-from openset.reports.outlook import outlook_of
+from openset.reports.summary import outlook_of
 from openset.serving import limits
 from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for

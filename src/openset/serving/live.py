@@ -9,7 +9,7 @@ import torch
 from openset.data.sample import Array, Sample
 from openset.explaining.explain import Explainer, card_of
 from openset.model.evaluable import EvaluableModel
-from openset.monitoring.monitor import Drift, Monitor, Observation
+from openset.monitoring.drift import Drift, Monitor, Observation
 from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import Prediction
 from openset.serving.background import run_in_new_thread

@@ -12,7 +12,7 @@ from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.loading import load_evaluable
 from openset.model.evaluable import EvaluableModel
-from openset.monitoring.monitor import Observation
+from openset.monitoring.drift import Observation
 from openset.openworld.suggesting import Names
 from openset.prediction import Prediction
 from openset.runtime.files import StrPath

@@ -14,13 +14,12 @@ from openset.data.splits import NEVER_HELD_OUT, Origin, Role, assign_folds, bala
 from openset.errors import OpenSetError
 from openset.runtime.messages import progress
 from openset.stages.calibration import ScoreNormaliser
-from openset.stages.class_offsets import ClassOffsets, FilterAllowance
+from openset.stages.class_offsets import ClassOffsets, FilterAllowance, added_classes, thin_classes
 from openset.stages.examples import Examples
 from openset.stages.filters.base import Filter
 from openset.stages.heads.base import Head
 from openset.stages.pipeline import Pipeline
 from openset.stages.stage import PostProcessor, Task
-from openset.stages.strata import added_classes, thin_classes
 from openset.stages.thresholds import HeldOut, move_thresholds, set_thresholds
 from openset.vectors.geometry import balancing_weights, in_chunks
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,12 +17,13 @@ from openset.stages.class_offsets import ClassOffsets, FilterAllowance
 from openset.stages.filters.base import build_filter
 from openset.stages.heads.base import HeadOutput, build_head
 from openset.stages.heads.linear import LinearHead
-from openset.stages.scaling import Scaling
-from openset.stages.stage import PostProcessor, Task
+from openset.stages.stage import Fitted, PostProcessor, Task
 from openset.vectors.geometry import CHUNK
 
 # Where negatives look like a known class, the catch-all spends about this part of the reject rate.
 _CATCH_ALL_SHARE = 1 / 3
+# This share of each end is drawn in first, so that a long tail does not squeeze the rest together.
+_TAIL = 0.025
 
 
 class Verdicts(NamedTuple):
@@ -175,3 +177,31 @@ class Pipeline(nn.Module):
 
         stage = rejecting_stage(rejected, by_filter, caught)
         return Verdicts(nearest, confidence, score, p_value, stage)
+
+
+class Scaling(Fitted):
+    """Standardises measurements. It is a stage, so no held-out row has a say in its own scale."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self._features = list(task.scaled)
+        self.declare("centre", "scale")
+
+    def fit(self, embeddings: Tensor) -> None:
+        values = embeddings[:, self._features].numpy().astype(np.float64)
+        low, high = (np.quantile(values, q, axis=0, method="nearest") for q in (_TAIL, 1 - _TAIL))
+        # A column that is nearly always the same says all that it has to say in its tails.
+        values = np.where(high > low, values.clip(low, high), values)
+        self.centre, self.scale = torch.zeros(embeddings.shape[1]), torch.ones(embeddings.shape[1])
+        self.centre[self._features] = torch.from_numpy(values.mean(0)).float()
+        spread = np.where(np.ptp(values, axis=0) > 0, values.std(0), 1)
+        self.scale[self._features] = torch.from_numpy(spread).float()
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return (embeddings - self.centre) / self.scale
+
+    def undo(self, feature: int, value: float) -> float:
+        return value * float(self.scale[feature]) + float(self.centre[feature])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from openset.config.options import Options
 from openset.config.schema import Config
 from openset.errors import NotFittedError
-from openset.vectors.metric import Metric, metric_for
+from openset.vectors.space import Metric, metric_for
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from openset.stages.calibration import Calibration
-from openset.stages.class_offsets import ClassOffsets
-from openset.stages.examples import Examples
-from openset.stages.pipeline import Pipeline
-from openset.stages.strata import (
+from openset.stages.class_offsets import (
     SHARED,
+    ClassOffsets,
     added_classes,
     assign_strata,
     enlarged_classes,
@@ -18,6 +16,8 @@ from openset.stages.strata import (
     thin_classes,
     wide_classes,
 )
+from openset.stages.examples import Examples
+from openset.stages.pipeline import Pipeline
 
 
 class HeldOut(NamedTuple):

@@ -1,24 +1,29 @@
 """`train`: the whole way from DATA to a model file."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+from lightning_fabric.loggers.logger import Logger
 from torch import nn
 
 from openset.config.merging import ConfigSource, files_in_settings, merge_settings
 from openset.errors import OpenSetError
-from openset.model.classifier import OpenSetClassifier
+from openset.model.classifier import OpenSetClassifier, read_model
 from openset.model.file import read_checkpoint
-from openset.model.opening import read_model
 from openset.outputs import check_output_file, is_input
-from openset.planning.preparing import prepare
+from openset.planning.preparing import Run, prepare
 from openset.planning.settings import resolve_config, resolve_data
+from openset.reports.summary import report_outlook
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.runtime.processes import Processes
-from openset.training.finish import finish
+from openset.stages.examples import Examples
+from openset.stages.fitting import learning_curve
 from openset.training.lightning.trainer import make_logger, start_processes, train_network
 from openset.training.resuming import resume_point, take_up
+from openset.updating.refitting import fit_again
 
 _LAST_EPOCH = "last.ckpt"
 
@@ -83,3 +88,30 @@ def train(
 
     Processes.current().run_on_first(save)
     return run.model
+
+
+def finish(run: Run, logger: Logger | None = None) -> Examples:
+    """Every process embeds its share; the first one fits, and all end with the same model.
+
+    Returns every embedding, of which the model keeps a sample.
+    """
+    model, plan, processes = run.model, run.plan, Processes.current()
+    rows = plan.used_rows
+    if plan.embeddings is None:
+        samples = [plan.samples[row] for row in rows]
+        examples = plan.examples(model.embed_checked(samples, processes))
+    else:
+        examples = plan.examples(plan.embeddings[rows])
+    fit_again(model, examples, processes)
+
+    report_outlook(model)
+
+    if not model.history.backbone_trained:
+        with torch.autocast(model.device.type, enabled=False):
+            curve = partial(learning_curve, model.pipeline, examples.embedded)
+            model.history.curves = processes.run_on_first(curve)
+    if logger and model.config.mode == "frozen":
+        for point in model.history.curves:
+            logger.log_metrics(point, int(point.get("examples") or point["epoch"]))
+        logger.finalize("success")
+    return examples.embedded

@@ -11,8 +11,7 @@ from torch import Tensor
 from openset.data.names import CATCH_ALL
 from openset.data.sample import Sample
 from openset.data.splits import Origin
-from openset.measuring.estimates import catch_by_class
-from openset.measuring.held_out import ClassFigures, class_figures, count_by_class
+from openset.measuring.held_out import ClassFigures, catch_by_class, class_figures, count_by_class
 from openset.model.classifier import OpenSetClassifier
 from openset.runtime.messages import percent
 from openset.stages.pipeline import Verdicts

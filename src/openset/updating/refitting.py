@@ -11,7 +11,7 @@ from openset.config.schema import Config
 from openset.data.names import CATCH_ALL, in_order
 from openset.model.classifier import OpenSetClassifier
 from openset.model.seen_examples import SeenExamples
-from openset.reports.outlook import report_calibration
+from openset.reports.summary import report_calibration
 from openset.runtime.messages import counted, log
 from openset.runtime.processes import ALONE, Processes
 from openset.stages.examples import Examples

@@ -1,4 +1,4 @@
-"""Embeddings whitened by the variation within classes, which plays down pose and light."""
+"""How embeddings are compared: the metric, and the whitened space."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,8 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from openset.vectors.geometry import class_means
-from openset.vectors.metric import Metric
+from openset.vectors.geometry import class_means, distances, unit
 
 # The floor keeps a covariance invertible where its estimate is 0, as with two rows a class.
 LEAST_SHRINKAGE = 0.01
@@ -16,7 +15,33 @@ HALF_SHRINKAGE = 0.5
 
 
 @dataclass(frozen=True)
+class Metric:
+    is_angular: bool  # if so, an embedding's length is ignored
+
+    def normalised(self, rows: Tensor) -> Tensor:
+        return unit(rows) if self.is_angular else rows
+
+    def distance(self, rows: Tensor, references: Tensor) -> Tensor:
+        """Between all pairs of two sets of `normalised` rows."""
+        return 1 - rows @ references.T if self.is_angular else distances(rows, references)
+
+    def dissimilarity(self, rows: Tensor, references: Tensor) -> Tensor:
+        """The `distance`, up to a constant that would cost precision to add."""
+        return -rows @ references.T if self.is_angular else distances(rows, references)
+
+
+COSINE, EUCLIDEAN = Metric(is_angular=True), Metric(is_angular=False)
+
+
+def metric_for(length_matters: bool) -> Metric:
+    """An image embedding's length says little about the input, and a table row's says much."""
+    return EUCLIDEAN if length_matters else COSINE
+
+
+@dataclass(frozen=True)
 class Space:
+    """Whitened by the variation within classes, which plays down pose and light."""
+
     metric: Metric
     centre: Tensor
     whiten: Tensor

@@ -1,4 +1,4 @@
-"""Reads each labelled image once before training, to find damage, copies and the value range."""
+"""Reads every labelled image once before the long work: damage, copies, ranges and groups."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,13 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from openset.data.images.bit_depth import ValueExtent, choose_range, extent_of
+from openset.data.images.bursts import find_bursts, find_bursts_of_few
+from openset.data.images.bursts.rules import RULES
 from openset.data.images.near_duplicates import find_originals, fingerprint, make_thumbnail
 from openset.data.images.preprocessing import Preprocessing, is_blank
 from openset.data.images.reading import open_image
 from openset.data.images.rendering import to_square
-from openset.data.modality import Share, warn_of_unreadable
+from openset.data.modality import Hints, Share, warn_of_unreadable
 from openset.data.prefetch import none_readable, read_batches
 from openset.data.sample import Array, Checked, Sample, digest_of_array
+from openset.data.splits import UNNAMED, named_groups
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.runtime.messages import counted, log, progress, warn_with_lines
 
@@ -121,3 +124,28 @@ def _without_duplicates(images: Sequence[CheckedImage]) -> list[CheckedImage]:
     heading = f"Left out {counted(len(conflicts), 'picture')} with conflicting labels"
     warn_with_lines(heading, conflicts)
     return pictures
+
+
+def group_pictures(
+    pictures: Sequence[CheckedImage], labels: Array, cut: float, hints: Hints
+) -> Array:
+    groups = named_groups([picture.sample.group for picture in pictures])
+    if not (rows := np.flatnonzero(groups == UNNAMED)).size:
+        return groups
+
+    def number(rows: Array, bursts: Array) -> None:
+        """A burst takes the hash of its first picture."""
+        firsts = rows[np.unique(bursts, return_index=True)[1]]
+        groups[rows] = np.array([pictures[row].pixel_digest for row in firsts.tolist()])[bursts]
+
+    # Training squeezes each class together, so that unrelated pictures would look like bursts.
+    embeddings = None if hints.trained else hints.embeddings
+    if embeddings is not None and len(rows) < len(pictures):
+        embeddings = embeddings[rows]
+    thumbnails = np.stack([pictures[row].thumbnail for row in rows.tolist()])
+    number(rows, find_bursts(labels[rows], cut, embeddings=embeddings, thumbnails=thumbnails))
+
+    few = rows[np.bincount(labels[rows])[labels[rows]] < RULES.min_rows]
+    if few.size and hints.embeddings is not None and hints.known:
+        number(few, find_bursts_of_few(labels[few], hints.embeddings[few], cut, *hints.known))
+    return groups

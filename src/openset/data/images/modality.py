@@ -97,7 +97,7 @@ class Images(Modality):
         return [*check_images(samples, self.preprocessing)[0]]
 
     def find_groups(self, samples: Sequence[Any], labels: Array, cut: float, hints: Hints) -> Array:
-        from openset.data.images.grouping import group_pictures
+        from openset.data.images.checking import group_pictures
 
         return group_pictures(samples, labels, cut, hints)
 

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor
 
 from openset.errors import OpenSetError
-from openset.exporting.evaluable import EvaluableExport
+from openset.exporting.metadata import EvaluableExport
 from openset.loading import load_evaluable
-from openset.model.classifier import OpenSetClassifier
+from openset.model.classifier import OpenSetClassifier, model_in
 from openset.model.evaluable import EvaluableModel
 from openset.model.file import STATE_PREFIX, make_checkpoint, read_checkpoint, write_checkpoint
-from openset.model.opening import model_in
 from openset.runtime.devices import choose_device
 from openset.runtime.files import atomic_write
 from openset.serving.store.folder import make_private

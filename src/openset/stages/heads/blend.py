@@ -32,9 +32,8 @@ from openset.stages.heads.base import HeadOutput
 from openset.stages.heads.linear import LinearHead
 from openset.stages.stage import Task
 from openset.vectors.geometry import class_means, distances, shrunk_class_means, unit
-from openset.vectors.metric import COSINE
 from openset.vectors.neighbours import kneighbors
-from openset.vectors.space import LEAST_SHRINKAGE, Space
+from openset.vectors.space import COSINE, LEAST_SHRINKAGE, Space
 
 
 class Weights(NamedTuple):

@@ -16,8 +16,8 @@ from openset.data.sample import Array
 from openset.stages.heads.classic import ClassicHead
 from openset.stages.stage import Task
 from openset.vectors.geometry import reduced_distances, unit
-from openset.vectors.metric import COSINE
 from openset.vectors.neighbours import kneighbors
+from openset.vectors.space import COSINE
 
 
 class KnnHead(ClassicHead):

@@ -20,7 +20,7 @@ from openset.stages.heads.base import HeadOutput
 from openset.stages.heads.linear import LinearHead, log_odds_against
 from openset.stages.stage import Task
 from openset.vectors.geometry import class_means, distances, in_chunks, shrunk_class_means, unit
-from openset.vectors.metric import COSINE
+from openset.vectors.space import COSINE
 
 _EUCLIDEAN_SCALE = 200
 _PAPER_CLASSES = 1000

@@ -9,19 +9,17 @@ from torch import Tensor, nn
 
 from openset.config.merging import ConfigSource
 from openset.errors import OpenSetError
-from openset.model.classifier import OpenSetClassifier
+from openset.model.classifier import OpenSetClassifier, model_in, read_model
 from openset.model.file import RECORD_KEY, STATE_PREFIX, stored_record
-from openset.model.opening import model_in, read_model
 from openset.planning.preparing import prepare
 from openset.planning.settings import resolve_config
 from openset.runtime.files import StrPath
 from openset.runtime.messages import quiet
 from openset.runtime.processes import Processes
 from openset.stages.pipeline import Verdicts
-from openset.training.finish import finish
-from openset.training.lightning.data_module import OpenSetDataModule
-from openset.training.lightning.evaluation_steps import EvaluationSteps
+from openset.training.lightning.evaluation import EvaluationSteps, OpenSetDataModule
 from openset.training.resuming import take_up
+from openset.training.train import finish
 
 
 class OpenSetModule(EvaluationSteps):
