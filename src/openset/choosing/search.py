@@ -15,7 +15,7 @@ from openset.backbones.joined import join_embeddings
 from openset.config.schema import JOINED, Config
 from openset.data.sample import Array, Checked
 from openset.data.splits import Role, balanced_sample, rotating_splits, take_groups
-from openset.engine.torch_runtime import TorchRuntime, embed_checked
+from openset.engine.torch_runtime import TorchRuntime, embed_checked, runtime_for
 from openset.metrics.figures import UNKNOWN, auroc, compute_metrics
 from openset.runtime.messages import counted, log
 from openset.runtime.processes import Processes
@@ -167,7 +167,7 @@ class BackboneSearch:
         is_worth_it = len(rows) >= _SCREENED_FROM
         self._first_rounds = draw_rounds(*first, rounds, rng) if is_worth_it else []
         self._config = config.model_copy(update={"mode": "frozen"})
-        self._tried = {config.backbone: _Tried(TorchRuntime(encoder, config), embeddings[rows])}
+        self._tried = {config.backbone: _Tried(runtime_for(encoder, config), embeddings[rows])}
         self._encoder = encoder
 
     def evaluate(self, backbone: str) -> Candidate:
@@ -209,7 +209,7 @@ class BackboneSearch:
     def _runtime_for(self, name: str) -> TorchRuntime:
         config = self._config.model_copy(update={"backbone": name})
         encoder = self._encoder.with_backbone(config, [one.sample for one in self.samples])
-        return TorchRuntime(encoder, config)
+        return runtime_for(encoder, config)
 
 
 @dataclass

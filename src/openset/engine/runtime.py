@@ -19,8 +19,8 @@ class Runtime(ABC):
     """Runs one model's network on batches of decoded values.
 
     A runtime decides the device, the precision and the size of a batch. It never sees a file, an
-    unreadable input or a cached embedding: the engine deals with those. `OnnxRuntime` is the
-    shortest example, and docs/architecture.md says where a model gets its runtime.
+    unreadable input or a cached embedding: the engine deals with those. It is copied and
+    pickled with its model. docs/architecture.md says how to add one.
     """
 
     @property

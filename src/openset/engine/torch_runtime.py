@@ -75,10 +75,16 @@ class TorchRuntime(Runtime):
             return None
         settings = config.backbone, config.pooling, *encoder.modality.stored().values()
         settings += ("bfloat16",) * self.uses_bfloat16
+        settings += (type(self).__name__,) * (type(self) is not TorchRuntime)
         recipe = hashlib.sha256(repr((version("openset"), version("pillow"), *settings)).encode())
         for tensor in encoder.state_dict().values():
             recipe.update(tensor.cpu().contiguous().numpy().data)
         return EmbeddingCache(recipe.hexdigest()[:32])
+
+
+def runtime_for(encoder: Encoder, config: Config) -> TorchRuntime:
+    """Training and predicting both get theirs here, so that the threshold suits the embeddings."""
+    return TorchRuntime(encoder, config)
 
 
 def embed_checked(

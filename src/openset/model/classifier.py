@@ -13,7 +13,7 @@ from openset.config.methods import AUXILIARY_NETWORKS
 from openset.config.schema import Config
 from openset.data.sample import Checked, Sample
 from openset.engine.runtime import Outputs
-from openset.engine.torch_runtime import TorchRuntime, embed_checked
+from openset.engine.torch_runtime import TorchRuntime, embed_checked, runtime_for
 from openset.errors import NotFittedError, OpenSetError
 from openset.model.evaluable import EvaluableModel
 from openset.model.file import (
@@ -46,7 +46,7 @@ class OpenSetClassifier(nn.Module, EvaluableModel):
         self.modality = encoder.modality
         self.encoder = encoder
         encoder.follow(record.config)
-        self.runtime = TorchRuntime(encoder, record.config)
+        self.runtime = runtime_for(encoder, record.config)
         self.pipeline = Pipeline(record.config, record.task)
         for name, kind in AUXILIARY_NETWORKS.load_all().items():
             needed = kind.is_needed(record.config)

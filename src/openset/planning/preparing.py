@@ -22,7 +22,7 @@ from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
 from openset.data.sample import Array, Checked, Sample
 from openset.data.splits import Role
-from openset.engine.torch_runtime import TorchRuntime, embed_checked
+from openset.engine.torch_runtime import embed_checked, runtime_for
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.record import History, ModelRecord
@@ -77,7 +77,7 @@ class TrainingData:
         self.encoder.follow(self._config)
         with memory_advice():  # a backbone that fails does so before the long work
             self.encoder.to(device).count_features()
-        self.runtime = TorchRuntime(self.encoder, self._config)
+        self.runtime = runtime_for(self.encoder, self._config)
         self.backbone_trained = bool(source and source.history.backbone_trained)
 
     def check(self) -> list[Checked]:
