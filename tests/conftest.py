@@ -1,6 +1,7 @@
 import itertools
 import logging
 import shutil
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,10 @@ from tiny_siglip import PAINTS, painted, standing_in, write_tiny_siglip
 import openset
 from openset.backbones.small_cnn import SmallCnn
 from openset.cli import main
+from openset.data import prefetch
 from openset.runtime.messages import log
+from openset.runtime.pool import POOL
+from openset.runtime.workers import Worker
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -119,3 +123,20 @@ def run(capsys, monkeypatch, tmp_path):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run_command
+
+
+@pytest.fixture
+def eager_workers(monkeypatch):
+    """Even the smallest job goes to the workers, from its first input. Gives the list of tasks."""
+    tasks = []
+    start, submit = prefetch._Reader.__init__, Worker.submit
+
+    def started(reader, *arguments):
+        start(reader, *arguments)
+        reader._borrow_pool()
+        while reader._has_pool and POOL.workers and not POOL.is_ready():
+            time.sleep(0.01)
+
+    monkeypatch.setattr(prefetch._Reader, "__init__", started)
+    monkeypatch.setattr(Worker, "submit", lambda *both: (tasks.append(both[1]), submit(*both)))
+    return tasks

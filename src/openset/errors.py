@@ -13,6 +13,10 @@ class TooManyPixelsError(UnreadableInputError):
     """A picture is over the limit."""
 
 
+class TooLargeForWorkerError(UnreadableInputError):
+    """A worker hands a picture back to the main process, which has the memory for it."""
+
+
 class NotFittedError(OpenSetError):
     """A head, filter or model was used before it was fitted."""
 

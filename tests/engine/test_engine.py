@@ -67,9 +67,9 @@ def test_another_process_can_decode_and_read_the_cache():
     samples, decoder, cache = greys(2), Decoder(IMAGES), EmbeddingCache("mean")
     Engine(decoder, MeanColour(), cache).collect(samples[:1])
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        known, new = pool.map(partial(decoder.decode, cache=cache), samples)
-    assert (known.cached, known.values) == (bytes(12), None)
-    assert (new.cached, new.values.tolist()) == (None, samples[1].source.tolist())
+        (no_values, known), (values, new) = pool.map(partial(decoder.decode, cache=cache), samples)
+    assert (known.cached, no_values) == (bytes(12), None)
+    assert (new.cached, values.tolist()) == (None, samples[1].source.tolist())
 
 
 def test_a_tables_decoder_pickles():
@@ -77,4 +77,4 @@ def test_a_tables_decoder_pickles():
     modality = openset.train((rows, np.arange(60) % 2), device="cpu").modality
     sample, decoder = next(modality.read_inputs(rows, None)), Decoder(modality)
     copy, copied_sample = pickle.loads(pickle.dumps((decoder, sample)))
-    assert copy.decode(copied_sample).values.tolist() == decoder.decode(sample).values.tolist()
+    assert copy.decode(copied_sample)[0].tolist() == decoder.decode(sample)[0].tolist()

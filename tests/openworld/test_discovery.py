@@ -175,7 +175,7 @@ def test_unrelated_inputs_are_strays_unless_a_count_is_asked():
 
 def test_coarser_and_finer_embed_nothing_again(model, pile, tmp_path, monkeypatch):
     found = openset.discover(model, pile, tmp_path / "out", everything=True, groups=3)
-    monkeypatch.setattr(type(model.runtime), "run", None)
+    monkeypatch.setattr(type(model.runtime), "embed", None)
     assert found.coarser < 3 < found.finer
     assert f"--groups {found.finer} " in (tmp_path / "out/report.html").read_text()
     assert len(found.regroup(found.finer).groups) == found.finer

@@ -21,7 +21,7 @@ def hits_in_a_pass(digests):
     for start in range(0, len(digests), 10):
         batch = digests[start : start + 10]
         missing = [digest for digest in batch if cache.get(digest) != ENTRY]
-        cache.put(dict.fromkeys(missing, ENTRY))
+        cache.put(dict.fromkeys(missing, ENTRY), [one for one in batch if one not in missing])
         hits += len(batch) - len(missing)
     return hits
 

@@ -55,7 +55,11 @@ class CentrePool(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         rows, columns = (_weights(size, features) for size in features.shape[2:])
-        return (features * (rows[:, None] * columns)).sum(dim=(2, 3), keepdim=True)
+        pooled = (features * (rows[:, None] * columns)).sum(dim=(2, 3), keepdim=True)
+        # Without autocast, the next layer takes only the type that its weights have.
+        return (
+            pooled if torch.is_autocast_enabled(pooled.device.type) else pooled.to(features.dtype)
+        )
 
 
 def pool_towards_centre(network: nn.Module) -> None:

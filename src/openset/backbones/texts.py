@@ -45,6 +45,8 @@ class Texts:
     def of(self, texts: Sequence[str]) -> Tensor:
         keys = {t: as_digest(hashlib.sha256(t.encode(errors="replace")).digest()) for t in texts}
         found = {text: self._cache and self._cache.get(key) for text, key in keys.items()}
+        if self._cache:
+            self._cache.put({}, [keys[text] for text in found if found[text]])
         missing = [text for text in found if not found[text]]
         with progress("Reading texts", len(missing)) as advance:
             for start in range(0, len(missing), _BATCH):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from openset.config.schema import Config
+from openset.data.prefetch import Portable
 from openset.data.sample import Array, Checked, Sample
 from openset.runtime.messages import counted, warn_with_lines
 
@@ -87,6 +88,10 @@ class Modality(ABC):
     def read(self, sample: Sample) -> Array:
         with self.open(sample) as opened:
             return opened.values()
+
+    def portable(self, sample: Sample) -> Portable:
+        """What a worker process needs to `open` the sample. None keeps the work in this process."""
+        return None
 
     def admit(self, samples: Sequence[Any]) -> None:
         """Called with checked samples that are to become examples, before they are embedded."""

@@ -3,15 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path, PureWindowsPath
 from threading import Lock
 from typing import Any
 
 from openset.data.archives import File, Member
-from openset.data.archives.members import Archive, Parts, check_total
+from openset.data.archives.members import Archive, Parts, check_total, read_range
 from openset.data.encodings import POINTER, refuse_pointer
 from openset.errors import OpenSetError
 from openset.runtime.scratch import ScratchFile
@@ -58,13 +59,11 @@ class _ImageColumn(Archive):
     def members(self) -> list[Member]:
         return [Member(self, parts) for parts in self.files]
 
-    def read(self, parts: Parts) -> bytes:
+    def reader(self, parts: Parts) -> Callable[[], bytes]:
         (scratch, offsets), row = self._unpack_once(), self.files[parts]
         if offsets[row] == offsets[row + 1]:
             raise OpenSetError("the row holds no picture")
-        with scratch.path.open("rb") as file:
-            file.seek(offsets[row])
-            return file.read(offsets[row + 1] - offsets[row])
+        return partial(read_range, scratch.path, offsets[row], offsets[row + 1] - offsets[row])
 
     def _unpack_once(self) -> tuple[ScratchFile, list[int]]:
         if not self._unpacked:

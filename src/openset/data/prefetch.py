@@ -1,54 +1,146 @@
-"""Reads ahead on threads, in order and in bounded memory. Decoders release the GIL."""
+"""Reads samples ahead of their use, in order and in bounded memory.
 
-import os
+A job starts on threads, which cost nothing to start but share the interpreter's lock. It moves to
+worker processes once its consumer is kept waiting, so a small job or a slow network starts none.
+"""
+
+import math
+import pickle
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
-from typing import TypeVar
+from operator import length_hint
+from typing import Any, Generic, TypeVar
 
-from openset.errors import OpenSetError, UnreadableInputError
+from openset.data.sample import Array, Sample
+from openset.errors import OpenSetError, TooLargeForWorkerError
+from openset.runtime.cores import usable_cores
+from openset.runtime.pool import POOL
+from openset.runtime.workers import SLOT_BYTES, SLOTS, Result, Task, attempt
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
-Batch = list[tuple[Item, Result | UnreadableInputError]]
-_MAX_THREADS = 64
+# A sample's source, frame and box in a form that pickles cheaply, or None if it has no such form.
+Portable = tuple[Any, Any, Any] | None
+Outcome = tuple[list[Result], float]  # of a chunk, with the processor's seconds
+
+MAX_AHEAD = 2048  # samples, whatever the number of cores
+_MAX_THREADS = 32
+_CHUNK_SECONDS = 0.02
+_LOCKED_SECONDS = 2e-4  # about how long reading one image holds the interpreter's lock
+# Workers are used once the consumer has waited this long in all, or is expected to.
+_WORTH_STARTING, _WORTH_REUSING = 0.3, 0.02
 
 
-def usable_cores() -> int:
-    """This process's share, where `torchrun` started several on the machine."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+def read_ahead(
+    items: Iterable[Item],
+    read: Callable[[Any], Result],
+    portable: Callable[[Item], Portable],
+    batch_size: int,
+) -> Generator[tuple[Item, Array | None, Any], None, None]:
+    """Yields each item with the two results of `read`, or with None and an `UnreadableInputError`.
 
-
-def read_batches(
-    samples: Iterable[Item], read: Callable[[Item], Result], batch_size: int
-) -> Iterator[Batch[Item, Result]]:
-    """Each sample beside what `read` gave for it, or the reason that it could not be read."""
-
-    def attempt(sample: Item) -> Result | UnreadableInputError:
-        try:
-            return read(sample)
-        except UnreadableInputError as error:
-            # A fresh error lets go of the traceback, and of the pixels that it holds.
-            return UnreadableInputError(str(error))
-
-    def read_all(batch: list[Item]) -> Batch[Item, Result]:
-        return [(sample, attempt(sample)) for sample in batch]
-
-    threads = min(usable_cores(), _MAX_THREADS)
-    remaining = iter(samples)
-    pending: deque[Future[Batch[Item, Result]]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    `read` must pickle. In a worker it gets a sample that was made from the item's portable form.
+    An array may lie in shared memory, so copy it before asking for the next item. `batch_size` is
+    how many items the consumer takes at once.
+    """
+    reader = _Reader(read, portable, batch_size)
     try:
-        while batch := list(islice(remaining, batch_size)):
-            pending.append(pool.submit(read_all, batch))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from reader.results(iter(items))
     finally:
-        pool.shutdown(cancel_futures=True)
+        reader.close()
+
+
+class _Reader(Generic[Item]):
+    def __init__(
+        self, read: Callable[[Any], Result], portable: Callable[[Item], Portable], batch_size: int
+    ) -> None:
+        self._read, self._portable, self._batch_size = read, portable, batch_size
+        self._cores = min(usable_cores(), _MAX_THREADS)
+        self._threads = ThreadPoolExecutor(self._cores)
+        self._pending: deque[tuple[list[Item], Callable[[], Outcome]]] = deque()
+        self._seconds, self._bytes = _CHUNK_SECONDS, 1  # of one item, as last measured
+        self._function = b""  # `read` as the workers get it
+        self._has_pool = self._in_workers = False
+
+    def results(self, items: Iterator[Item]) -> Iterator[tuple[Item, Array | None, Any]]:
+        done, waited = 0, 0.0
+        while self._fill(items):
+            chunk, finish = self._pending[0]
+            start = time.perf_counter()
+            results, seconds = finish()
+            self._pending.popleft()
+            self._seconds = max(seconds / len(chunk), 1e-6)
+            self._bytes = max(self._bytes, getattr(results[-1][0], "nbytes", 0))
+            # Even a slow consumer waits for its first batch.
+            if (done := done + len(chunk)) > self._batch_size and not self._function:
+                waited += time.perf_counter() - start
+                enough = _WORTH_REUSING if POOL.workers else _WORTH_STARTING
+                if waited * max(1, length_hint(items) / done) > enough and self._portable(
+                    chunk[-1]
+                ):
+                    self._borrow_pool()
+            for item, (values, rest) in zip(chunk, self._completed(chunk, results), strict=True):
+                yield item, values, rest
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        if self._has_pool:
+            POOL.give_back(is_busy=bool(self._pending))
+
+    def _borrow_pool(self) -> None:
+        self._function = pickle.dumps(partial(_read_portable, self._read))
+        self._has_pool = POOL.borrow(self._function)
+
+    def _fill(self, items: Iterator[Item]) -> bool:
+        """Starts chunks until enough are under way. False once all are done."""
+        is_ready = self._has_pool and POOL.is_ready()
+        while True:
+            size, most = self._for_workers() if self._in_workers else self._for_threads()
+            if len(self._pending) >= most or not (chunk := list(islice(items, size))):
+                return bool(self._pending)
+            task = self._task_for(chunk) if is_ready else None
+            if task and len(self._pending) < SLOTS * len(POOL.workers):
+                (worker := next(POOL.turns)).submit(task)
+                self._pending.append((chunk, worker.results))
+            else:
+                self._pending.append((chunk, self._threads.submit(self._read_all, chunk).result))
+            self._in_workers = bool(task)
+
+    def _for_threads(self) -> tuple[int, int]:
+        """The size of a chunk, and how many may be under way. Quick reads get few threads."""
+        threads = min(self._cores, math.ceil(self._seconds / _LOCKED_SECONDS))
+        size = math.ceil(min(_CHUNK_SECONDS / self._seconds, self._batch_size / threads))
+        return size, 1 + min(max(threads, math.ceil(self._batch_size / size)), 4 * self._cores)
+
+    def _for_workers(self) -> tuple[int, int]:
+        most = SLOTS * len(POOL.workers)
+        size = min(_CHUNK_SECONDS / self._seconds, SLOT_BYTES // self._bytes, MAX_AHEAD // most)
+        return max(1, int(size)), most
+
+    def _task_for(self, chunk: list[Item]) -> Task | None:
+        if not all(portables := [self._portable(item) for item in chunk]):
+            return None
+        arguments = pickle.dumps(portables, pickle.HIGHEST_PROTOCOL)
+        return Task(self._function, arguments) if len(arguments) <= SLOT_BYTES else None
+
+    def _read_all(self, chunk: list[Item]) -> Outcome:
+        start = time.thread_time()
+        return [attempt(self._read, item) for item in chunk], time.thread_time() - start
+
+    def _completed(self, chunk: list[Item], results: list[Result]) -> list[Result]:
+        """What was too large for a worker's share of the memory is read here, within the whole."""
+        rows = [row for row, one in enumerate(results) if type(one[1]) is TooLargeForWorkerError]
+        again = self._threads.map(partial(attempt, self._read), [chunk[row] for row in rows])
+        for row, result in zip(rows, again, strict=True):
+            results[row] = result
+        return results
+
+
+def _read_portable(read: Callable[[Sample], Result], source: Any, frame: Any, box: Any) -> Result:
+    return read(Sample(0, source, frame=frame, box=box))
 
 
 def none_readable(causes: Mapping[str | int, str], what: str) -> OpenSetError:

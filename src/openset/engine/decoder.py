@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from openset.data.modality import Modality
+from openset.data.prefetch import Portable
 from openset.data.sample import Array, Checked, Sample
 from openset.runtime.cache import EmbeddingCache
 
 
 class Decoded(NamedTuple):
-    digest: int  # 0 where neither a cache nor a check needs it
-    cached: bytes | None  # its embedding, if the cache has one
-    values: Array | None  # None where the cached embedding is all that is needed
-    checked: Checked | None
+    """What was found of a sample beside its values."""
+
+    digest: int = 0  # 0 where neither a cache nor a check needs it
+    cached: bytes | None = None  # its embedding, if the cache has one
+    checked: Checked | None = None
 
 
 @dataclass(frozen=True)
@@ -22,19 +24,34 @@ class Decoder:
     modality: Modality
     checks: bool = False  # whether to give each sample's `Checked`, by which a model recognises it
 
-    def decode(self, given: Sample | Checked, cache: EmbeddingCache | None = None) -> Decoded:
-        """Raises `UnreadableInputError`. A sample whose check kept its values is not read again."""
+    def decode(
+        self, given: Sample | Checked, cache: EmbeddingCache | None = None
+    ) -> tuple[Array | None, Decoded | None]:
+        """The values, unless the cache has the embedding, and what else there is to tell.
+
+        Raises `UnreadableInputError`. A sample whose check kept its values is not read again.
+        """
         if isinstance(given, Checked):
-            # The check may have been for a network of another size.
-            if given.values is not None and given.values.shape == self.modality.shape:
-                digest = given.digests[0]
-                return Decoded(digest, cache.get(digest) if cache else None, given.values, given)
+            if self._has_values(given):
+                cached = cache.get(given.digests[0]) if cache else None
+                return None if cached else given.values, Decoded(given.digests[0], cached, given)
             given = given.sample
         with self.modality.open(given) as opened:
-            digest = opened.digest() if cache or self.checks else 0
+            if not (cache or self.checks):
+                return opened.values(), None
+            digest = opened.digest()
             cached = cache.get(digest) if cache else None
             if cached and not self.checks:
-                return Decoded(digest, cached, None, None)
+                return None, Decoded(digest, cached)
             values = opened.values()
             checked = self.modality.as_checked(given, digest, values) if self.checks else None
-            return Decoded(digest, cached, values, checked)
+            return None if cached else values, Decoded(digest, cached, checked)
+
+    def portable(self, given: Sample | Checked) -> Portable:
+        if isinstance(given, Sample):
+            return self.modality.portable(given)
+        return None if self._has_values(given) else self.modality.portable(given.sample)
+
+    def _has_values(self, checked: Checked) -> bool:
+        # The check may have been for a network of another size.
+        return checked.values is not None and checked.values.shape == self.modality.shape

@@ -1,25 +1,27 @@
 """Decodes samples ahead of the network, and embeds those that the cache lacks. Imports no torch."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
+from itertools import compress, count, islice
 from typing import Any
 
 import numpy as np
 
-from openset.data.prefetch import read_batches
+from openset.data.prefetch import read_ahead
 from openset.data.sample import Array, Checked, Sample
 from openset.engine.decoder import Decoded, Decoder
-from openset.engine.runtime import Outputs, Runtime
+from openset.engine.runtime import Outputs, Runtime, Then
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.runtime.cache import EmbeddingCache
-from openset.runtime.messages import counted, log, progress
+from openset.runtime.messages import progress
 
 # Given some samples' positions among all, and their checks, says for each whether to leave it out.
 Skip = Callable[[list[int], list[Checked]], Sequence[bool]]
 _NO_OUTPUTS = Outputs(np.empty((0, 0), np.float32))
+_NOTHING_FOUND = Decoded()
 
 
 @dataclass
@@ -46,33 +48,31 @@ class Engine:
     decoder: Decoder
     runtime: Runtime
     cache: EmbeddingCache | None = None  # it holds embeddings, and none of the other outputs
+    then: Then | None = None  # for a runtime that can go on from the embeddings, on its device
 
     def stream(
         self, samples: Iterable[Sample | Checked], skip: Skip | None = None
     ) -> Iterator[Embedded]:
-        """One batch at a time, in order and in constant memory. `skip` needs the checks."""
-        decode = partial(self.decoder.decode, cache=self.cache)
-        start = hits = 0
-        with self.cache or nullcontext():
-            for pairs in read_batches(samples, decode, self.runtime.batch_size):
-                batch = Embedded([g.sample if isinstance(g, Checked) else g for g, _ in pairs])
-                decoded = {}
-                for row, (_, outcome) in enumerate(pairs):
-                    if isinstance(outcome, UnreadableInputError):
-                        batch.errors[row] = str(outcome)
-                    else:
-                        decoded[row] = outcome
-                batch.checks = {row: one.checked for row, one in decoded.items() if one.checked}
+        """One batch at a time, in order and in constant memory. `skip` needs the checks.
+
+        A device works on the next batch while the caller deals with this one.
+        """
+        decode, size = partial(self.decoder.decode, cache=self.cache), self.runtime.batch_size
+        decoded = read_ahead(samples, decode, self.decoder.portable, size)
+        started: deque[Callable[[], Embedded]] = deque()
+        with self.cache or nullcontext(), closing(decoded):
+            for start in count(0, size):
+                batch, found, values = self._next_batch(decoded, size)
+                if not batch.samples:
+                    break
                 if skip:
-                    unwanted = skip([start + row for row in decoded], list(batch.checks.values()))
-                    for row in list(compress(decoded, unwanted)):
-                        del decoded[row]
-                batch.rows, batch.outputs = list(decoded), self.run(list(decoded.values()))
-                hits += sum(bool(one.cached) for one in decoded.values())
-                start += len(pairs)
-                yield batch
-        if hits:
-            log.info("Took %s from the cache.", counted(hits, "embedding"))
+                    unwanted = skip([start + row for row in found], list(batch.checks.values()))
+                    values = _without(list(compress(found, unwanted)), found, values)
+                finish = self.runtime.start(values, self.then) if len(values) else None
+                started.append(partial(self._finish, batch, found, finish))
+                if len(started) > self.runtime.batches_ahead:
+                    yield started.popleft()()
+            yield from (finish() for finish in started)
 
     def collect(
         self, samples: Sequence[Sample | Checked], skip: Skip | None = None, task: str = "Embedding"
@@ -98,19 +98,54 @@ class Engine:
         whole.outputs = Outputs(embeddings[: len(whole.rows)], joined)
         return whole
 
-    def run(self, decoded: Sequence[Decoded]) -> Outputs:
-        """One batch. The service, whose samples arrive one by one, forms its batches itself."""
-        fresh = [one for one in decoded if not one.cached]
-        values: list[Any] = [one.values for one in fresh]
-        outputs = self.runtime.run(np.stack(values)) if fresh else _NO_OUTPUTS
-        if self.cache and fresh:
-            pairs = zip(fresh, outputs.embeddings, strict=True)
-            self.cache.put({one.digest: embedding.tobytes() for one, embedding in pairs})
-        if len(fresh) == len(decoded):
-            return outputs
-        rest = iter(outputs.embeddings)
-        rows = [np.frombuffer(d.cached, np.float32) if d.cached else next(rest) for d in decoded]
-        return Outputs(np.stack(rows))
+    def run(self, values: Sequence[Array]) -> Outputs:
+        """One batch, without the cache. The service forms its batches from concurrent requests."""
+        batch = self.runtime.new_batch(len(values), values[0])
+        return self.runtime.start(np.stack(values, out=batch), self.then)()
+
+    def _next_batch(
+        self, decoded: Iterator[tuple[Any, Array | None, Any]], size: int
+    ) -> tuple[Embedded, dict[int, Decoded], Array]:
+        """The batch without outputs, what was found of each readable row, and the fresh values."""
+        batch, found, stacked, filled = Embedded([]), {}, _NO_OUTPUTS.embeddings, 0
+        for row, (given, values, outcome) in enumerate(islice(decoded, size)):
+            batch.samples.append(sample := given.sample if isinstance(given, Checked) else given)
+            if isinstance(outcome, UnreadableInputError):
+                batch.errors[row] = str(outcome)
+                continue
+            found[row] = outcome or _NOTHING_FOUND
+            if outcome and outcome.checked:
+                batch.checks[row] = outcome.checked
+                outcome.checked.sample = sample  # a worker had only its portable form
+            if values is not None:
+                stacked = stacked if filled else self.runtime.new_batch(size - row, values)
+                stacked[filled] = values
+                filled += 1
+        return batch, found, stacked[:filled]
+
+    def _finish(
+        self, batch: Embedded, found: dict[int, Decoded], finish: Callable[[], Outputs] | None
+    ) -> Embedded:
+        batch.rows, batch.outputs = list(found), finish() if finish else _NO_OUTPUTS
+        if self.cache:
+            digests = (one.digest for one in found.values() if not one.cached)
+            fresh = dict(zip(digests, map(bytes, batch.embeddings), strict=True))
+            hits = [one.digest for one in found.values() if one.cached]
+            self.cache.put(fresh, hits)
+            if hits:
+                rows = b"".join(one.cached or fresh[one.digest] for one in found.values())
+                batch.outputs = Outputs(
+                    np.frombuffer(bytearray(rows), np.float32).reshape(len(found), -1)
+                )
+        return batch
+
+
+def _without(rows: list[int], found: dict[int, Decoded], values: Array) -> Array:
+    """Removes the rows from `found`, and returns the values of the fresh rows that remain."""
+    fresh = [row for row, one in found.items() if not one.cached]
+    for row in rows:
+        del found[row]
+    return values[[row in found for row in fresh]] if rows else values
 
 
 def refuse_changed(errors: Mapping[str | int, str]) -> None:

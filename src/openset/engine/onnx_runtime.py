@@ -11,10 +11,10 @@ from weakref import WeakSet
 import numpy as np
 
 from openset.data.modality import Modality
-from openset.data.prefetch import usable_cores
 from openset.data.sample import Array
 from openset.engine.runtime import Outputs, Runtime
 from openset.errors import OpenSetError
+from openset.runtime.cores import usable_cores
 from openset.runtime.messages import log
 
 # ONNX Runtime reports to its maker unless it finds this as it starts, which is on its import. Every

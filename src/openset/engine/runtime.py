@@ -1,11 +1,16 @@
 """What the engine needs of a library that runs networks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from openset.data.sample import Array
 from openset.runtime.cache import EmbeddingCache
+
+# From a batch of embeddings to more outputs by name, both on the runtime's device.
+Then = Callable[[Any], Mapping[str, Any]]
 
 
 class Outputs(NamedTuple):
@@ -39,6 +44,27 @@ class Runtime(ABC):
     @abstractmethod
     def report_device(self) -> None:
         """Log where the network runs, and in which precision."""
+
+    @property
+    def batches_ahead(self) -> int:
+        """How many batches it can work on while the caller does something else."""
+        return 0
+
+    def warm_up(self, then: Then | None = None) -> None:
+        """Do now what the first batch of each size would otherwise have to wait for."""
+        return
+
+    def new_batch(self, count: int, like: Array) -> Array:
+        """Room for the values of `count` inputs, in memory that suits the device."""
+        return np.empty((count, *like.shape), like.dtype)
+
+    def start(self, values: Array, then: Then | None = None) -> Callable[[], Outputs]:
+        """Begins `run`, and returns a function that waits for the outputs.
+
+        A runtime may add the results of `then` to the outputs. If not, the model computes those.
+        """
+        outputs = self.run(values)
+        return lambda: outputs
 
     def open_cache(self) -> EmbeddingCache | None:
         """A cache whose key holds all that decides an embedding, or None if no key can."""

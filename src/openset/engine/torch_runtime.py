@@ -1,9 +1,12 @@
 """Runs an encoder in torch."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
+from typing import Any, final
 
 import torch
 from torch import Tensor
@@ -11,17 +14,25 @@ from torch import Tensor
 from openset.backbones.encoders import Encoder
 from openset.config.schema import CUSTOM_BACKBONE, Config
 from openset.data.sample import Array, Checked, Sample
+from openset.engine.accelerating import Network, compiled, state_of, with_bfloat16_weights
 from openset.engine.decoder import Decoder
 from openset.engine.engine import Engine, refuse_changed
-from openset.engine.runtime import Outputs, Runtime
+from openset.engine.runtime import Outputs, Runtime, Then
+from openset.engine.transfers import download, pinned_batch, upload
 from openset.runtime.cache import EmbeddingCache
-from openset.runtime.devices import Halving, has_fast_bfloat16, name_of, true_float32
+from openset.runtime.devices import Halving, has_fast_bfloat16, memory_advice, name_of, true_float32
 from openset.runtime.messages import log
 from openset.runtime.processes import ALONE, Processes
 
-_GPU_BATCH_FACTOR = 8
-_BFLOAT16_BATCH_FACTOR = 4  # the weights are laid out anew for each batch
+# How many of the modality's batches, which suit a CPU's cache, make one batch.
+_BFLOAT16_FACTOR, _GPU_FACTOR, _LARGE_GPU_FACTOR = 4, 8, 64
+_LARGE_GPU = 15 * 2**30  # bytes
+_MAX_GPU_BATCH = 1024
 _LARGE_NETWORK = 10_000_000  # weights
+# On an H100, compiling takes up to 19 s and saves a third of the network's time. So it is done once
+# the process has waited as long for the device as would have repaid it.
+_WAIT_THAT_REPAYS = 60
+_EMBEDDINGS = ""  # their name among the outputs
 
 
 class TorchRuntime(Runtime):
@@ -29,40 +40,105 @@ class TorchRuntime(Runtime):
 
     def __init__(self, encoder: Encoder, config: Config) -> None:
         self.encoder, self.config = encoder, config
+        self._n_weights = sum(weights.numel() for weights in encoder.parameters())
         self._halving = Halving()
+        self._state: object = None  # of the encoder, when the next three were last reset
+        self._rounded: Encoder | None = None
+        self._compiled: Network | None = None
+        self._waited = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_state": None, "_rounded": None, "_compiled": None}
 
     @property
     def uses_bfloat16(self) -> bool:
         """A small network would gain too little, and the user's own may not be fit for it."""
         may_round = self.config.precision == "auto" and self.config.backbone != CUSTOM_BACKBONE
-        if not (may_round and has_fast_bfloat16(self.encoder.device)):
-            return False
-        return sum(weights.numel() for weights in self.encoder.parameters()) > _LARGE_NETWORK
+        is_large = self._n_weights > _LARGE_NETWORK
+        return may_round and is_large and has_fast_bfloat16(self.encoder.device)
 
     @property
     def batch_size(self) -> int:
-        on_cpu = _BFLOAT16_BATCH_FACTOR if self.uses_bfloat16 else 1
-        factor = on_cpu if self.encoder.device.type == "cpu" else _GPU_BATCH_FACTOR
-        return self.encoder.modality.batch_size * factor
+        size, device = self.encoder.modality.batch_size, self.encoder.device
+        if device.type == "cpu":
+            return size * (_BFLOAT16_FACTOR if self.uses_bfloat16 else 1)
+        memory = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory
+        factor = _LARGE_GPU_FACTOR if memory > _LARGE_GPU else _GPU_FACTOR
+        return min(_power_of_two(size * factor), _MAX_GPU_BATCH)
 
+    @property
+    def batches_ahead(self) -> int:
+        return int(self.encoder.device.type != "cpu")
+
+    def new_batch(self, count: int, like: Array) -> Array:
+        is_cuda = self.encoder.device.type == "cuda"
+        return pinned_batch(count, like) if is_cuda else super().new_batch(count, like)
+
+    @final
     def run(self, values: Array) -> Outputs:
-        embeddings = self._embed(self.encoder.embed_values, torch.from_numpy(values))
-        return Outputs(embeddings.cpu().numpy())
-
-    def embed_tensor(self, images: Tensor) -> Tensor:
-        """For a batch that the user has decoded, as the model's `forward` takes it."""
-        return self._embed(self.encoder, images)
+        return self.start(values)()
 
     @torch.no_grad()
-    def _embed(self, network: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-        device, rounds = self.encoder.eval().device, self.uses_bfloat16
+    def start(self, values: Array, then: Then | None = None) -> Callable[[], Outputs]:
+        count, device = len(values), self.encoder.device
+        batch = upload(torch.from_numpy(values), device)
+        if device.type != "cpu" and (missing := _power_of_two(count) - count):
+            # cuDNN plans anew for each size of batch, so there are only a few sizes.
+            batch = torch.cat([batch, batch[:1].expand(missing, *batch.shape[1:])])
+        embeddings = self.embed(batch)
+        tensors = {_EMBEDDINGS: embeddings, **(then(embeddings) if then else {})}
+        arrive = download({name: rows[:count] for name, rows in tensors.items()}, device)
 
-        def embed(part: Tensor) -> Tensor:
-            reduced = torch.autocast(device.type, torch.bfloat16) if rounds else nullcontext()
-            with true_float32(device), reduced:
-                return network(part.to(device)).float()
+        def finish(source: Array = values) -> Outputs:  # the upload may still be reading `source`
+            start = time.perf_counter()
+            arrays = arrive()
+            self._waited += time.perf_counter() - start
+            return Outputs(arrays.pop(_EMBEDDINGS), arrays)
 
-        return self._halving(embed, batch)
+        return finish
+
+    def warm_up(self, then: Then | None = None) -> None:
+        largest = 1 if self.encoder.device.type == "cpu" else self.batch_size
+        values = self.encoder.made_up_values(max(largest, 2)).numpy()
+        for power in range(largest.bit_length()):
+            self.start(values[: 2**power], then)()
+
+    @torch.no_grad()
+    def embed(self, batch: Tensor) -> Tensor:
+        """From the modality's values to float32 embeddings. A subclass replaces this."""
+        encoder = self._prepared()
+        if len(batch) != self.batch_size or self._halving.has_halved:
+            return self._run(encoder.embed_values, batch)
+        if self._waited > _WAIT_THAT_REPAYS and encoder.device.type == "cuda":
+            with self._precision():
+                self._compiled, self._waited = compiled(encoder.embed_values, batch), -math.inf
+        return self._run(self._compiled or encoder.embed_values, batch)
+
+    @torch.no_grad()
+    def embed_tensor(self, images: Tensor) -> Tensor:
+        """For a batch that the user has decoded, as the model's `forward` takes it."""
+        return self._run(self._prepared(), images.to(self.encoder.device))
+
+    def _prepared(self) -> Encoder:
+        """The encoder, or on a GPU its copy in bfloat16. Either is ready for inference."""
+        encoder = self.encoder.eval() if self.encoder.training else self.encoder
+        if encoder.device.type == "cpu":
+            self._state = self._rounded = self._compiled = None
+        elif (state := state_of(encoder)) != self._state:
+            self._state, self._rounded, self._compiled, self._waited = state, None, None, 0.0
+            with true_float32(encoder.device), memory_advice():
+                self._rounded = with_bfloat16_weights(encoder) if self.uses_bfloat16 else None
+        return self._rounded or encoder
+
+    def _run(self, network: Network, batch: Tensor) -> Tensor:
+        with self._precision():
+            return self._halving(lambda part: network(part).float(), batch)
+
+    @contextmanager
+    def _precision(self) -> Iterator[None]:
+        device, casts = self.encoder.device, self.uses_bfloat16 and not self._rounded
+        with true_float32(device), torch.autocast(device.type, torch.bfloat16, enabled=casts):
+            yield
 
     def report_device(self) -> None:
         precision = "bfloat16" if self.uses_bfloat16 else "float32"
@@ -76,6 +152,7 @@ class TorchRuntime(Runtime):
         settings = config.backbone, config.pooling, *encoder.modality.stored().values()
         settings += ("bfloat16",) * self.uses_bfloat16
         settings += (type(self).__name__,) * (type(self) is not TorchRuntime)
+        settings += ("held",) * (self.uses_bfloat16 and encoder.device.type != "cpu")
         recipe = hashlib.sha256(repr((version("openset"), version("pillow"), *settings)).encode())
         for tensor in encoder.state_dict().values():
             recipe.update(tensor.cpu().contiguous().numpy().data)
@@ -85,6 +162,11 @@ class TorchRuntime(Runtime):
 def runtime_for(encoder: Encoder, config: Config) -> TorchRuntime:
     """Training and predicting both get theirs here, so that the threshold suits the embeddings."""
     return TorchRuntime(encoder, config)
+
+
+def _power_of_two(count: int) -> int:
+    """The smallest that is at least `count`."""
+    return 1 << (count - 1).bit_length()
 
 
 def embed_checked(

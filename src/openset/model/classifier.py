@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from openset.backbones.encoders import Encoder, encoder_kind
 from openset.config.methods import AUXILIARY_NETWORKS
 from openset.config.schema import Config
 from openset.data.sample import Checked, Sample
+from openset.engine.engine import Engine
 from openset.engine.runtime import Outputs
 from openset.engine.torch_runtime import TorchRuntime, embed_checked, runtime_for
 from openset.errors import NotFittedError, OpenSetError
@@ -122,7 +124,16 @@ class OpenSetClassifier(nn.Module, EvaluableModel):
         verdicts: Verdicts = self.pipeline(self.encoder(images), reject_rate)
         return verdicts
 
-    def decide(self, outputs: Outputs, reject_rate: float | None) -> Verdicts:
+    def engine_at(self, reject_rate: float | None) -> Engine:
+        """The pipeline follows the network on the device, so a batch makes only one round trip."""
+        self.require_fitted()
+        pipeline = self.pipeline.eval() if self.pipeline.training else self.pipeline
+        engine = super().engine_at(reject_rate)
+        return replace(engine, then=lambda rows: pipeline(rows, reject_rate)._asdict())
+
+    def decide(self, outputs: Outputs, reject_rate: float | None) -> Sequence[Any]:
+        if outputs.others.keys() >= {*Verdicts._fields}:
+            return [outputs.others[name] for name in Verdicts._fields]
         self.require_fitted()
         return self.pipeline.eval().predict(torch.from_numpy(outputs.embeddings), reject_rate)
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,10 @@ class Predictor(ABC):
 
     @property
     def engine(self) -> Engine:
-        """Without a cache, since inputs to predict seldom come twice."""
+        return self.engine_at(None)
+
+    def engine_at(self, reject_rate: float | None) -> Engine:
+        """Its outputs are for `decide` at this rate. It has no cache: inputs seldom come twice."""
         return Engine(Decoder(self.modality), self.runtime)
 
     @property
@@ -121,21 +125,29 @@ class Predictor(ABC):
     def name_verdicts(
         self, verdicts: Sequence[Any], names: Iterable[str | int]
     ) -> list[Prediction]:
-        rows = zip(names, *(column.tolist() for column in verdicts), strict=True)
+        nearest, *numbers, stages = map(np.asarray, verdicts)
+        decimals = (as_decimals(column) for column in numbers)
+        rows = zip(names, nearest.tolist(), *decimals, stages.tolist(), strict=True)
         return [self._prediction(*row) for row in rows]
 
     def predict_samples(
         self, samples: Iterable[Sample], rate: float | None
     ) -> Iterator[Prediction]:
-        return (prediction for prediction, _ in self.predict_and_embed(samples, rate))
+        batches = self._predicted_batches(samples, rate)
+        return chain.from_iterable(predictions.values() for _, predictions in batches)
 
     def predict_and_embed(
         self, samples: Iterable[Sample], rate: float | None
     ) -> Iterator[tuple[Prediction, Array | None]]:
-        for batch in self.engine.stream(samples):
-            predictions = self.predictions_of(batch, self.verdicts_of(batch, rate))
+        for batch, predictions in self._predicted_batches(samples, rate):
             embeddings = dict(zip(batch.rows, batch.embeddings, strict=True))
             yield from ((one, embeddings.get(row)) for row, one in predictions.items())
+
+    def _predicted_batches(
+        self, samples: Iterable[Sample], rate: float | None
+    ) -> Iterator[tuple[Embedded, dict[int, Prediction]]]:
+        for batch in self.engine_at(rate).stream(samples):
+            yield batch, self.predictions_of(batch, self.verdicts_of(batch, rate))
 
     def verdicts_of(self, embedded: Embedded, rate: float | None) -> Sequence[Any]:
         """Of the rows that were embedded, which may be none."""
@@ -147,25 +159,22 @@ class Predictor(ABC):
         predictions = dict(zip(embedded.rows, named, strict=True))
         for row, error in embedded.errors.items():
             predictions[row] = Prediction(embedded.samples[row].name, "error", error=error)
-        return dict(sorted(predictions.items()))
+        return dict(sorted(predictions.items())) if embedded.errors else predictions
 
     def _prediction(
         self, name: str | int, nearest: int, confidence: float, score: float, p: float, stage: int
     ) -> Prediction:
         if not math.isfinite(score):
             return Prediction(name, "error", error="the model's output for it is NaN or infinite")
-        return Prediction(
-            input=name,
-            status="unknown" if stage else "known",
-            label=None if stage else self.classes[nearest],
-            nearest=self.classes[nearest],
-            confidence=as_decimal(confidence),
-            score=as_decimal(score),
-            p_value=as_decimal(p),
-            rejected_by=STAGES[stage],
-        )
+        status, label = ("unknown", None) if stage else ("known", self.classes[nearest])
+        numbers = confidence, score, p
+        return Prediction(name, status, label, self.classes[nearest], *numbers, STAGES[stage])  # type: ignore[arg-type]
+
+
+def as_decimals(values: Array) -> list[float]:
+    """The shortest decimals that are these float32s, so that a p-value of 1/20 reads 0.05."""
+    return list(map(float, map(str, values.astype(np.float32))))
 
 
 def as_decimal(value: float) -> float:
-    """The shortest decimal that is this float32, so that a p-value of 1/20 reads 0.05."""
-    return float(str(np.float32(value)))
+    return as_decimals(np.array([value]))[0]

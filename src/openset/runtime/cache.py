@@ -4,7 +4,8 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import TypedDict
 from platformdirs import user_cache_path
 
 from openset.errors import OpenSetError
-from openset.runtime.messages import listing, log
+from openset.runtime.messages import counted, listing, log
 
 _FILES = ("cache.db", "cache.db-journal")
 _TABLE = "CREATE TABLE entries (key TEXT PRIMARY KEY, run INTEGER, checksum INTEGER, value BLOB)"
@@ -67,23 +68,24 @@ def cache(*, clear: bool = False) -> CacheSize:
 class EmbeddingCache:
     """Bytes by an input's hash. `recipe` stands for the weights and the preprocessing."""
 
-    def __init__(self, recipe: str) -> None:
+    def __init__(self, recipe: str, folder: Path | None = None) -> None:
+        self._folder = folder or _folder().absolute()
         self._recipe, self._limit, self._works = recipe, _limit(), True
         self._writer: ThreadPoolExecutor | None = None
         self._lock = Lock()  # the threads that read images share the connection
         self._run = time.time_ns()
-        self._hits: list[str] = []  # keys, which join this run only once room has to be made
+        self._hits, self.n_hits = array("q"), 0  # they join this run only once room is made
         with self._or_go_without():
-            _folder().mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(_folder() / _FILES[0], 60, check_same_thread=False)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self._folder / _FILES[0], 60, check_same_thread=False)
             if _OLD_TABLE in _own_tables(self._database):
                 self._database.execute("DROP TABLE IF EXISTS entries")
             self._database.execute("PRAGMA synchronous = OFF")  # the checksums guard each entry
             self._database.executescript(_SCHEMA)
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
+    def __reduce__(self) -> tuple[type, tuple[str, Path]]:
         """Another process opens a connection of its own."""
-        return type(self), (self._recipe,)
+        return type(self), (self._recipe, self._folder)
 
     def __enter__(self) -> None:
         """Meanwhile `put` writes on its own thread, so that a GPU does not wait for the disk."""
@@ -92,32 +94,37 @@ class EmbeddingCache:
     def __exit__(self, *error: object) -> None:
         if self._writer:
             self._writer.shutdown()
-        self._writer = None
+        if self.n_hits:
+            log.info("Took %s from the cache.", counted(self.n_hits, "embedding"))
+        self._writer, self.n_hits = None, 0
 
     def get(self, digest: int) -> bytes | None:
         """A damaged entry is only a miss."""
         key, query = f"{self._recipe}{digest}", "SELECT value, checksum FROM entries WHERE key = ?"
         with self._or_go_without():
             for value, checksum in self._database.execute(query, [key]) if self._works else []:
-                self._hits.append(key)
                 return bytes(value) if checksum == zlib.crc32(key.encode() + value) else None
         return None
 
-    def put(self, values: Mapping[int, bytes]) -> None:
+    def put(self, values: Mapping[int, bytes], hits: Sequence[int] = ()) -> None:
+        """`hits` were read by this run, perhaps in another process, and so are not to make room."""
+        self.n_hits += len(hits)
         if self._writer:
-            self._writer.submit(self._write, values)
+            self._writer.submit(self._write, values, hits)
         else:
-            self._write(values)
+            self._write(values, hits)
 
-    def _write(self, values: Mapping[int, bytes]) -> None:
+    def _write(self, values: Mapping[int, bytes], hits: Sequence[int]) -> None:
+        self._hits.extend(hits)
         keyed = {f"{self._recipe}{digest}": value for digest, value in values.items()}
         rows = [(key, self._run, zlib.crc32(key.encode() + v), v) for key, v in keyed.items()]
-        if self._works:
+        if self._works and rows:
             with self._or_go_without(), self._database as database:
                 database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)
                 while database.execute(_BYTES_IN_USE).fetchone()[0] > self._limit:
-                    hits, self._hits = [(self._run, key) for key in self._hits], []
-                    database.executemany("UPDATE entries SET run = ? WHERE key = ?", hits)
+                    read = ((self._run, f"{self._recipe}{digest}") for digest in self._hits)
+                    database.executemany("UPDATE entries SET run = ? WHERE key = ?", read)
+                    del self._hits[:]
                     if not database.execute(_MAKE_ROOM).rowcount:
                         break
 
@@ -128,7 +135,7 @@ class EmbeddingCache:
                 yield
         except (OSError, sqlite3.Error) as error:
             if self._works:
-                log.warning("Going on without caching embeddings in %s: %s.", _folder(), error)
+                log.warning("Going on without caching embeddings in %s: %s.", self._folder, error)
             self._works = False
 
 

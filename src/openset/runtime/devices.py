@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import torch
@@ -72,20 +73,41 @@ def memory_format_for(device: torch.device) -> torch.memory_format:
     return torch.channels_last if device.type in ("cpu", "cuda") else torch.contiguous_format
 
 
+class _WithoutTf32:
+    """The switches are the whole process's, so the last thread to leave puts them back."""
+
+    def __init__(self) -> None:
+        backends: Any = torch.backends
+        self._switches, self._lock = [backends.cudnn.conv, backends.cuda.matmul], Lock()
+        self._users, self._earlier = 0, ["none", "none"]
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._earlier = [switch.fp32_precision for switch in self._switches]
+                self._set(["ieee", "ieee"])
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._set(self._earlier)
+
+    def _set(self, precisions: list[str]) -> None:
+        for switch, precision in zip(self._switches, precisions, strict=True):
+            switch.fp32_precision = precision
+
+
+_without_tf32 = _WithoutTf32()
+
+
 @contextmanager
 def true_float32(device: torch.device) -> Iterator[None]:
     """Without the caller's autocast, and without the TF32 that CUDA's convolutions default to."""
-    backends: Any = torch.backends
-    switches = [backends.cudnn.conv, backends.cuda.matmul] if device.type == "cuda" else []
-    earlier = [switch.fp32_precision for switch in switches]
-    try:
-        for switch in switches:
-            switch.fp32_precision = "ieee"
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for switch, precision in zip(switches, earlier, strict=True):
-            switch.fp32_precision = precision
+    exact = _without_tf32 if device.type == "cuda" else nullcontext()
+    with exact, torch.autocast(device.type, enabled=False):
+        yield
 
 
 # Only CUDA has an error class for it. MPS and the CPU raise a plain one.
@@ -114,12 +136,17 @@ class Halving:
     def __init__(self) -> None:
         self._most: int | None = None
 
+    @property
+    def has_halved(self) -> bool:
+        return self._most is not None
+
     def __call__(self, function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         while True:
             size = min(len(batch), self._most or len(batch))
             with memory_advice():
                 try:
-                    return torch.cat([function(part) for part in batch.split(size)])
+                    parts = [function(part) for part in batch.split(size)]
+                    return torch.cat(parts) if parts[1:] else parts[0]
                 except (RuntimeError, MemoryError) as error:
                     if size == 1 or not is_out_of_memory(error):
                         raise

@@ -5,14 +5,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Condition, Thread
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from openset.data.prefetch import usable_cores
 from openset.data.sample import Array, Sample
-from openset.engine.decoder import Decoded
 from openset.errors import TooManyPixelsError, UnreadableInputError
 from openset.model.predictor import Predictor
 from openset.prediction import Prediction
+from openset.runtime.cores import usable_cores
 from openset.serving.limits import BusyError, TooLargeError
 
 Result = tuple[Prediction, Array | None]
@@ -25,7 +24,7 @@ _MAX_WAIT = 0.05
 class _Job(NamedTuple):
     model: Predictor
     name: str | int
-    decoded: Decoded
+    values: Any
     result: Future[Result]
 
 
@@ -66,7 +65,7 @@ class Batcher:
 
     def _decode(self, model: Predictor, sample: Sample, result: Future[Result]) -> None:
         try:
-            job = _Job(model, sample.name, model.engine.decoder.decode(sample), result)
+            job = _Job(model, sample.name, model.engine.decoder.decode(sample)[0], result)
         except TooManyPixelsError as error:
             result.set_exception(TooLargeError(f"input {sample.name}: {error}"))
         except UnreadableInputError as error:
@@ -104,7 +103,7 @@ class Batcher:
     def _predict(self, batch: list[_Job]) -> None:
         model = batch[0].model
         try:
-            outputs = model.engine.run([job.decoded for job in batch])
+            outputs = model.engine.run([job.values for job in batch])
             verdicts = model.decide(outputs, None)
             predictions = model.name_verdicts(verdicts, (job.name for job in batch))
         except Exception as error:  # it is each request's to report, and the next batch must run

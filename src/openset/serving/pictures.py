@@ -11,7 +11,7 @@ from PIL import Image, JpegImagePlugin
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image
 from openset.data.images.rendering import upright_rgb
-from openset.data.prefetch import usable_cores
+from openset.runtime.cores import usable_cores
 from openset.serving import limits
 
 _PNG_START, _JPEG_START, _JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"\xff\xd9"

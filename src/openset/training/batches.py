@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from openset.config.schema import Config
-from openset.data.prefetch import usable_cores
 from openset.data.sample import Array, Checked
 from openset.data.splits import Role, members_of
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.planning.preparing import Run
+from openset.runtime.cores import usable_cores
 from openset.runtime.processes import Processes
 
 _MIN_STEPS_PER_EPOCH = 8

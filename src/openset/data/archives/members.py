@@ -4,7 +4,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Self
@@ -26,7 +26,7 @@ class Archive(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.files: dict[Parts, Any] = {}  # what `read` needs to find each
+        self.files: dict[Parts, Any] = {}  # what `reader` needs to find each
         self.folders: dict[Parts, set[str]] = defaultdict(set, {(): set()})
 
     def add(self, name: str, place: Any) -> None:
@@ -45,7 +45,8 @@ class Archive(ABC):
                 break
 
     @abstractmethod
-    def read(self, parts: Parts) -> bytes: ...
+    def reader(self, parts: Parts) -> Callable[[], bytes]:
+        """Reads one file. It pickles without the rest of the archive's index."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,13 +102,19 @@ class Member:
     absolute = resolve
 
     def read_bytes(self) -> bytes:
-        return self.archive.read(self.parts)
+        return self.archive.reader(self.parts)()
 
     def open(self, mode: str = "rb") -> io.BytesIO:
         return io.BytesIO(self.read_bytes())
 
 
 File = Path | Member
+
+
+def read_range(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
 
 
 def check_sizes(archive: File, sizes: Sequence[int], packed: int) -> None:

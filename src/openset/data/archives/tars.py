@@ -8,10 +8,12 @@ import lzma
 import posixpath
 import tarfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from openset.data.archives.members import Archive, Parts, check_sizes, check_total
+from openset.data.archives.members import Archive, Parts, check_sizes, check_total, read_range
 from openset.data.encodings import POINTER, decode_names, refuse_pointer
 from openset.errors import OpenSetError
 from openset.runtime.messages import listing, log
@@ -46,11 +48,8 @@ class TarArchive(Archive):
             message = "Left out links and other special files in %s: %s. Unpack it to use them."
             log.warning(message, path, listing(left_out))
 
-    def read(self, parts: Parts) -> bytes:
-        offset, size = self.files[parts]
-        with self._plain.open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
+    def reader(self, parts: Parts) -> Callable[[], bytes]:
+        return partial(read_range, self._plain, *self.files[parts])
 
 
 def _unpacked(path: Path) -> ScratchFile | None:

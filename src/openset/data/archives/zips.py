@@ -4,6 +4,8 @@ import os
 import struct
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -34,19 +36,21 @@ class ZipArchive(Archive):
         for entry, name in names.items():
             self.add(str(name), entry)
 
-    def read(self, parts: Parts) -> bytes:
-        # A `ZipFile` has one position, which forks share, and on Python 3.12.0 to 3.12.8 threads.
-        entry: zipfile.ZipInfo = self.files[parts]
-        with self.path.open("rb") as file:
-            try:
-                file.seek(entry.header_offset)
-                file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
-                if entry.compress_type == _DEFLATE64:
-                    return _inflate64(file, entry)
-                return zipfile.ZipExtFile(file, "r", entry).read(entry.file_size)
-            except Exception as error:  # each compression method has its own errors
-                where = "/".join(parts)
-                raise OpenSetError(f"{self.path} is damaged at {where}: {error}") from error
+    def reader(self, parts: Parts) -> Callable[[], bytes]:
+        return partial(_read_entry, self.path, self.files[parts], parts)
+
+
+def _read_entry(path: Path, entry: zipfile.ZipInfo, parts: Parts) -> bytes:
+    # A `ZipFile` has one position, which forks share, and on Python 3.12.0 to 3.12.8 threads.
+    with path.open("rb") as file:
+        try:
+            file.seek(entry.header_offset)
+            file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+            if entry.compress_type == _DEFLATE64:
+                return _inflate64(file, entry)
+            return zipfile.ZipExtFile(file, "r", entry).read(entry.file_size)
+        except Exception as error:  # each compression method has its own errors
+            raise OpenSetError(f"{path} is damaged at {'/'.join(parts)}: {error}") from error
 
 
 def checked_entries(file: File) -> list[zipfile.ZipInfo]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,10 @@ from openset.data.images.bursts import find_bursts, find_bursts_of_few
 from openset.data.images.bursts.rules import RULES
 from openset.data.images.near_duplicates import find_originals, fingerprint, make_thumbnail
 from openset.data.images.preprocessing import Preprocessing, is_blank
-from openset.data.images.reading import open_image
+from openset.data.images.reading import open_image, portable_image
 from openset.data.images.rendering import to_square
 from openset.data.modality import Hints, Share, warn_of_unreadable
-from openset.data.prefetch import none_readable, read_batches
+from openset.data.prefetch import none_readable, read_ahead
 from openset.data.sample import Array, Checked, Sample, digest_of_array
 from openset.data.splits import UNNAMED, named_groups
 from openset.errors import OpenSetError, UnreadableInputError
@@ -38,13 +39,10 @@ class CheckedImage(Checked):
         return bool((self.thumbnail == self.thumbnail[..., :1]).all())
 
 
-def checked_image(
-    sample: Sample, digest: int, pixels: Array, *, keep_pixels: bool = False
-) -> CheckedImage:
+def checked_image(sample: Sample, digest: int, pixels: Array) -> CheckedImage:
     thumbnail = make_thumbnail(pixels)
     signature = [digest], digest_of_array(pixels), fingerprint(thumbnail)
-    kept = pixels if keep_pixels else None
-    return CheckedImage(sample, *signature, kept, thumbnail=thumbnail, is_blank=is_blank(pixels))
+    return CheckedImage(sample, *signature, thumbnail=thumbnail, is_blank=is_blank(pixels))
 
 
 def check_images(
@@ -62,21 +60,14 @@ def check_images(
     causes: dict[str | int, str] = {}
     keeping = set(samples[:kept])
 
-    def read(sample: Sample) -> CheckedImage | ValueExtent:
-        with open_image(sample.source, preprocessing.colour_managed) as image:
-            decoded = image.decode(preprocessing.size)
-            # A deep image is read again once the range of all of them is known.
-            if fix_ranges and (extent := extent_of(decoded)):
-                return extent
-            pixels, digest = to_square(decoded, preprocessing), sample.digest(image.digest())
-            return checked_image(sample, digest, pixels, keep_pixels=sample in keeping)
-
     def read_part(part: Sequence[Sample]) -> list[Any]:
-        outcomes: list[Any] = []
+        outcomes, read = [], partial(_check, preprocessing, defers_deep=fix_ranges)
         with progress("Checking images", len(part)) as advance:
-            for batch in read_batches(part, read, _BATCH):
-                outcomes += [outcome for _, outcome in batch]
-                advance(len(batch))
+            for sample, pixels, outcome in read_ahead(part, read, portable_image, _BATCH):
+                if pixels is not None and sample in keeping:
+                    outcome.values = pixels.copy()
+                outcomes.append(outcome)
+                advance(1)
         return outcomes
 
     def read_all(wanted: Sequence[Sample]) -> dict[Sample, Any]:
@@ -85,7 +76,7 @@ def check_images(
             if isinstance(outcome, UnreadableInputError):
                 causes[sample.name] = str(outcome)
             elif isinstance(outcome, CheckedImage):
-                outcome.sample = sample  # another process sends a copy
+                outcome.sample = sample
         return outcomes
 
     results = read_all(samples)
@@ -103,6 +94,19 @@ def check_images(
     if not (images := _without_duplicates(readable)):
         raise OpenSetError("none of the images can be used")
     return images, preprocessing
+
+
+def _check(
+    preprocessing: Preprocessing, sample: Sample, *, defers_deep: bool
+) -> tuple[Array | None, CheckedImage | ValueExtent]:
+    with open_image(sample.source, preprocessing.colour_managed) as image:
+        decoded = image.decode(preprocessing.size)
+        # A deep image is read again once the range of all of them is known.
+        if defers_deep and (extent := extent_of(decoded)):
+            return None, extent
+        pixels, digest = to_square(decoded, preprocessing), sample.digest(image.digest())
+    # The caller puts the sample back, so that a worker need not return its source.
+    return pixels, checked_image(Sample(sample.name, None), digest, pixels)
 
 
 def _without_duplicates(images: Sequence[CheckedImage]) -> list[CheckedImage]:

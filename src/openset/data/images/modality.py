@@ -18,11 +18,13 @@ from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import (
     open_image,
+    portable_image,
     read_pixels,
 )
 from openset.data.images.sources import has_test_part, read_samples
 from openset.data.modality import Hints, Modality, Opened, Part, Share
 from openset.data.names import CATCH_ALL
+from openset.data.prefetch import Portable
 from openset.data.sample import Array, Checked, Sample
 from openset.errors import UnreadableInputError
 from openset.runtime.files import writing
@@ -85,6 +87,9 @@ class Images(Modality):
             yield Opened(
                 lambda: sample.digest(image.digest()), lambda: image.pixels(self.preprocessing)
             )
+
+    def portable(self, sample: Sample) -> Portable:
+        return portable_image(sample)
 
     def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
         from openset.data.images.checking import checked_image

@@ -1,10 +1,11 @@
-"""Limits the decoded pixels that all threads of a process hold at once."""
+"""Limits the decoded pixels that a process's threads hold at once, and those of all its workers."""
 
 import os
 from collections import deque
 from threading import Condition
 
-from openset.errors import TooManyPixelsError
+from openset.errors import TooLargeForWorkerError, TooManyPixelsError
+from openset.runtime import workers
 
 MAX_PIXELS = 250_000_000  # of one picture, and of all large ones together
 _USUAL_BYTES = 4  # of a pixel. A pixel that needs more bytes counts as several
@@ -57,6 +58,8 @@ class Reservation:
         self.release()  # two threads that waited while holding could wait for each other
         if width * height > _SMALL:
             pixels = min(MAX_PIXELS, width * height * bytes_per_pixel // _USUAL_BYTES)
+            if pixels * workers.pool_size > MAX_PIXELS:
+                raise TooLargeForWorkerError
             _budget.take(pixels)
             self._pixels = pixels
 

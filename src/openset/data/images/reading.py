@@ -2,7 +2,8 @@
 
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,10 +26,11 @@ from openset.data.images.formats.decoding import decode_file
 from openset.data.images.pixel_budget import MAX_PIXELS, Reservation
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.rendering import to_square
+from openset.data.prefetch import Portable
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
 from openset.errors import OpenSetError, TooManyPixelsError, UnreadableInputError
 
-Source = File | bytes | Image.Image | Array
+Source = File | str | Callable[[], bytes] | bytes | Image.Image | Array
 RESIZING_RULE = (
     "Apply the EXIF orientation, blend transparency on white, convert to RGB, and resize the whole "
     "picture to image_size x image_size with Pillow's bicubic filter. Decode a JPEG with Pillow's "
@@ -39,6 +41,7 @@ COLOUR_RULE = (
     "white. "
 )
 _SAMPLED_SIZES = 20
+_MAX_PORTABLE_BYTES = 2**18
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")
 
 
@@ -127,11 +130,36 @@ def open_image(source: Source, colour_managed: bool | None = True) -> Iterator[O
 
 
 def _content_of(source: Source) -> AbstractContextManager[Any]:
-    if not isinstance(source, Path | Member):
-        return nullcontext(io.BytesIO(source) if isinstance(source, bytes) else source)
-    if not source.is_file():
-        raise UnreadableInputError("not a readable file" if source.exists() else "no such file")
-    return source.open("rb")
+    if isinstance(source, str | Path):
+        if not os.path.isfile(source):  # noqa: PTH113
+            exists = Path(source).exists()
+            raise UnreadableInputError("not a readable file" if exists else "no such file")
+        return open(source, "rb")  # noqa: PTH123
+    if isinstance(source, Member):
+        if not source.is_file():
+            raise UnreadableInputError("not a readable file" if source.exists() else "no such file")
+        return source.open()
+    content = source() if callable(source) else source
+    return nullcontext(io.BytesIO(content) if isinstance(content, bytes) else content)
+
+
+def portable_image(sample: Sample) -> Portable:
+    """A PIL image has no portable form, since pickling would decode it and lose its format."""
+    source = sample.source
+    if isinstance(source, Path):
+        source = str(source)
+    elif isinstance(source, Member) and source.is_file():
+        try:
+            source = source.archive.reader(source.parts)
+        except OpenSetError:  # reading it here names the fault
+            return None
+    elif not isinstance(source, bytes | np.ndarray) or _size_of(source) > _MAX_PORTABLE_BYTES:
+        return None
+    return source, sample.frame, sample.box
+
+
+def _size_of(content: bytes | Array) -> int:
+    return len(content) if isinstance(content, bytes) else content.nbytes
 
 
 def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
