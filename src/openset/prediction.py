@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import IO, Any, Literal
@@ -76,15 +77,22 @@ def as_cell(value: Any) -> Any:
 def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], out: IO[str]) -> None:
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(map(as_cell, columns))
-    for row in rows:
-        writer.writerow([as_cell(row[column]) for column in columns])
-        out.flush()
+    writer.writerows([as_cell(row[column]) for column in columns] for row in rows)
 
 
-def write_predictions(predictions: Iterable[Prediction], out: IO[str], *, jsonl: bool) -> None:
-    """Write each prediction as it arrives."""
-    if jsonl:
-        for prediction in predictions:
-            print(json.dumps(vars(prediction)), file=out, flush=True)
-    else:
-        write_csv(map(vars, predictions), FIELDS, out)
+def write_predictions(
+    predictions: Iterable[Prediction], out: IO[str], *, jsonl: bool, flush: bool = True
+) -> None:
+    """With `flush`, a reader gets each prediction as it arrives."""
+    writer, name_cell = csv.writer(out, lineterminator="\n"), cache(as_cell)
+    if not jsonl:
+        writer.writerow(FIELDS)
+    for p in predictions:
+        if jsonl:
+            out.write(json.dumps(vars(p)) + "\n")
+        else:  # only the cells that hold the user's text are looked at
+            names = as_cell(p.input), p.status, name_cell(p.label), name_cell(p.nearest)
+            error = p.error and as_cell(p.error)
+            writer.writerow((*names, p.confidence, p.score, p.p_value, p.rejected_by, error))
+        if flush:
+            out.flush()

@@ -2,9 +2,10 @@
 
 import errno
 import json
+import logging
 import os
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -41,9 +42,25 @@ def predict(
     """Name each image's class, or say that it is unknown."""
     if output:
         _check_predictions_file(output, force=force, inputs=[model, inputs])
+    is_first = _share_inputs()
     classifier = openset.load(model, device=flags.pop("device", "auto"))
     predictions = classifier.stream(inputs, **flags)
-    raise typer.Exit(_deliver_predictions(predictions, output))
+    if is_first:
+        raise typer.Exit(_deliver_predictions(predictions, output))
+    deque(predictions, maxlen=0)
+
+
+def _share_inputs() -> bool:
+    """Under `torchrun`, the processes share the work. Returns whether this one is to write."""
+    if "LOCAL_WORLD_SIZE" not in os.environ:
+        return True
+    from openset.engine.sharing import PEERS
+    from openset.runtime.processes import join_launched
+
+    PEERS.set(processes := join_launched())
+    if processes.rank:
+        log.setLevel(logging.ERROR)
+    return not processes.rank
 
 
 def _check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object]) -> None:
@@ -71,7 +88,7 @@ def _deliver_predictions(predictions: Iterable[Prediction], output: Path | None)
     try:
         with atomic_write(output, text=True) if output else nullcontext(sys.stdout) as out:
             jsonl = output is not None and output.suffix.lower() == ".jsonl"
-            write_predictions(counting(), out, jsonl=jsonl)
+            write_predictions(counting(), out, jsonl=jsonl, flush=output is None)
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows' closed pipe
             raise
@@ -95,8 +112,11 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled images that it has not seen."""
     folder = output or model.with_name(f"{model.stem}-evaluation")
-    evaluation = openset.evaluate(model, data, folder, against=against, force=force, **flags)
-    display.show_metrics(evaluation.metrics)
+    if _share_inputs():
+        evaluation = openset.evaluate(model, data, folder, against=against, force=force, **flags)
+        display.show_metrics(evaluation.metrics)
+    else:
+        openset.evaluate(model, data, against=against, **flags)
 
 
 @o.with_flags("reject_rate", "device")

@@ -34,7 +34,8 @@ class Decoder:
         if isinstance(given, Checked):
             if self._has_values(given):
                 cached = cache.get(given.digests[0]) if cache else None
-                return None if cached else given.values, Decoded(given.digests[0], cached, given)
+                found = Decoded(given.digests[0], cached, given if self.checks else None)
+                return None if cached else given.values, found
             given = given.sample
         with self.modality.open(given) as opened:
             if not (cache or self.checks):

@@ -17,6 +17,7 @@ from openset.engine.runtime import Outputs, Runtime, Then
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.runtime.cache import EmbeddingCache
 from openset.runtime.messages import progress
+from openset.runtime.scratch import large_array
 
 # Given some samples' positions among all, and their checks, says for each whether to leave it out.
 Skip = Callable[[list[int], list[Checked]], Sequence[bool]]
@@ -53,15 +54,23 @@ class Engine:
     def stream(
         self, samples: Iterable[Sample | Checked], skip: Skip | None = None
     ) -> Iterator[Embedded]:
-        """One batch at a time, in order and in constant memory. `skip` needs the checks.
+        """One batch at a time, in order and in constant memory. `skip` needs the checks."""
+        size = self.runtime.batch_size
+        return self.stream_batches(samples, size, count(0, size), skip)
 
-        A device works on the next batch while the caller deals with this one.
-        """
-        decode, size = partial(self.decoder.decode, cache=self.cache), self.runtime.batch_size
+    def stream_batches(
+        self,
+        samples: Iterable[Sample | Checked],
+        size: int,
+        starts: Iterable[int],
+        skip: Skip | None,
+    ) -> Iterator[Embedded]:
+        """`starts` are the batches' positions. A GPU has the next batch while one is yielded."""
+        decode = partial(self.decoder.decode, cache=self.cache)
         decoded = read_ahead(samples, decode, self.decoder.portable, size)
         started: deque[Callable[[], Embedded]] = deque()
         with self.cache or nullcontext(), closing(decoded):
-            for start in count(0, size):
+            for start in starts:
                 batch, found, values = self._next_batch(decoded, size)
                 if not batch.samples:
                     break
@@ -85,7 +94,7 @@ class Engine:
                 start, filled = len(whole.samples), len(whole.rows)
                 if batch.rows:
                     if not filled:  # joining the batches at the end would take twice the memory
-                        embeddings = np.empty((len(samples), batch.embeddings.shape[1]), np.float32)
+                        embeddings = large_array((len(samples), batch.embeddings.shape[1]))
                     embeddings[filled : filled + len(batch.rows)] = batch.embeddings
                 for name, values in batch.outputs.others.items():
                     others.setdefault(name, []).append(values)

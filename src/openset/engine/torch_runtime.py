@@ -23,6 +23,7 @@ from openset.runtime.cache import EmbeddingCache
 from openset.runtime.devices import Halving, has_fast_bfloat16, memory_advice, name_of, true_float32
 from openset.runtime.messages import log
 from openset.runtime.processes import ALONE, Processes
+from openset.runtime.scratch import large_array
 
 # How many of the modality's batches, which suit a CPU's cache, make one batch.
 _BFLOAT16_FACTOR, _GPU_FACTOR, _LARGE_GPU_FACTOR = 4, 8, 64
@@ -185,7 +186,7 @@ def embed_checked(
     shares = [torch.from_numpy(s).view(len(s), width) for s in processes.gather(mine.embeddings)]
     if len(shares) == 1:
         return shares[0]
-    whole = torch.empty(len(samples), width)
+    whole = torch.from_numpy(large_array((len(samples), width)))
     for rank, share in enumerate(shares):
         whole[rank :: len(shares)] = share
     return whole

@@ -11,7 +11,8 @@ from openset.config.schema import Config
 from openset.data.sample import Sample
 from openset.data.splits import Origin
 from openset.engine.decoder import Decoder
-from openset.engine.engine import Embedded, Engine, Skip
+from openset.engine.engine import Embedded, Skip
+from openset.engine.sharing import SharedEngine
 from openset.model.predictor import Predictor
 from openset.model.record import History
 from openset.model.seen_examples import SeenExamples
@@ -76,7 +77,7 @@ class EvaluableModel(Predictor):
         """The verdicts are those of the rows that were embedded."""
         self.report_device()
         decoder = Decoder(self.modality, checks=bool(skip))
-        embedded = Engine(decoder, self.runtime, cache).collect(samples, skip)
+        embedded = SharedEngine(decoder, self.runtime, cache).collect(samples, skip)
         return embedded, Verdicts(*map(torch.as_tensor, self.verdicts_of(embedded, rate)))
 
     def require_examples(self, purpose: str) -> None:

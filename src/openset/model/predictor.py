@@ -14,6 +14,7 @@ from openset.data.sample import Array, Sample
 from openset.engine.decoder import Decoder
 from openset.engine.engine import Embedded, Engine
 from openset.engine.runtime import Outputs, Runtime
+from openset.engine.sharing import SharedEngine
 from openset.errors import OpenSetError
 from openset.prediction import STAGES, Prediction, Predictions
 from openset.runtime.files import StrPath
@@ -57,7 +58,7 @@ class Predictor(ABC):
 
     def engine_at(self, reject_rate: float | None) -> Engine:
         """Its outputs are for `decide` at this rate. It has no cache: inputs seldom come twice."""
-        return Engine(Decoder(self.modality), self.runtime)
+        return SharedEngine(Decoder(self.modality), self.runtime)
 
     @property
     def batch_size(self) -> int:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from openset.errors import OpenSetError
+from openset.runtime.cores import usable_cores
 from openset.runtime.messages import log, silenced
 
 # In the order in which `auto` tries them.
@@ -21,6 +22,7 @@ ACCELERATORS: dict[str, Callable[[], bool]] = {
 
 
 def choose_device(name: str) -> torch.device:
+    keep_to_quota()
     present = [kind for kind, is_there in ACCELERATORS.items() if is_there()]
     if name not in ("auto", "cpu", *present):
         raise OpenSetError(
@@ -55,6 +57,13 @@ def survive_forks() -> None:
     """
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+@cache
+def keep_to_quota() -> None:
+    """torch starts a thread for each of the machine's cores, even in a container that has two."""
+    if torch.get_num_threads() > (cores := usable_cores()) and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(cores)
 
 
 def name_of(device: torch.device) -> str:

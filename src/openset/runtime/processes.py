@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Self, TypeVar
 
+import torch
 from torch import distributed
 
 from openset.errors import OpenSetError
@@ -71,6 +72,14 @@ def _close_groups() -> None:
     _patient_group.cache_clear()
     if distributed.is_initialized():
         distributed.destroy_process_group()
+
+
+def join_launched() -> Processes:
+    """Joins the processes that `torchrun` started, each on a GPU of its own where there are any."""
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    distributed.init_process_group("gloo")
+    return Processes.current()
 
 
 def launched_layout() -> tuple[int, int] | None:

@@ -1,6 +1,7 @@
 """Temporary files that loader processes can open by name. The next run removes what a kill left."""
 
 import atexit
+import math
 import os
 import shutil
 import tempfile
@@ -12,9 +13,13 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+from numpy.typing import NDArray
+
 from openset.errors import OpenSetError
 from openset.runtime.files import claim, unclaimed
 
+MAX_IN_MEMORY = 2**30  # bytes of one array
 _PREFIX, _LOCK = "openset-scratch-", "lock"
 
 
@@ -38,6 +43,20 @@ class ScratchFile:
                 f"could not unpack {source} into {tempfile.gettempdir()}: {error.strerror}. "
                 "Set TMPDIR to a folder with more room"
             ) from error
+
+
+def large_array(shape: tuple[int, int]) -> NDArray[np.float32]:
+    """Uninitialised. A large one is mapped from a file without a name, which no kill can leave."""
+    if (size := 4 * math.prod(shape)) <= MAX_IN_MEMORY:
+        return np.empty(shape, np.float32)
+    with tempfile.TemporaryFile() as file:
+        # Writing to a mapped page that the disk has no room for would kill the process.
+        if size > shutil.disk_usage(folder := tempfile.gettempdir()).free:
+            raise OpenSetError(
+                f"{folder} has no room for {size / 1e9:.1f} GB of embeddings. "
+                "Set TMPDIR to a folder with more room"
+            )
+        return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
 
 
 def _delete(path: Path, owner: int) -> None:
