@@ -2,6 +2,7 @@
 
 import zipfile
 
+from openset.data.folders import as_file
 from openset.data.images.sources import read_samples
 
 PETS = {"a.jpg": "cat", "b.jpg": "cat", "c.jpg": "dog"}
@@ -42,5 +43,5 @@ def rows(header, row, labels=PETS):
 
 def labels_of(data, part="train", known=()):
     samples = read_samples(data, part, None, known)
-    assert all(sample.source.is_file() for sample in samples)
-    return {sample.source.name: sample.label for sample in samples}
+    assert all(as_file(sample.source).is_file() for sample in samples)
+    return {as_file(sample.source).name: sample.label for sample in samples}

@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,7 +111,7 @@ def test_the_choice_sees_neither_a_test_part_nor_what_is_set_aside(corners, tmp_
 
     def recording(*arguments):
         made = search.BackboneSearch(*arguments)
-        seen.extend(one.sample.source for one in made.samples)
+        seen.extend(Path(one.sample.source) for one in made.samples)
         return made
 
     monkeypatch.setattr(preparing, "BackboneSearch", recording)

@@ -1,3 +1,4 @@
+import re
 import unicodedata
 
 from hypothesis import given
@@ -25,6 +26,15 @@ def test_only_letter_case_is_forgiven(classes, name):
 @given(st.lists(st.integers(0, 10**6), unique=True))
 def test_numbers_sort_as_numbers(numbers):
     assert in_order(f"class {n}" for n in numbers) == [f"class {n}" for n in sorted(numbers)]
+
+
+@given(st.lists(st.text("aB0019 !._é", max_size=5) | st.from_regex(r"\Aa[0-9]{17,20}b?\Z")))
+def test_the_order_is_by_each_text_and_the_number_after_it(names):
+    def key(name):
+        parts = re.findall(r"([^0-9]*)([0-9]{0,18})", folded(name))
+        return [(text, int(digits or -1)) for text, digits in parts], name
+
+    assert in_order(names) == sorted(set(names), key=key)
 
 
 def test_a_twin_that_was_held_out_stays_unknown():

@@ -21,7 +21,7 @@ def whole(tmp_path):
 
 def digest(sample):
     """As the engine has it, which must be as the check before training has it."""
-    found = Decoder(IMAGES, checks=True).decode(sample).digest
+    found = Decoder(IMAGES, checks=True).decode(sample)[1].digest
     assert IMAGES.check([sample])[0].digests == [found]
     return found
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from openset.auditing.settings import AUDIT
 from openset.config.schema import Config
 from openset.data.exclusions import without_listed
+from openset.data.folders import listing_once
 from openset.data.images.near_duplicates import have_same_layout
 from openset.data.modality import Modality
 from openset.data.names import in_order
@@ -38,6 +39,7 @@ class Collection:
     unreadable: dict[Sample, str]
 
 
+@listing_once()
 def collect(data: Any, config: Config) -> Collection:
     loaded = TrainingData(data, config, choose_device(config.device))
     modality, classes = loaded.encoder.modality, in_order(s.label for s in loaded.samples)

@@ -10,6 +10,9 @@ from openset.runtime.messages import listing, log
 CATCH_ALL = "unknown"
 MISSING_TEXT = {"", "na", "n/a", "#n/a", "nan", "null"}  # in any letter case
 _WHOLE_DECIMAL = re.compile(r"(-?\d+)[.,]00?")  # three zeros could be thousands
+_MAX_DIGITS = 18
+_NUMBER = re.compile(f"([0-9]{{1,{_MAX_DIGITS}}})")
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -50,14 +53,19 @@ def is_negative(name: str, catch_all: str | None) -> bool:
     return folded(name) in (CATCH_ALL, folded(catch_all or CATCH_ALL))
 
 
-def natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
-    """A sort key that puts `2` before `10`."""
-    parts = re.findall(r"([^0-9]*)([0-9]{0,18})", folded(name))
-    return [(text, int(digits or -1)) for text, digits in parts], name
+def natural_order(name: str) -> str:
+    """A sort key that puts `2` before `10`. It is text, which compares far faster than a tuple."""
+    parts = _NUMBER.split(folded(name))
+    for place in range(1, len(parts), 2):
+        parts[place] = "\0" + parts[place].zfill(_MAX_DIGITS)
+    return "".join(parts) + "\0\0" + name
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=natural_order)
+    ordered = sorted(set(names))
+    # Names that differ only in their digits, such as a camera's, are in order already.
+    shapes = "\0".join(ordered).translate(_AS_ZEROS).split("\0")
+    return ordered if len(set(shapes)) == 1 else sorted(ordered, key=natural_order)
 
 
 def match_classes(

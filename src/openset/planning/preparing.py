@@ -17,6 +17,7 @@ from openset.choosing import auto
 from openset.choosing.search import ROUNDS, BackboneSearch
 from openset.config.schema import AUTO_BACKBONE, Config
 from openset.data.exclusions import without_listed
+from openset.data.folders import listing_once
 from openset.data.modality import Modality
 from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
@@ -106,10 +107,13 @@ def prepare(
 
     # The candidates share their images, so fine-tuning must not make those smaller.
     starting = config.model_copy(update={"mode": "frozen"}) if is_auto else config
-    loaded = TrainingData(data, starting, device, own_backbone, source, processes)
+    with listing_once():
+        loaded = TrainingData(data, starting, device, own_backbone, source, processes)
+        encoder, modality = loaded.encoder, loaded.encoder.modality
+        trained, unknown_classes = loaded.backbone_trained, loaded.unknown_classes
+        needs_test = bool(config.known or config.hold_out) and not trained
+        set_test_aside = needs_test and not modality.has_test_part(data)
     config = config.model_copy(update=loaded.chosen_settings)
-    encoder, modality = loaded.encoder, loaded.encoder.modality
-    trained, unknown_classes = loaded.backbone_trained, loaded.unknown_classes
 
     checked = loaded.check()
     classes = usable_classes(loaded.samples, [one.sample for one in checked])
@@ -119,8 +123,6 @@ def prepare(
     if config.mode == "frozen" or (config.mode == "finetune" and not trained):
         embeddings = loaded.embed(checked)
 
-    needs_test = bool(config.known or config.hold_out) and not trained
-    set_test_aside = needs_test and not modality.has_test_part(data)
     plan = make_plan(modality, checked, classes, embeddings, config, source, set_test_aside)
     if is_auto:
         all_known = config.model_copy(update={"hold_out": 0})  # those classes are out already

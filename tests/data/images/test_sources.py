@@ -1,5 +1,7 @@
+import os
 import struct
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +21,8 @@ def touch(root, *paths):
 def found(data, part="train", root=None):
     base = data if data.is_dir() else data.parent
     return [
-        (s.source.relative_to(base).as_posix(), s.label) for s in read_samples(data, part, root)
+        (Path(s.source).relative_to(base).as_posix(), s.label)
+        for s in read_samples(data, part, root)
     ]
 
 
@@ -29,6 +32,16 @@ def test_class_folders_at_any_depth_without_system_files(tmp_path):
     )
     touch(tmp_path, "__MACOSX/2/x.jpg", ".ipynb_checkpoints/x.jpg", "2/.ipynb_checkpoints/x.jpg")
     assert found(tmp_path) == [("2/deep/er/b.JPG", "2"), ("10/a.jpg", "10"), ("NA/c", "NA")]
+
+
+def test_each_folder_is_listed_once(tmp_path, monkeypatch):
+    touch(tmp_path, *(f"{part}/{name}/1.jpg" for part in ("train", "test") for name in "ab"))
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    assert len(read_samples(tmp_path, "train", None)) == 2
+    assert len(listed) == len(set(listed)) == 7
+    touch(tmp_path, "train/a/2.jpg")
+    assert len(read_samples(tmp_path, "train", None)) == 3
 
 
 def test_decomposed_accents_are_composed(tmp_path):

@@ -60,6 +60,8 @@ class Member:
         return str(self.archive.path.joinpath(*self.parts))
 
     def __truediv__(self, name: str) -> "Member":
+        if name.strip(".") and "/" not in name:  # a plain name, as each one of a listing is
+            return Member(self.archive, (*self.parts, name))
         joined = os.path.normpath(PurePosixPath(*self.parts, name))
         return Member(self.archive, Path(joined).parts)
 

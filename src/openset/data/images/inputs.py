@@ -174,8 +174,10 @@ def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[S
         raise _unsupported(given)
     elif _is_folder(path := locate(given, data.encoding)):
         for file in files_below(path):
-            is_shard = file.suffix.lower() == PARQUET
-            yield from _images_in_shard(file, data) if is_shard else [Sample(str(file), file)]
+            if (name := str(file)).lower().endswith(PARQUET):
+                yield from _images_in_shard(file, data)
+            else:
+                yield Sample(name, file)
     elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
         try:
             table = ImageList.from_file(path, data)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from openset.config.schema import Config
 from openset.data.archives import Member
-from openset.data.folders import unique_name
+from openset.data.folders import as_file, unique_name
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import (
@@ -127,8 +127,8 @@ class Images(Modality):
 
     def as_file(self, sample: Sample) -> tuple[str, bytes]:
         """A name, and the content."""
-        if isinstance(sample.source, Path | Member):
-            return sample.source.name, sample.source.read_bytes()
+        if isinstance(file := as_file(sample.source), Path | Member):
+            return file.name, file.read_bytes()
         Image.fromarray(self.read(sample)).save(png := io.BytesIO(), "PNG")
         return f"{sample.name}.png", png.getvalue()
 

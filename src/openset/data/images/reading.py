@@ -146,7 +146,7 @@ def _content_of(source: Source) -> AbstractContextManager[Any]:
 def portable_image(sample: Sample) -> Portable:
     """A PIL image has no portable form, since pickling would decode it and lose its format."""
     source = sample.source
-    if isinstance(source, Path):
+    if isinstance(source, str | Path):
         source = str(source)
     elif isinstance(source, Member) and source.is_file():
         try:

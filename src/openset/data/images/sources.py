@@ -6,7 +6,7 @@ from typing import Any
 
 from openset.data import named_sets
 from openset.data.archives import ARCHIVE_SUFFIXES, File, locate
-from openset.data.folders import files_below
+from openset.data.folders import files_below, listing_once
 from openset.data.images.inputs import as_image_list, read_in_memory
 from openset.data.images.layouts.class_folders import FolderReader
 from openset.data.images.layouts.lists import ImageList, feature_columns, has_only_images, read_list
@@ -20,7 +20,7 @@ from openset.data.images.layouts.subsets import (
 )
 from openset.data.labels import as_classes
 from openset.data.modality import Part
-from openset.data.names import natural_order
+from openset.data.names import in_order, natural_order
 from openset.data.parquet import PARQUET
 from openset.data.sample import Sample
 from openset.data.sheets import JSON_SUFFIXES, TABLE_SUFFIXES, open_sheet, text_of
@@ -60,7 +60,8 @@ def read_samples(
     samples = as_classes(samples, data, known, "image", folders=not chosen.listed)
     if chosen.listed and part == "train":
         # The order decides the folds and reveals videos, so it must be that of class folders.
-        samples.sort(key=lambda s: (natural_order(s.label), natural_order(str(s.name))))
+        place = {label: row for row, label in enumerate(in_order(s.label for s in samples))}
+        samples.sort(key=lambda s: (place[s.label], natural_order(str(s.name))))
     return samples
 
 
@@ -92,6 +93,7 @@ def lists_only_images(data: Data, label: str) -> bool:
         return False
 
 
+@listing_once()
 def _subsets(data: Data, known: Collection[str]) -> list[Subset]:
     subsets = _read_subsets(data, known)
     for subset in subsets:
@@ -136,9 +138,9 @@ def _shards_in(folder: File) -> Iterator[File]:
 
 def _leave_out_masks(subset: Subset) -> None:
     if masks := find_masks([sample for sample in subset.samples if sample.label]):
-        names = listing((sample.name for sample in subset.samples if sample.source in masks), 5)
+        names = listing((sample.name for sample in subset.samples if sample.name in masks), 5)
         subset.warnings.append(f"Left out {counted(len(masks), 'mask')} of other images: {names}.")
-        subset.samples = [sample for sample in subset.samples if sample.source not in masks]
+        subset.samples = [sample for sample in subset.samples if sample.name not in masks]
 
 
 def _subset_for(subsets: list[Subset], part: Part) -> Subset:

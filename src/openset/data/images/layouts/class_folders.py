@@ -1,12 +1,13 @@
 """Tells which folders of a data set are parts, which only wrap others, and which are classes."""
 
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
 
 from openset.data.archives import File
-from openset.data.folders import entries, files_below, subfolders
+from openset.data.folders import entries, samples_below, subfolders
 from openset.data.images.layouts.masks import is_mask_folder
 from openset.data.images.layouts.parts import (
     PartName,
@@ -68,7 +69,7 @@ class FolderReader:
                     subsets, folder, [one.name for one in inside if one != inner]
                 )
         if not inside or (len(inside) == 1 and is_generic(inside[0].name)):
-            return [Subset(str(folder), [Sample(str(f), f) for f in images_below(folder)], part)]
+            return [Subset(str(folder), list(_images_among(samples_below(folder))), part)]
         return [self._class_folders(folder, part)]  # also `cat/images/`
 
     def _inner_root(self, folder: File) -> File | None:
@@ -78,9 +79,10 @@ class FolderReader:
         if len(labelled) == 1 and self._inside(labelled[0]):  # `labeled/cat` beside `unlabeled`
             inside = labelled
         if len(inside) == 1:
-            files = list(images_below(inside[0]))
-            own = sum(file.parent == inside[0] for file in files)
-            is_mostly_deeper = 2 * own < len(files) and len(self._inside(inside[0])) > 1
+            start = len(str(inside[0] / "_"))
+            paths = [str(sample.name) for sample in _images_among(samples_below(inside[0]))]
+            own = sum(os.sep not in path[start:] for path in paths)
+            is_mostly_deeper = 2 * own < len(paths) and len(self._inside(inside[0])) > 1
             return inside[0] if not own or is_mostly_deeper or self._has_list(inside[0]) else None
         if len(inside) > _MAX_WRAPPERS:
             return None
@@ -167,7 +169,7 @@ class FolderReader:
                 if len(self._inside(child)) > 1:
                     return []
                 blank = Subset(f"{folder.parent}/*/{child.name}", [], part_of[child.name])
-                found = [Sample(str(file), file, clean(folder.name)) for file in files_below(child)]
+                found = samples_below(child, clean(folder.name))
                 parts.setdefault(part_of[child.name], blank).samples += found
         return list(parts.values())
 
@@ -176,11 +178,11 @@ class FolderReader:
         siblings = {folder.resolve() for folder in folders}
         (subset,), empty = _warn_of_left_out([Subset(str(root), [], part)], root, []), []
         for folder in (one for one in folders if one not in self._masks(root)):
-            files, label = list(files_below(folder, siblings)), clean(folder.name)
-            if not any(map(could_be_image, files)):
+            samples = list(samples_below(folder, label := clean(folder.name), siblings))
+            if not any(_images_among(samples)):
                 empty.append(label)
                 continue
-            subset.samples += [Sample(str(file), file, label) for file in files]
+            subset.samples += samples
         subset.clear_unlabelled(self._data, self._known)
         if empty:
             subset.warnings.append(f"Left out empty class folders: {listing(empty)}.")
@@ -196,6 +198,10 @@ class FolderReader:
         folders = subfolders(folder) if self._data.layout != "classes" else []
         new = (one for one in folders if clean(one.name) not in self._known)
         return [one for one in new if is_mask_folder(one, folders)]
+
+
+def _images_among(samples: Iterable[Sample]) -> Iterator[Sample]:
+    return (sample for sample in samples if could_be_image(sample.source))
 
 
 def _could_be_containers(names: Collection[str]) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from openset.data.archives import File
+from openset.data.folders import as_file
 from openset.data.images.layouts.paths import images_below
 from openset.data.images.reading import open_image
 from openset.data.names import clean, words_of
@@ -38,7 +39,7 @@ _LOSSLESS = (".png", ".bmp", ".gif", ".tif", ".tiff")
 _JPEG = (".jpg", ".jpeg")
 _SAMPLED_FILES = 5
 _SIDE = 64
-Pairs = list[tuple[File, File]]  # a file, and the one that it is named after
+Pairs = list[tuple[File | str, File | str]]  # a file, and the one that it is named after
 
 
 @dataclass(frozen=True)
@@ -76,19 +77,19 @@ def is_mask_folder(folder: File, siblings: Sequence[File]) -> bool:
     return _are_flatter(masks, photos)
 
 
-def find_masks(samples: Sequence[Sample]) -> set[File]:
-    """The masks among samples from class folders, beside their photos or in a subfolder."""
+def find_masks(samples: Sequence[Sample]) -> set[str]:
+    """The names of the masks in class folders, beside their photos or in a subfolder."""
     by_class = defaultdict(list)
     for sample in samples:
         by_class[sample.label].append(sample)
-    masks: set[File] = set()
+    masks: set[File | str] = set()
     by_pattern = defaultdict(list)
     for label, members in by_class.items():
         names = [str(sample.name) for sample in members]
         start = os.path.commonprefix(names).rfind(os.sep) + 1  # noqa: RUF071
         names, files = [name[start:] for name in names], [sample.source for sample in members]
         if _HINT.search("\n".join(names).lower()):
-            masks.update(_masks_by_word(files, label))
+            masks.update(_masks_by_word(list(map(as_file, files)), label))
         for pattern, pairs in _pairs_by_name(names, files).items():
             by_pattern[pattern].append(pairs)
     for classes in by_pattern.values():
@@ -97,7 +98,7 @@ def find_masks(samples: Sequence[Sample]) -> set[File]:
             masks.update(
                 mask for pairs in filter(_are_masks_of_photos, classes) for mask, _ in pairs
             )
-    return masks
+    return set(map(str, masks))
 
 
 def _masks_by_word(files: list[File], label: str) -> Iterator[File]:
@@ -120,7 +121,8 @@ def _are_masks_of_photos(pairs: Pairs) -> bool:
         return False
     if median([*map(_whiteness, _sampled_pixels(masks))] or [0]) >= _RULES.paper:
         return False
-    is_lossless = masks[0].suffix.lower() in _LOSSLESS and photos[0].suffix.lower() in _JPEG
+    mask, photo = (str(file).lower() for file in pairs[0])
+    is_lossless = mask.endswith(_LOSSLESS) and photo.endswith(_JPEG)
     most = _RULES.flat if is_lossless else flatness - _RULES.margin
     return _flatness(photos) < most
 
@@ -159,16 +161,16 @@ def _are_flatter(masks: Sequence[File], photos: Sequence[File]) -> bool:
     return _flatness(masks) >= _RULES.flat > _flatness(photos)
 
 
-def _flatness(files: Sequence[File], if_unreadable: float = 0) -> float:
+def _flatness(files: Sequence[File | str], if_unreadable: float = 0) -> float:
     return median([*map(_flat_share, _sampled_pixels(files))] or [if_unreadable])
 
 
-def _sampled_pixels(files: Sequence[File]) -> list[Array]:
+def _sampled_pixels(files: Sequence[File | str]) -> list[Array]:
     sampled = files[:: max(1, len(files) // _SAMPLED_FILES)][:_SAMPLED_FILES]
     return [pixels for pixels in map(_pixels, sampled) if pixels is not None]
 
 
-def _pixels(file: File) -> Array | None:
+def _pixels(file: File | str) -> Array | None:
     try:
         with open_image(file) as image:
             picture = image.decode(_SIDE).picture
@@ -195,7 +197,9 @@ def _flat_share(pixels: Array) -> float:
     return float(is_pure.mean()) if pixels.dtype == np.uint8 else 0
 
 
-def _pairs_by_name(names: Sequence[str], files: Sequence[File]) -> dict[tuple[str, ...], Pairs]:
+def _pairs_by_name(
+    names: Sequence[str], files: Sequence[File | str]
+) -> dict[tuple[str, ...], Pairs]:
     """Pairs such as `7_m.png`, `7.jpg.png` or `ann/7.png` with `7.jpg`, by how their paths differ.
 
     `names` are the paths of the files. This runs on every class folder, and so opens no file.

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import groupby
+from os.path import splitext
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -24,11 +26,12 @@ _NO_IMAGES |= {".py", ".ipynb", ".log", ".ckpt", ".onnx", ".pt", ".pth", ".safet
 _NO_IMAGES |= {*ARCHIVE_SUFFIXES, ".gz", ".bz2", ".xz", ".7z", ".arrow", ".npy", ".h5", ".cache"}
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before a file's own name
 _INTO_ARCHIVE = re.compile("|".join(map(re.escape, ARCHIVE_SUFFIXES)), re.IGNORECASE)
+_DROPPED = re.compile(r"[()\[\],']")
 _MAX_PATH = 4096
 
 
-def could_be_image(file: File) -> bool:
-    return file.suffix.lower() not in _NO_IMAGES
+def could_be_image(file: File | str) -> bool:
+    return (splitext(file)[1] if isinstance(file, str) else file.suffix).lower() not in _NO_IMAGES  # noqa: PTH122
 
 
 def images_below(folder: File, avoid: Collection[File] = ()) -> Iterator[File]:
@@ -125,10 +128,12 @@ class PathResolver:
     @cached_property
     def _by_name(self) -> dict[str, list[File]]:
         index = defaultdict(list)
-        for file in images_below(self.folder):
-            for key in {_normalised(file.name), _normalised(file.stem)}:
-                index[key].append(file)
-                index[f"{_normalised(file.parent.name)}/{key}"].append(file)
+        for parent, files in groupby(images_below(self.folder), lambda file: file.parent.name):
+            folder = _normalised(parent)
+            for file in files:
+                for key in {_normalised(file.name), _normalised(file.stem)}:
+                    index[key].append(file)
+                    index[f"{folder}/{key}"].append(file)
         return index
 
     @cached_property
@@ -153,5 +158,5 @@ def resolver_for(folder: File, data: Data, *, search: bool = True) -> PathResolv
 
 def _normalised(name: str) -> str:
     """The name without the details that a spreadsheet or an upload may change."""
-    name = re.sub(r"[()\[\],']", "", as_whole(folded(name))).replace(" ", "_")
+    name = _DROPPED.sub("", as_whole(folded(name))).replace(" ", "_")
     return name.lstrip("0") or "0" if name.isdecimal() else name

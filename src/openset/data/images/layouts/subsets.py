@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from openset.data.archives import File
-from openset.data.folders import entries
+from openset.data.folders import as_file, entries
 from openset.data.images.layouts.lists import ImageList, is_label_name, parts_of_rows, read_list
 from openset.data.images.layouts.parts import PartName, is_generic, part_in
 from openset.data.images.layouts.paths import PathResolver, resolver_for
@@ -68,7 +68,7 @@ def subsets_from_lists(
     Without `needed`, the folders give labels too, so a list counts only if its column of labels has
     a usual name.
     """
-    files = [entry for entry in entries(folder) if entry.suffix.lower() in LIST_SUFFIXES]
+    files = entries(folder, LIST_SUFFIXES)
     sizes = Counter(file.suffix for file in files)
     resolver, subsets = resolver_for(folder, data), []
     for file in files:
@@ -107,7 +107,9 @@ def _lacks_labels(test: Subset, training: Subset) -> bool:
 
 def merge_labellings(from_folders: list[Subset], listed: list[Subset]) -> list[Subset]:
     """Lists label the files that the folders do not. Where both label a file, they must agree."""
-    label_of = {s.source: s.label for one in from_folders for s in one.samples if s.label}
+    if not listed:
+        return from_folders
+    label_of = {as_file(s.source): s.label for one in from_folders for s in one.samples if s.label}
     lists_give_parts = len({one.part for one in listed} - {None}) > 1
     lists_give_parts &= all(one.part is None for one in from_folders)
     kept = []
@@ -125,7 +127,7 @@ def merge_labellings(from_folders: list[Subset], listed: list[Subset]) -> list[S
         if is_container or lists_give_parts or not pairs:
             kept.append(subset)
     covered = {sample.source for subset in kept for sample in subset.samples}
-    rest = [one for one in from_folders if not any(s.source in covered for s in one.samples)]
+    rest = [f for f in from_folders if covered.isdisjoint(as_file(s.source) for s in f.samples)]
     return [*rest, *kept]
 
 
