@@ -114,4 +114,4 @@ def rejected_share(pipeline, rows, rate=None):
 
 def same_weights(first, second):
     a, b = first.state_dict(), second.state_dict()
-    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+    return a.keys() == b.keys() and all(torch.equal(a[name].cpu(), b[name].cpu()) for name in a)

@@ -142,11 +142,12 @@ def test_the_largest_torchvision_transformer_is_built_at_the_size_of_its_weights
 
 
 @pytest.mark.parametrize("name", ["test_convnext", "test_efficientnet", "test_vit"])
+@pytest.mark.device
 def test_an_earlier_stage_takes_the_whole_networks_weights(photos, tmp_path, name):
     torch.save(timm.create_model(name).state_dict(), tmp_path / "weights.pt")
     settings = {"weights": tmp_path / "weights.pt", "image_size": 80, "max_per_class": 12}
     model = openset.train(photos, settings, backbone=f"{name}:earlier", output=tmp_path / "m.ckpt")
-    model.encoder(torch.rand(2, 3, 80, 80)).square().sum().backward()
+    model.encoder(torch.rand(2, 3, 80, 80).to(model.device)).square().sum().backward()
     assert all(weights.grad is not None for weights in model.encoder.parameters())
     if name == "test_convnext":  # an export takes long
         openset.export(tmp_path / "m.ckpt", tmp_path / "m.onnx")

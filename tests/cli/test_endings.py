@@ -15,6 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals a
 def predicting(model_file, photos, tmp_path):
     (tmp_path / "many.csv").write_text("path\n" + f"{photos}/test/red/1-0.png\n" * 100_000)
     command = [sys.executable, "-m", "openset", "predict", model_file, tmp_path / "many.csv"]
+    command += ["--device", "cpu"]
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,

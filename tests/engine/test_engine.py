@@ -1,7 +1,9 @@
+import mmap
 import pickle
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,3 +80,16 @@ def test_a_tables_decoder_pickles():
     sample, decoder = next(modality.read_inputs(rows, None)), Decoder(modality)
     copy, copied_sample = pickle.loads(pickle.dumps((decoder, sample)))
     assert copy.decode(copied_sample)[0].tolist() == decoder.decode(sample)[0].tolist()
+
+
+def test_embeddings_that_outgrow_memory_are_mapped_from_a_file(monkeypatch):
+    monkeypatch.setattr("openset.runtime.scratch.MAX_IN_MEMORY", 100)
+    embeddings = Engine(Decoder(IMAGES), MeanColour()).collect(greys(10)).embeddings
+    assert embeddings[:, 0].tolist() == list(range(10))
+    while isinstance(embeddings, np.ndarray):
+        embeddings = embeddings.base
+    assert isinstance(embeddings, mmap.mmap)
+
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=100))
+    with pytest.raises(openset.OpenSetError, match="TMPDIR"):
+        Engine(Decoder(IMAGES), MeanColour()).collect(greys(10))

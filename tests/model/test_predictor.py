@@ -73,6 +73,7 @@ def test_refusals(model, inputs, rate):
         model.predict(inputs, reject_rate=rate)
 
 
+@pytest.mark.device
 def test_streaming_reads_only_a_bounded_way_ahead(model):
     counter = itertools.count()
     endless = (np.zeros((8, 8), np.uint8) for _ in counter)

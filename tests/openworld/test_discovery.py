@@ -120,6 +120,7 @@ def test_next_to_nothing_rejected(model, photos, tmp_path, count):
     assert (tmp_path / "out" / "report.html").exists()
 
 
+@pytest.mark.device
 def test_pcn_trains_jointly_and_travels_with_the_model(model, photos, pile, tmp_path):
     with pytest.raises(OpenSetError, match="no pairwise network"):
         openset.discover(model, pile, method="pcn")

@@ -68,6 +68,7 @@ def test_keep_best_restores_the_epoch_of_the_lowest_validation_loss(tmp_path):
     )
 
 
+@pytest.mark.device
 def test_swapping_the_head_keeps_backbone_split_and_classes(model, photos, tmp_path):
     data = shutil.copytree(photos / "train", tmp_path / "data")
     write_classes(data, {"yellow": 10})

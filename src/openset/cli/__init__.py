@@ -17,7 +17,7 @@ from openset.cli.predict_commands import discover, drift, evaluate, explain, pre
 from openset.cli.service_commands import review, serve
 from openset.cli.train_commands import audit, compare, demo, train
 from openset.errors import OpenSetError
-from openset.runtime.allocator import keep_freed_memory
+from openset.runtime.allocator import collect_seldom, keep_freed_memory
 from openset.runtime.messages import log, printable
 
 _REFUSED = 2
@@ -66,6 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     keep_freed_memory()
+    collect_seldom()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

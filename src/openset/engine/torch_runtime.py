@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any, final
 
@@ -108,9 +108,9 @@ class TorchRuntime(Runtime):
     def embed(self, batch: Tensor) -> Tensor:
         """From the modality's values to float32 embeddings. A subclass replaces this."""
         encoder = self._prepared()
-        if len(batch) != self.batch_size or self._halving.has_halved:
+        if not self._rounded or len(batch) != self.batch_size or self._halving.has_halved:
             return self._run(encoder.embed_values, batch)
-        if self._waited > _WAIT_THAT_REPAYS and encoder.device.type == "cuda":
+        if self._waited > _WAIT_THAT_REPAYS:
             with self._precision():
                 self._compiled, self._waited = compiled(encoder.embed_values, batch), -math.inf
         return self._run(self._compiled or encoder.embed_values, batch)
@@ -138,7 +138,9 @@ class TorchRuntime(Runtime):
     @contextmanager
     def _precision(self) -> Iterator[None]:
         device, casts = self.encoder.device, self.uses_bfloat16 and not self._rounded
-        with true_float32(device), torch.autocast(device.type, torch.bfloat16, enabled=casts):
+        # TF32 does not touch bfloat16, so that copy leaves the switches of the process alone.
+        exact = nullcontext() if self._rounded else true_float32(device)
+        with exact, torch.autocast(device.type, torch.bfloat16, enabled=casts):
             yield
 
     def report_device(self) -> None:

@@ -33,11 +33,11 @@ def download(tensors: Mapping[str, Tensor], device: torch.device) -> Callable[[]
     copies = {name: tensor.to("cpu", non_blocking=is_cuda) for name, tensor in tensors.items()}
     # A blocking event lets the process sleep, which leaves its core to the workers.
     done = torch.cuda.Event(blocking=True) if is_cuda else None
-    if done:
+    if done is not None:
         done.record(torch.cuda.current_stream(device))
 
     def finish() -> dict[str, Array]:
-        if done:
+        if done is not None:
             done.synchronize()
         return {name: copy.numpy().copy() for name, copy in copies.items()}  # out of pinned memory
 

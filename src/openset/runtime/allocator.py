@@ -1,6 +1,8 @@
-"""Keeps freed memory in the process. Imports no torch."""
+"""How a program of our own manages its memory. Imports no torch."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -16,6 +18,12 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(setting, _KEPT_BYTES)
+
+
+def collect_seldom() -> None:
+    """Python's cycle collector would walk all of torch's objects many times, and at the exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def share_one_heap() -> None:
