@@ -1,6 +1,6 @@
 """Data sets that the benchmarks make from others, once, under ROOT/made."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance
 from torchvision.datasets import MNIST
 
 BURST_LENGTHS = [100, 30, *[10] * 5, *[3] * 10]  # of each class
-_TEST_IMAGES = 100  # of each class
+_COUNTS = {"train": 200, "test": 100}  # of each class
 
 
 def _made(root: Path, name: str, write: Callable[[Path], None]) -> Path:
@@ -27,9 +27,9 @@ def _classes(source: Path, target: Path) -> Iterator[tuple[list[Path], Path]]:
         yield sorted(folder.iterdir()), target / folder.name
 
 
-def first_images(root: Path, name: str, counts: Mapping[str, int]) -> Path:
+def first_images(root: Path, name: str) -> Path:
     def write(target: Path) -> None:
-        for part, count in counts.items():
+        for part, count in _COUNTS.items():
             for files, folder in _classes(root / name / part, target / part):
                 for file in files[:count]:
                     (folder / file.name).write_bytes(file.read_bytes())
@@ -37,9 +37,9 @@ def first_images(root: Path, name: str, counts: Mapping[str, int]) -> Path:
     return _made(root, name, write)
 
 
-def mnist_folders(root: Path, counts: Mapping[str, int]) -> Path:
+def mnist_folders(root: Path) -> Path:
     def write(target: Path) -> None:
-        for part, count in counts.items():
+        for part, count in _COUNTS.items():
             digits = MNIST(root, train=part == "train")
             for digit in range(10):
                 folder = target / part / str(digit)
@@ -50,15 +50,15 @@ def mnist_folders(root: Path, counts: Mapping[str, int]) -> Path:
     return _made(root, "mnist", write)
 
 
-def darkened(root: Path, data: Path) -> Path:
+def darkened(root: Path, name: str) -> Path:
     """The test part, at a quarter of its brightness."""
 
     def write(target: Path) -> None:
-        for files, folder in _classes(data / "test", target / "test"):
+        for files, folder in _classes(first_images(root, name) / "test", target / "test"):
             for file in files:
                 ImageEnhance.Brightness(Image.open(file)).enhance(0.25).save(folder / file.name)
 
-    return _made(root, f"{data.name}-dark", write)
+    return _made(root, f"{name}-dark", write)
 
 
 def jittered(root: Path, name: str, *, video: bool) -> Path:
@@ -69,7 +69,7 @@ def jittered(root: Path, name: str, *, video: bool) -> Path:
 
     def write(target: Path) -> None:
         rng = np.random.default_rng(0)
-        for part, lengths in (("train", BURST_LENGTHS), ("test", [1] * _TEST_IMAGES)):
+        for part, lengths in (("train", BURST_LENGTHS), ("test", [1] * _COUNTS["test"])):
             for files, folder in _classes(root / name / part, target / part):
                 for file, length in zip(files, lengths, strict=False):
                     image, pose = Image.open(file).convert("RGB"), rng.uniform(-1, 1, 5)
