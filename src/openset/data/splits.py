@@ -1,8 +1,10 @@
 """What each example is used for, and how examples are divided by whole groups, class by class."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum, IntFlag
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -51,27 +53,30 @@ SPLIT_NAMES = {
 }
 
 
-def members_of(groups: Array) -> list[Array]:
-    """The rows of each group."""
+def members_of(groups: Array, min_size: int = 1) -> list[Array]:
+    """The rows of each group that has at least `min_size`."""
     order = np.argsort(groups, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(order) else []
+    edges = np.concatenate([[0], np.flatnonzero(np.diff(groups[order])) + 1, [len(order)]])
+    spans = np.stack([edges[:-1], edges[1:]])[:, np.diff(edges) >= min_size]
+    return [order[start:stop] for start, stop in zip(*spans.tolist(), strict=True)]
 
 
 def take_groups(labels: Array, groups: Array, share: float, rng: np.random.Generator) -> Array:
     """A mask of random whole groups, about `share` of each class, leaving at least half of it."""
-    sizes = np.bincount(labels)
-    taken = np.zeros_like(sizes)
-    full = np.zeros(len(sizes), dtype=bool)
-    mask = np.zeros(len(labels), dtype=bool)
-    for rows in _shuffled(groups, rng):
-        classes, counts = np.unique(labels[rows], return_counts=True)
-        main = classes[counts.argmax()]
+    sizes = np.bincount(labels).tolist()
+    taken, unfilled, chosen = [0] * len(sizes), set(np.unique(labels).tolist()), []
+    places = _shuffled(groups, rng)
+    for place, main, counts in _class_counts(places, labels):
         # A class stops at its first overshoot; skipping on would favour small groups.
-        full[main] |= taken[main] > 0 and taken[main] + counts.max() / 2 > share * sizes[main]
-        if not full[main] and (2 * (taken[classes] + counts) <= sizes[classes]).all():
-            taken[classes] += counts
-            mask[rows] = True
-    return mask
+        if taken[main] and taken[main] + counts[main] / 2 > share * sizes[main]:
+            unfilled.discard(main)
+        if not unfilled:
+            break
+        if main in unfilled and all(2 * (taken[c] + n) <= sizes[c] for c, n in counts.items()):
+            chosen.append(place)
+            for label, count in counts.items():
+                taken[label] += count
+    return np.isin(places, chosen)
 
 
 def split_for_training(
@@ -108,21 +113,21 @@ def assign_folds(
     `later` are dealt out last, so that adding them moves no other group to another fold.
     """
     kinds = labels if kinds is None else kinds
-    load = np.zeros((kinds.max() + 1, folds))
-    assigned = np.full(len(labels), NEVER_HELD_OUT)
     is_first = np.ones(len(groups), bool) if later is None else np.isin(groups, groups[~later])
-    turns = np.flatnonzero(is_first), np.flatnonzero(~is_first)
-    dealt = [
-        turn[rows]
-        for turn in turns
-        for rows in sorted(_shuffled(groups[turn], rng), key=len, reverse=True)
-    ]
-    for rows in dealt:
-        if eligible[rows].all():
-            main = np.bincount(kinds[rows]).argmax()
-            fold = np.lexsort((load.sum(axis=0), load[main]))[0]
-            assigned[rows] = fold
-            np.add.at(load[:, fold], kinds[rows], 1)
+    loads, totals = [[0] * folds for _ in range(kinds.max() + 1)], [0] * folds
+    assigned = np.full(len(labels), NEVER_HELD_OUT)
+    for turn in np.flatnonzero(is_first), np.flatnonzero(~is_first):
+        places = _shuffled(groups[turn], rng)
+        largest_first = np.argsort(-np.bincount(places), kind="stable")
+        places = np.argsort(largest_first)[places]
+        dealt = ~np.isin(places, places[~eligible[turn]])
+        fold_of = np.full(len(largest_first), NEVER_HELD_OUT)
+        for place, main, counts in _class_counts(places[dealt], kinds[turn[dealt]]):
+            fold_of[place] = fold = min(zip(loads[main], totals, range(folds), strict=True))[2]
+            for kind, count in counts.items():
+                loads[kind][fold] += count
+                totals[fold] += count
+        assigned[turn] = fold_of[places]
     for rows in members_of(labels):
         if len(np.unique(assigned[rows])) == 1:
             assigned[np.isin(groups, groups[rows])] = NEVER_HELD_OUT
@@ -152,10 +157,24 @@ def rotating_splits(
     return splits
 
 
-def _shuffled(groups: Array, rng: np.random.Generator) -> list[Array]:
-    """The rows of each group. Its number is a hash that a decoder may change, so that is unused."""
-    members = sorted(members_of(groups), key=lambda rows: rows[0])
-    return [members[index] for index in rng.permutation(len(members))]
+def _shuffled(groups: Array, rng: np.random.Generator) -> Array:
+    """For each row, its group's place in a random order.
+
+    A group's number is a hash that a decoder may change, so the order does not depend on it.
+    """
+    _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts)[rng.permutation(len(firsts))])[members]
+
+
+def _class_counts(groups: Array, labels: Array) -> Iterator[tuple[int, int, dict[int, int]]]:
+    """Each group in the order of their numbers, its commonest label, and the count of each."""
+    width = int(labels.max(initial=0)) + 1
+    pairs, counts = np.unique(groups * width + labels, return_counts=True)
+    # A memoryview gives Python's numbers, one at a time.
+    columns = zip(*(column.data for column in (*np.divmod(pairs, width), counts)), strict=True)
+    for group, own in groupby(columns, itemgetter(0)):
+        count_of = {label: count for _, label, count in own}
+        yield group, max(count_of, key=count_of.__getitem__), count_of
 
 
 def named_groups(names: Sequence[str]) -> Array:
