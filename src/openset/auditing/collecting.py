@@ -14,7 +14,7 @@ from openset.data.folders import listing_once
 from openset.data.images.near_duplicates import have_same_layout
 from openset.data.modality import Modality
 from openset.data.names import in_order
-from openset.data.sample import Array, Checked, Sample
+from openset.data.sample import Array, Checked, Sample, fingerprints_of
 from openset.engine.decoder import Decoder
 from openset.engine.engine import Engine
 from openset.engine.torch_runtime import TorchRuntime
@@ -93,14 +93,14 @@ def copy_sets(found: Collection, originals: Array) -> Array:
     count = len(originals)
     pairs, distinct = [np.stack([np.arange(count), originals])], np.unique(originals)
     # A table's rows have no fingerprint: similar measurements are still two examples.
-    if len(distinct) > 1 and found.checked[0].fingerprint.size:
+    if len(distinct) > 1 and fingerprints_of(found.checked[:1]).size:
         pairs += [distinct[some.numpy()] for some in _inexact_pairs(found, distinct)]
     return components(np.concatenate(pairs, axis=1), count)
 
 
 def _inexact_pairs(found: Collection, rows: Array) -> list[Tensor]:
     checked: list[Any] = [found.checked[row] for row in rows.tolist()]
-    fingerprints = torch.from_numpy(np.stack([one.fingerprint for one in checked]))
+    fingerprints = torch.from_numpy(fingerprints_of(checked))
     own, nearest = torch.arange(len(rows)), _neighbours(fingerprints)[1]
     is_copy = are_copies(fingerprints, fingerprints[nearest])
     saved_again = torch.stack([own, nearest[:, 0]])[:, is_copy]

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from openset.config.schema import Config
 from openset.data.prefetch import Portable
 from openset.data.sample import Array, Checked, Sample
 from openset.runtime.messages import counted, warn_with_lines
+
+if TYPE_CHECKING:  # a worker process needs no pydantic
+    from openset.config.schema import Config
 
 Part = Literal["train", "test"]
 # Gives a result for each sample, from a function that each process runs on its part of them.
@@ -33,18 +35,18 @@ class Modality(ABC):
 
     @staticmethod
     @abstractmethod
-    def read_for_training(data: Any, config: Config) -> list[Sample]:
+    def read_for_training(data: Any, config: "Config") -> list[Sample]:
         """DATA's labelled samples, before there is a model to say how they are read."""
 
     @abstractmethod
     def check_for_training(
-        self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
+        self, samples: Sequence[Sample], config: "Config", share: Share, *, may_adapt: bool
     ) -> list[Checked]:
         """`check` for those samples. With `may_adapt`, the modality may fit itself to them."""
 
     @abstractmethod
     def read_data(
-        self, data: Any, part: Part, config: Config, data_root: Path, classes: Sequence[str]
+        self, data: Any, part: Part, config: "Config", data_root: Path, classes: Sequence[str]
     ) -> list[Sample]:
         """The labelled samples of one part of DATA, or all of them where it has no parts.
 

@@ -26,6 +26,10 @@ class Sample:
     frame: int | None = None  # of a video, counted from 0
     box: tuple[float, float, float, float] | None = None  # left, top, right, bottom, in pixels
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Several times faster than the default for a frozen class."""
+        return Sample, (self.name, self.source, self.label, self.group, self.frame, self.box)
+
     def digest(self, of_source: int) -> int:
         """The hash that models store and the cache is keyed by. A whole source keeps its own."""
         if self.frame is None and self.box is None:
@@ -38,20 +42,29 @@ class Sample:
         return replace(self, source=values, frame=None, box=None)
 
 
-@dataclass
+@dataclass(slots=True)
 class Checked:
     """A sample that was read once, and found to be usable."""
 
     sample: Sample
     digests: list[int]  # hashes of its content, and of every exact copy's
     pixel_digest: int  # of a picture as the network sees it; otherwise 0
-    fingerprint: Array  # near that of an inexact copy; empty where there are none
     values: Array | None = None  # as `Modality.read` gives them, where they are kept in memory
+
+    @classmethod
+    def fingerprints_of(cls, samples: Sequence[Self]) -> Array:
+        """A row for each sample, near that of an inexact copy; empty where there are none."""
+        return np.empty((len(samples), 0), np.float32)
 
     @classmethod
     def edited_from(cls, samples: Sequence[Self], fingerprints: Array) -> list[int]:
         """For each sample, the row of the fingerprint that it is an edited copy of, or `NEW`."""
         return [NEW] * len(samples)
+
+
+def fingerprints_of(samples: Sequence[Checked]) -> Array:
+    """Of one or more samples of one modality."""
+    return samples[0].fingerprints_of(samples)
 
 
 def digest_of_array(values: Array, details: str = "") -> int:

@@ -1,6 +1,7 @@
 """Tells whether a model has seen an input before, also as a resized, turned or cropped copy."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from openset.data.images.near_duplicates import DETAIL, stands_out_in_detail
 from openset.data.sample import NEW as NEW
-from openset.data.sample import RIVAL, Checked
+from openset.data.sample import RIVAL, Checked, fingerprints_of
 from openset.model.seen_examples import NO_HASH, SeenExamples
 from openset.vectors.geometry import CHUNK
 from openset.vectors.neighbours import Neighbours, kneighbors
@@ -21,11 +22,14 @@ _MAX_SHARE_OF_RIVAL = 0.45
 class DuplicateIndex:
     def __init__(self, record: SeenExamples) -> None:
         self._record = record
-        columns = record.hashes.T.tolist()
-        self._row_of = {h: row for c in columns for row, h in enumerate(c) if h != NO_HASH}
+        # Where rows share a hash, a hash of pixels wins, and then the last row.
+        self._hashes, places = np.unique(record.hashes.T.numpy().ravel()[::-1], return_index=True)
+        rows = (record.hashes.numel() - 1 - places) % max(1, len(record))
+        self._row_of_hash = np.where(self._hashes == NO_HASH, NEW, rows)
         has_one = record.fingerprints.isfinite().any(1)
         self._fingerprinted = has_one.nonzero()[:, 0]
         self._fingerprints = record.fingerprints[has_one].float()
+        self._labels = record.labels[has_one]
 
     def rows_of(self, samples: Sequence[Checked], labels: Tensor) -> Tensor:
         """Each input's row in the record, or `NEW`.
@@ -33,17 +37,25 @@ class DuplicateIndex:
         An inexact copy must have its original's class: with another, it was edited on purpose.
         """
         rows = self.exact_rows(samples)
-        unmatched = (rows == NEW).nonzero()[:, 0]
-        if len(self._fingerprints) and len(unmatched):
-            for part in unmatched.split(CHUNK):
-                queries = np.stack([samples[index].fingerprint for index in part.tolist()])
-                rows[part] = self._originals(torch.from_numpy(queries), labels[part])
-            self._add_edited(rows, samples, labels)
+        for label in labels[rows == NEW].unique():
+            if len(own := (self._labels == label).nonzero()[:, 0]):
+                places = ((rows == NEW) & (labels == label)).nonzero()[:, 0]
+                for part in places.split(CHUNK):
+                    found = self._originals([samples[place] for place in part.tolist()], own)
+                    rows[part] = self._fingerprinted[found].masked_fill(found == NEW, NEW)
         return rows
 
     def exact_rows(self, samples: Sequence[Checked]) -> Tensor:
-        """The same, for exact copies alone."""
-        return torch.tensor([self._exact_row(s) for s in samples], dtype=torch.long)
+        """The same, for exact copies alone. Of an input's hashes, the first known one counts."""
+        rows = np.full(len(samples), NEW)
+        if len(self._hashes) and len(samples):
+            digests = np.array([d for one in samples for d in (*one.digests, one.pixel_digest)])
+            owners = np.arange(len(samples)).repeat([len(one.digests) + 1 for one in samples])
+            places = self._hashes.searchsorted(digests).clip(max=len(self._hashes) - 1)
+            known = (self._hashes[places] == digests) & (self._row_of_hash[places] != NEW)
+            matched, firsts = np.unique(owners[known], return_index=True)
+            rows[matched] = self._row_of_hash[places[known][firsts]]
+        return torch.from_numpy(rows)
 
     def found(self, samples: Sequence[Checked], rows: Tensor) -> Tensor:
         """A mask over the record of all that is among these inputs, given their `rows_of`."""
@@ -52,26 +64,20 @@ class DuplicateIndex:
         mask[rows[rows != NEW]] = True
         return mask
 
-    def _exact_row(self, sample: Checked) -> int:
-        digests = [*sample.digests, sample.pixel_digest]
-        return next((self._row_of[d] for d in digests if d in self._row_of), NEW)
-
-    def _originals(self, queries: Tensor, labels: Tensor) -> Tensor:
-        nearest = nearest_rows(queries, self._fingerprints).indices
-        is_copy = are_copies(queries, self._fingerprints[nearest])
-        rows = self._fingerprinted[nearest[:, 0]]
-        return rows.masked_fill(~is_copy | (self._record.labels[rows] != labels), NEW)
-
-    def _add_edited(self, rows: Tensor, samples: Sequence[Checked], labels: Tensor) -> None:
-        """Fill in the rows that are still `NEW`, class by class."""
-        stored_labels = self._record.labels[self._fingerprinted]
-        for label in labels[rows == NEW].unique():
-            own = (stored_labels == label).nonzero()[:, 0]
-            places = ((rows == NEW) & (labels == label)).nonzero()[:, 0]
-            if len(own):
-                wanted = [samples[place] for place in places.tolist()]
-                found = torch.tensor(wanted[0].edited_from(wanted, self._fingerprints[own].numpy()))
-                rows[places] = self._fingerprinted[own[found]].masked_fill(found == NEW, NEW)
+    def _originals(self, samples: Sequence[Checked], own: Tensor) -> Tensor:
+        """For inputs of one class, their originals among that class's `own` fingerprints."""
+        queries, of_class = torch.from_numpy(fingerprints_of(samples)), self._fingerprints[own]
+        found = torch.full((len(samples),), NEW)
+        # Most inputs are far from all of their class, and so need no search of the other classes.
+        is_near = kneighbors(queries, of_class, 1).distances[:, 0] < 2 * _MAX_DISTANCE
+        if is_near.any():
+            nearest = nearest_rows(queries[is_near], self._fingerprints).indices
+            is_copy = are_copies(queries[is_near], self._fingerprints[nearest])
+            found[is_near] = nearest[:, 0].where(is_copy & torch.isin(nearest[:, 0], own), NEW)
+        if rest := list(compress(samples, (found == NEW).tolist())):
+            edited = torch.tensor(rest[0].edited_from(rest, of_class.numpy()))
+            found[found == NEW] = own[edited].masked_fill(edited == NEW, NEW)
+        return found
 
 
 def nearest_rows(queries: Tensor, rows: Tensor, extra: int = 0) -> Neighbours:

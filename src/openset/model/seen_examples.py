@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from openset.data.sample import Checked
+from openset.data.sample import Checked, fingerprints_of
 from openset.data.splits import SPLIT_NAMES, Origin, Role, balanced_sample, is_from_field
 from openset.stages.examples import Examples, as_columns
 
@@ -40,9 +40,10 @@ class SeenExamples:
     ) -> Self:
         """Rows that have no embeddings yet. One role or origin may stand for all."""
         labels, groups, roles, origins = as_columns(len(samples), labels, groups, roles, origins)
+        hashes = ((one.digests[0], one.pixel_digest) for one in samples)
         return cls(
-            torch.tensor([(s.digests[0], s.pixel_digest) for s in samples], dtype=torch.long),
-            torch.from_numpy(np.stack([s.fingerprint for s in samples])).half(),
+            torch.from_numpy(np.fromiter(hashes, np.dtype((np.int64, 2)), len(samples))),
+            torch.from_numpy(fingerprints_of(samples)).half(),
             labels,
             groups,
             roles,

@@ -25,7 +25,7 @@ def scene(rng):
 def shaken(pixels, rng):
     y, x = rng.integers(0, 8, 2)
     frame = pixels[y : y + 72, x : x + 72] * rng.uniform(0.85, 1) + rng.normal(0, 3, (72, 72, 3))
-    return make_thumbnail(frame.clip(0, 255).astype(np.uint8))
+    return make_thumbnail(Image.fromarray(frame.clip(0, 255).astype(np.uint8)))
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def test_many_looks_are_told_from_bursts_by_their_pixels():
     scenes = [scene(rng) for _ in truth]
     unrelated = np.stack([shaken(pixels, rng) for pixels in scenes])
     frames = np.stack([shaken(scenes[burst], rng) for burst in truth])
-    assert len(set(one_class(rows, thumbnails=unrelated))) > 170
-    assert_found(one_class(rows, thumbnails=frames), truth.numpy())
+    assert len(set(one_class(rows, thumbnails=unrelated.__getitem__))) > 170
+    assert_found(one_class(rows, thumbnails=frames.__getitem__), truth.numpy())
 
 
 @pytest.mark.parametrize("sizes", [[100, 30, 30] + [10] * 8 + [3] * 4, [1] * 200], ids=str)
@@ -79,7 +79,7 @@ def test_pixels_alone_find_shaken_frames_and_nothing_else(sizes):
         rng.permutation(np.arange(len(sizes)).repeat(sizes)),
     )
     thumbnails = np.stack([shaken(scenes[burst], rng) for burst in truth])
-    assert_found(find_bursts(np.zeros_like(truth), 0.5, thumbnails=thumbnails), truth)
+    assert_found(find_bursts(np.zeros_like(truth), 0.5, thumbnails=thumbnails.__getitem__), truth)
 
 
 def wandering(count, frames):
@@ -101,7 +101,7 @@ def test_a_class_that_is_one_video_can_still_be_held_out_in_parts(strays):
 
 def fixed_camera(views, rng):
     """Thumbnails and embeddings in which noise outweighs what changes from frame to frame."""
-    ground = make_thumbnail(scene(rng)) / 2 + 64
+    ground = make_thumbnail(Image.fromarray(scene(rng))) / 2 + 64
     looks = rng.normal(0, 0.3, (views.shape[1], *ground.shape))
     frames = ground + np.tensordot(views, looks, 1) + rng.normal(0, 1, (len(views), *ground.shape))
     return 3 + views + rng.normal(0, 1, views.shape), frames.round().astype(np.uint8)
@@ -114,7 +114,7 @@ def test_footage_in_which_little_moves_is_a_few_groups(frames):
     assert len(set(one_class(rows))) > frames / 4  # without the pixels
     for embeddings in (rows, None):
         groups = find_bursts(
-            np.zeros(frames, int), 0.5, embeddings=embeddings, thumbnails=thumbnails
+            np.zeros(frames, int), 0.5, embeddings=embeddings, thumbnails=thumbnails.__getitem__
         )
         assert 2 <= len(set(groups)) <= 8
 
@@ -124,7 +124,7 @@ def test_separate_items_before_a_fixed_camera_are_no_footage(items, shots):
     rng = np.random.default_rng(0)
     rows, thumbnails = fixed_camera(rng.normal(0, 2, (items, 64)).repeat(shots, 0), rng)
     assert np.abs(np.diff(thumbnails.astype(int), axis=0)).mean() < 10
-    assert len(set(one_class(rows, thumbnails=thumbnails))) >= 0.9 * items
+    assert len(set(one_class(rows, thumbnails=thumbnails.__getitem__))) >= 0.9 * items
 
 
 def test_equal_rows_do_not_make_a_video_or_a_division_by_zero():

@@ -1,48 +1,29 @@
-"""Reads every labelled image once before the long work: damage, copies, ranges and groups."""
+"""Reads every labelled image once before the long work: damage, copies, and value ranges."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from openset.data.images.bit_depth import ValueExtent, choose_range, extent_of
-from openset.data.images.bursts import find_bursts, find_bursts_of_few
-from openset.data.images.bursts.rules import RULES
-from openset.data.images.near_duplicates import find_originals, fingerprint, make_thumbnail
-from openset.data.images.preprocessing import Preprocessing, is_blank
+from openset.data.images.checked import CheckedImage, checked_image, move_to_disk
+from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image, portable_image
 from openset.data.images.rendering import to_square
-from openset.data.modality import Hints, Share, warn_of_unreadable
+from openset.data.modality import Share, warn_of_unreadable
 from openset.data.prefetch import none_readable, read_ahead
-from openset.data.sample import Array, Checked, Sample, digest_of_array
-from openset.data.splits import UNNAMED, named_groups
+from openset.data.sample import Array, Sample
+from openset.data.splits import members_of
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.runtime.messages import counted, log, progress, warn_with_lines
 
 _BATCH = 16
-
-
-@dataclass
-class CheckedImage(Checked):
-    thumbnail: Array = field(kw_only=True)
-    is_blank: bool = field(kw_only=True)
-
-    @classmethod
-    def edited_from(cls, samples: Sequence[Self], fingerprints: Array) -> list[int]:
-        return find_originals(np.stack([one.thumbnail for one in samples]), fingerprints)
-
-    @property
-    def is_grey(self) -> bool:
-        return bool((self.thumbnail == self.thumbnail[..., :1]).all())
-
-
-def checked_image(sample: Sample, digest: int, pixels: Array) -> CheckedImage:
-    thumbnail = make_thumbnail(pixels)
-    signature = [digest], digest_of_array(pixels), fingerprint(thumbnail)
-    return CheckedImage(sample, *signature, thumbnail=thumbnail, is_blank=is_blank(pixels))
+_MAX_IN_MEMORY = 2**16  # thumbnails, of 2 kB each
+# The caller puts each sample back, so that a worker need not return its source.
+_NO_SAMPLE = Sample(0, None)
 
 
 def check_images(
@@ -57,37 +38,44 @@ def check_images(
 
     The first `kept` images keep their pixels.
     """
-    causes: dict[str | int, str] = {}
     keeping = set(samples[:kept])
 
-    def read_part(part: Sequence[Sample]) -> list[Any]:
+    def read_part(advance: Callable[[int], None], part: Sequence[Sample]) -> list[Any]:
         outcomes, read = [], partial(_check, preprocessing, defers_deep=fix_ranges)
-        with progress("Checking images", len(part)) as advance:
-            for sample, pixels, outcome in read_ahead(part, read, portable_image, _BATCH):
-                if pixels is not None and sample in keeping:
-                    outcome.values = pixels.copy()
-                outcomes.append(outcome)
-                advance(1)
+        for sample, pixels, outcome in read_ahead(part, read, portable_image, _BATCH):
+            if pixels is not None and sample in keeping:
+                outcome.values = pixels.copy()
+            outcomes.append(outcome)
+            if not len(outcomes) % _BATCH:
+                advance(_BATCH)
         return outcomes
 
-    def read_all(wanted: Sequence[Sample]) -> dict[Sample, Any]:
-        outcomes = dict(zip(wanted, share(wanted, read_part), strict=True))
-        for sample, outcome in outcomes.items():
-            if isinstance(outcome, UnreadableInputError):
-                causes[sample.name] = str(outcome)
-            elif isinstance(outcome, CheckedImage):
-                outcome.sample = sample
-        return outcomes
+    def read_all(wanted: Sequence[Sample]) -> Iterator[Any]:
+        with progress("Checking images", len(wanted)) as advance:
+            for start in range(0, len(wanted), _MAX_IN_MEMORY):
+                outcomes = share(
+                    wanted[start : start + _MAX_IN_MEMORY], partial(read_part, advance)
+                )
+                if len(samples) > _MAX_IN_MEMORY:
+                    move_to_disk([one for one in outcomes if isinstance(one, CheckedImage)])
+                yield from outcomes
 
-    results = read_all(samples)
-    if deep := {sample: one for sample, one in results.items() if isinstance(one, ValueExtent)}:
-        extents = list(deep.values())
+    results = list(read_all(samples))
+    if deep := [row for row, one in enumerate(results) if isinstance(one, ValueExtent)]:
+        extents = [results[row] for row in deep]
         integers, floats = (choose_range(extents, is_float=is_float) for is_float in (False, True))
         preprocessing = replace(preprocessing, integer_range=integers, float_range=floats)
         fix_ranges = False
-        results |= read_all(list(deep))
+        for row, outcome in zip(deep, read_all([samples[row] for row in deep]), strict=True):
+            results[row] = outcome
 
-    readable = [one for one in results.values() if isinstance(one, CheckedImage)]
+    readable, causes = [], {}
+    for sample, outcome in zip(samples, results, strict=True):
+        if isinstance(outcome, UnreadableInputError):
+            causes[sample.name] = str(outcome)
+        else:
+            outcome.sample = sample
+            readable.append(outcome)
     if causes and not readable:
         raise none_readable(causes, "the images")
     warn_of_unreadable(causes)
@@ -105,51 +93,25 @@ def _check(
         if defers_deep and (extent := extent_of(decoded)):
             return None, extent
         pixels, digest = to_square(decoded, preprocessing), sample.digest(image.digest())
-    # The caller puts the sample back, so that a worker need not return its source.
-    return pixels, checked_image(Sample(sample.name, None), digest, pixels)
+    return pixels, checked_image(_NO_SAMPLE, digest, pixels)
 
 
 def _without_duplicates(images: Sequence[CheckedImage]) -> list[CheckedImage]:
     """Keeps one of each set of equal images, or none if their labels conflict."""
-    same_pixels = defaultdict(list)
-    for image in images:
-        same_pixels[image.pixel_digest].append(image)
-
-    pictures, conflicts, repeats = [], [], 0
-    for copies in same_pixels.values():
+    digests = [image.pixel_digest for image in images]
+    _, firsts, sets = np.unique(np.array(digests, np.int64), return_index=True, return_inverse=True)
+    is_kept = np.bincount(sets)[sets] == 1
+    repeated, conflicts, repeats = np.flatnonzero(~is_kept), [], 0
+    for rows in (repeated[part] for part in members_of(firsts[sets[repeated]])):
+        copies = [images[row] for row in rows.tolist()]
         if len({copy.sample.label for copy in copies}) > 1:
             conflicts.append(" = ".join(f"{c.sample.name} ({c.sample.label})" for c in copies))
             continue
         copies[0].digests = sorted({copy.digests[0] for copy in copies})
-        pictures.append(copies[0])
+        is_kept[rows[0]] = True
         repeats += len(copies) - 1
     if repeats:
         log.info("Left out %s.", counted(repeats, "repeated picture"))
     heading = f"Left out {counted(len(conflicts), 'picture')} with conflicting labels"
     warn_with_lines(heading, conflicts)
-    return pictures
-
-
-def group_pictures(
-    pictures: Sequence[CheckedImage], labels: Array, cut: float, hints: Hints
-) -> Array:
-    groups = named_groups([picture.sample.group for picture in pictures])
-    if not (rows := np.flatnonzero(groups == UNNAMED)).size:
-        return groups
-
-    def number(rows: Array, bursts: Array) -> None:
-        """A burst takes the hash of its first picture."""
-        firsts = rows[np.unique(bursts, return_index=True)[1]]
-        groups[rows] = np.array([pictures[row].pixel_digest for row in firsts.tolist()])[bursts]
-
-    # Training squeezes each class together, so that unrelated pictures would look like bursts.
-    embeddings = None if hints.trained else hints.embeddings
-    if embeddings is not None and len(rows) < len(pictures):
-        embeddings = embeddings[rows]
-    thumbnails = np.stack([pictures[row].thumbnail for row in rows.tolist()])
-    number(rows, find_bursts(labels[rows], cut, embeddings=embeddings, thumbnails=thumbnails))
-
-    few = rows[np.bincount(labels[rows])[labels[rows]] < RULES.min_rows]
-    if few.size and hints.embeddings is not None and hints.known:
-        number(few, find_bursts_of_few(labels[few], hints.embeddings[few], cut, *hints.known))
-    return groups
+    return list(compress(images, is_kept.tolist()))

@@ -1,4 +1,4 @@
-"""Images. The modules that need SciPy are imported on use, so that `predict` starts quickly."""
+"""Images. What needs SciPy is imported on use, so that `predict` and workers start quickly."""
 
 import base64
 import io
@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from openset.config.schema import Config
 from openset.data.archives import Member
 from openset.data.folders import as_file, unique_name
+from openset.data.images.checked import checked_image
+from openset.data.images.checking import check_images
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import (
@@ -30,6 +31,9 @@ from openset.errors import UnreadableInputError
 from openset.runtime.files import writing
 from openset.runtime.messages import listing, log
 
+if TYPE_CHECKING:  # a worker process needs no pydantic
+    from openset.config.schema import Config
+
 _PREVIEW_SIZE = 128
 
 
@@ -44,14 +48,12 @@ class Images(Modality):
         self.batch_size = max(4, min(256, 250_000 // preprocessing.size**2))
 
     @staticmethod
-    def read_for_training(data: Any, config: Config) -> list[Sample]:
+    def read_for_training(data: Any, config: "Config") -> list[Sample]:
         return read_samples(data, "train", config.data_root)
 
     def check_for_training(
-        self, samples: Sequence[Sample], config: Config, share: Share, *, may_adapt: bool
+        self, samples: Sequence[Sample], config: "Config", share: Share, *, may_adapt: bool
     ) -> list[Checked]:
-        from openset.data.images.checking import check_images
-
         # Kept pixels are not decoded a second time.
         kept = config.training.memory_mb * 2**20 // math.prod(self.shape)
         found = check_images(
@@ -74,7 +76,7 @@ class Images(Modality):
         self.preprocessing = replace(steps, grey=steps.grey and all(p.is_grey for p in samples))
 
     def read_data(
-        self, data: Any, part: Part, config: Config, data_root: Path, classes: Sequence[str]
+        self, data: Any, part: Part, config: "Config", data_root: Path, classes: Sequence[str]
     ) -> list[Sample]:
         return read_samples(data, part, data_root, classes)
 
@@ -92,17 +94,13 @@ class Images(Modality):
         return portable_image(sample)
 
     def as_checked(self, sample: Sample, digest: int, values: Array) -> Checked:
-        from openset.data.images.checking import checked_image
-
         return checked_image(sample, digest, values)
 
     def check(self, samples: Sequence[Sample]) -> list[Checked]:
-        from openset.data.images.checking import check_images
-
         return [*check_images(samples, self.preprocessing)[0]]
 
     def find_groups(self, samples: Sequence[Any], labels: Array, cut: float, hints: Hints) -> Array:
-        from openset.data.images.checking import group_pictures
+        from openset.data.images.bursts import group_pictures
 
         return group_pictures(samples, labels, cut, hints)
 

@@ -11,8 +11,6 @@ from itertools import product
 
 import numpy as np
 from PIL import Image
-from scipy.fft import dctn
-from scipy.linalg import null_space
 
 from openset.data.sample import NEW, RIVAL, Array
 
@@ -24,6 +22,9 @@ OPPONENT_COLOURS = (_OPPONENTS / np.linalg.norm(_OPPONENTS, axis=0)).astype(np.f
 _FREQUENCIES = 6
 _COLOUR_FREQUENCIES = 2
 _COLOUR_WEIGHT = 0.5  # JPEG keeps colour less well than brightness
+_ROUNDING = 2e-5  # of float32, which must not pass for detail in a picture of one colour
+_AT_ONCE, _MAX_PAIRS = 32, 2**20  # pictures; and pairs of a picture and a fingerprint
+FINGERPRINT_LENGTH = _FREQUENCIES**2 + 2 * _COLOUR_FREQUENCIES**2
 # The coefficients that a change of light does not move: neither colour nor the lowest frequencies.
 DETAIL = np.flatnonzero(np.indices((_FREQUENCIES,) * 2).sum(0) > 2)
 
@@ -56,8 +57,8 @@ class EditedCopyRules:
 _RULES = EditedCopyRules()
 
 
-def make_thumbnail(pixels: Array) -> Array:
-    return np.asarray(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+def make_thumbnail(picture: Image.Image) -> Array:
+    return np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
 def have_same_layout(first: Array, second: Array) -> bool:
@@ -80,59 +81,80 @@ def fingerprint(thumbnail: Array) -> Array:
 
     The scale is such that brightening a picture by one grey level moves it a distance of 1.
     """
-    channels = (thumbnail.astype(np.float32) - 128) @ OPPONENT_COLOURS
-    coefficients = dctn(channels, axes=(0, 1), norm="ortho") / (SIDE * np.sqrt(3))
-    brightness = coefficients[:_FREQUENCIES, :_FREQUENCIES, 0]
-    colour = coefficients[:_COLOUR_FREQUENCIES, :_COLOUR_FREQUENCIES, 1:] * _COLOUR_WEIGHT
-    return np.concatenate([brightness.ravel(), colour.ravel()]).astype(np.float32)
+    down, across = _fingerprint_maps()
+    coefficients = down @ (thumbnail.reshape(SIDE, -1) - np.float32(128)) @ across
+    coefficients[abs(coefficients) < _ROUNDING] = 0
+    coefficients = coefficients.reshape(_FREQUENCIES, _FREQUENCIES, 3)
+    brightness = coefficients[..., 0]
+    colour = coefficients[:_COLOUR_FREQUENCIES, :_COLOUR_FREQUENCIES, 1:]
+    return np.concatenate([brightness, colour], axis=None)
 
 
 def find_originals(thumbnails: Array, fingerprints: Array) -> list[int]:
     """For each thumbnail, the row of its original among the fingerprints, or `NEW`."""
-    stored = fingerprints[:, : _FREQUENCIES**2].reshape(-1, _FREQUENCIES, _FREQUENCIES)
-    stored = (_border_damping() @ stored @ _border_damping()).reshape(len(stored), -1)
-    half_squares = np.square(stored).sum(1) / 2
-    greys = thumbnails.mean(3, dtype=np.float32) - 128
-    return [_original_of(grey, stored, half_squares) for grey in greys]
+    stored = fingerprints[:, : _FREQUENCIES**2] @ np.kron(_border_damping(), _border_damping())
+    half_squares = np.einsum("ij,ij->i", stored, stored) / 2
+    greys = thumbnails @ np.full(3, 1 / 3, np.float32) - 128
+    step = max(1, min(_AT_ONCE, _MAX_PAIRS // len(stored)))
+    parts = (greys[start : start + step] for start in range(0, len(greys), step))
+    return [row for part in parts for row in _originals_of(part, stored, half_squares).tolist()]
 
 
-def _original_of(grey: Array, stored: Array, half_squares: Array) -> int:
+def _originals_of(greys: Array, stored: Array, half_squares: Array) -> Array:
+    """Each step goes on with the pictures that may still be copies."""
     whole, turns = _crop_maps(_RULES.coarse_step)[0], _symmetries()
-    contrast = np.linalg.norm(whole @ (grey - grey.mean()) @ whole.T)
-    closeness = (turns @ (whole @ grey @ whole.T).ravel()) @ stored.T - half_squares
+    centred = greys - greys.mean(axis=(1, 2), keepdims=True)
+    contrasts = np.linalg.norm(whole @ centred @ whole.T, axis=(1, 2))
+    turned = np.tensordot((whole @ greys @ whole.T).reshape(len(greys), -1), turns, (1, 2))
     count = min(_RULES.candidates, len(stored))
-    rows = np.argpartition(-closeness.max(0), count - 1)[:count]
-    candidates = (stored[rows, None] @ turns[closeness[:, rows].argmax(0)])[:, 0]
+    shortfall = half_squares - np.tensordot(turned, stored, (2, 1)).max(1)
+    rows = np.argpartition(shortfall, count - 1)[:, :count]
+    best_turns = (stored[rows] @ turned.swapaxes(1, 2)).argmax(2)
+    candidates = (stored[rows, None] @ turns[best_turns])[:, :, 0]
 
+    originals, left = np.full(len(greys), NEW), np.arange(len(greys))
     coarse, fine = (_RULES.coarse_step, _RULES.coarse_share), (_RULES.fine_step, _RULES.fine_share)
     for step, share in (coarse, fine):
-        uncropped = _uncropped(grey, _crop_maps(step))
-        distances = _least_distances(candidates, uncropped)
-        rival = np.sort(distances)[RIVAL - 1] if count >= RIVAL else contrast * _RULES.no_rival
-        if distances.min() + _RULES.noise >= share * min(contrast, rival):
-            return NEW
-    nearest = distances.argsort()[:RIVAL]
-    in_detail = _least_distances(candidates[nearest] @ _detail_basis(), uncropped @ _detail_basis())
-    return int(rows[nearest[0]]) if stands_out_in_detail(in_detail) else NEW
+        uncropped = _uncropped(greys[left], _crop_maps(step))
+        distances, own = _least_distances(candidates[left], uncropped), contrasts[left]
+        rivals = np.sort(distances)[:, RIVAL - 1] if count >= RIVAL else own * _RULES.no_rival
+        are_near = distances.min(1) + _RULES.noise < share * np.minimum(own, rivals)
+        if not (left := left[are_near]).size:
+            return originals
+    nearest = left[:, None], distances[are_near].argsort()[:, :RIVAL]
+    detail = _detail_basis()
+    in_detail = _least_distances(candidates[nearest] @ detail, uncropped[are_near] @ detail)
+    originals[left] = np.where(stands_out_in_detail(in_detail), rows[nearest][:, 0], NEW)
+    return originals
 
 
-def _uncropped(grey: Array, crop_maps: Array) -> Array:
-    """The DCT of the whole frame, for each position that the picture may have had in it."""
-    count, flat = len(crop_maps), crop_maps.reshape(-1, SIDE)
-    coefficients = (flat @ grey @ flat.T).reshape(count, _FREQUENCIES, count, _FREQUENCIES)
-    return np.asarray(coefficients.swapaxes(1, 2).reshape(count**2, -1))
+def _uncropped(greys: Array, crop_maps: Array) -> Array:
+    """The DCT of the whole frame, for each position that each picture may have had in it."""
+    along_rows = greys[:, None] @ crop_maps.swapaxes(1, 2)
+    coefficients = crop_maps.reshape(-1, SIDE) @ along_rows
+    return np.asarray(coefficients.reshape(len(greys), -1, _FREQUENCIES**2))
 
 
 def _least_distances(candidates: Array, uncropped: Array) -> Array:
-    """Each candidate's distance from the picture, at the position that suits the candidate best."""
-    best = (candidates @ uncropped.T - np.einsum("ij,ij->i", uncropped, uncropped) / 2).argmax(1)
-    return np.asarray(np.linalg.norm(candidates - uncropped[best], axis=1))
+    """Each candidate's distance from its picture, at the position that suits the candidate best."""
+    half_squares = np.einsum("pij,pij->pi", uncropped, uncropped)[:, None] / 2
+    best = (candidates @ uncropped.swapaxes(1, 2) - half_squares).argmax(2)
+    pictures = np.arange(len(best))[:, None]
+    return np.asarray(np.linalg.norm(candidates - uncropped[pictures, best], axis=2))
 
 
 def _dct_basis(places: Array) -> Array:
     """The fingerprint's cosines along one side, at positions from 0 to 1."""
     orders = np.arange(_FREQUENCIES)[:, None]
     return np.asarray(np.cos(np.pi * orders * places) * np.where(orders, np.sqrt(2), 1))
+
+
+@cache
+def _fingerprint_maps() -> tuple[Array, Array]:
+    """The DCT down a thumbnail's columns, and that along its rows with the change of colours."""
+    dct = _dct_basis((np.arange(SIDE) + 0.5) / SIDE) / SIDE
+    colours = OPPONENT_COLOURS * [1, _COLOUR_WEIGHT, _COLOUR_WEIGHT] / np.sqrt(3)
+    return dct.astype(np.float32), np.kron(dct.T, colours).astype(np.float32)
 
 
 @cache
@@ -147,7 +169,7 @@ def _border_damping() -> Array:
 def _detail_basis() -> Array:
     """The directions among the damped coefficients in which a change of light moves nothing."""
     light = np.delete(np.kron(_border_damping(), _border_damping()), DETAIL, axis=0)
-    return np.asarray(null_space(light), np.float32)
+    return np.asarray(np.linalg.svd(light)[2][len(light) :].T, np.float32)  # its null space
 
 
 @cache

@@ -1,11 +1,9 @@
 """How a picture becomes the backbone's input. The model file stores it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
 from PIL import Image
-
-from openset.data.sample import Array
 
 ValueRange = tuple[float, float]
 # In a blank frame, the means of all patches lie within this many grey levels. It is a judgement.
@@ -40,10 +38,10 @@ def patch_side(size: int) -> int:
     return max(size // 32, min(4, size // 4))
 
 
-def is_blank(pixels: Array) -> bool:
+def is_blank(picture: Image.Image) -> bool:
     """Whether a frame has no content, as with a covered lens. `ImageEncoder` has the same rule."""
-    side = patch_side(len(pixels))
-    whole = len(pixels) // side * side
-    patches = np.asarray(Image.fromarray(pixels).reduce(side, (0, 0, whole, whole)))
+    side = patch_side(picture.height)
+    whole = picture.height // side * side
+    channels: Any = picture.reduce(side, (0, 0, whole, whole)).getextrema()
     # The patches are rounded, and a picture that the encoder would call blank must not pass here.
-    return int(np.ptp(patches.reshape(-1, 3), axis=0).max()) <= MAX_CONTRAST + 1
+    return all(high - low <= MAX_CONTRAST + 1 for low, high in channels)

@@ -40,6 +40,7 @@ COLOUR_RULE = (
     "First convert a picture that declares another colour space to sRGB, with 203 nits of HDR as "
     "white. "
 )
+_BLOCK = 2**16  # bytes
 _SAMPLED_SIZES = 20
 _MAX_PORTABLE_BYTES = 2**18
 _PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")
@@ -81,7 +82,10 @@ class OpenImage:
         """64 bits of the SHA-256 of the content."""
         if isinstance(self.content, io.BufferedReader | io.BytesIO):
             self.content.seek(0)
-            return as_digest(hashlib.file_digest(self.content, "sha256").digest())
+            sha256 = hashlib.sha256()
+            while block := self.content.read(_BLOCK):  # `file_digest` clears a large buffer first
+                sha256.update(block)
+            return as_digest(sha256.digest())
         image = self.content
         if not isinstance(image, Image.Image):
             return digest_of_array(image)
@@ -134,7 +138,7 @@ def _content_of(source: Source) -> AbstractContextManager[Any]:
         if not os.path.isfile(source):  # noqa: PTH113
             exists = Path(source).exists()
             raise UnreadableInputError("not a readable file" if exists else "no such file")
-        return open(source, "rb")  # noqa: PTH123
+        return open(source, "rb", _BLOCK)  # noqa: PTH123
     if isinstance(source, Member):
         if not source.is_file():
             raise UnreadableInputError("not a readable file" if source.exists() else "no such file")

@@ -157,7 +157,7 @@ class Tables(Modality):
         in_table, *runs = sample.source.company
         run = next((one for one in reversed(runs) if one != in_table), in_table)
         own = [digest, in_table] if sample.source.is_distinctive else [in_table, digest]
-        return Checked(sample, [*own, *runs], run, values[:0])
+        return Checked(sample, [*own, *runs], run)
 
     def check(self, samples: Sequence[Sample]) -> list[Checked]:
         """Equal rows all stay: they are real observations."""

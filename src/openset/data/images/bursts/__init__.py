@@ -4,7 +4,9 @@ A burst on both sides of a split makes the threshold too strict. A mode of a cla
 a burst, and held out at once, makes the threshold too loose.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -21,14 +23,48 @@ from openset.data.images.bursts.distances import (
     whitened_within,
 )
 from openset.data.images.bursts.rules import RULES
+from openset.data.images.checked import CheckedImage, thumbnails_of
+from openset.data.modality import Hints
 from openset.data.sample import Array
-from openset.data.splits import members_of
+from openset.data.splits import UNNAMED, members_of, named_groups
 
 _MAX_REFERENCE_ROWS = 2000  # of a known class, whose distances are computed at once
 
 
+def group_pictures(
+    pictures: Sequence[CheckedImage], labels: Array, cut: float, hints: Hints
+) -> Array:
+    """A number for each picture: that of its named group, or else of its burst."""
+    groups = named_groups([picture.sample.group for picture in pictures])
+    if not (rows := np.flatnonzero(groups == UNNAMED)).size:
+        return groups
+
+    def number(rows: Array, bursts: Array) -> None:
+        """A burst takes the hash of its first picture."""
+        firsts = rows[np.unique(bursts, return_index=True)[1]]
+        groups[rows] = np.array([pictures[row].pixel_digest for row in firsts.tolist()])[bursts]
+
+    def thumbnails(part: Array) -> Array:
+        return thumbnails_of([pictures[row] for row in rows[part].tolist()])
+
+    # Training squeezes each class together, so that unrelated pictures would look like bursts.
+    embeddings = None if hints.trained else hints.embeddings
+    if embeddings is not None and len(rows) < len(pictures):
+        embeddings = embeddings[rows]
+    number(rows, find_bursts(labels[rows], cut, embeddings=embeddings, thumbnails=thumbnails))
+
+    few = rows[np.bincount(labels[rows])[labels[rows]] < RULES.min_rows]
+    if few.size and hints.embeddings is not None and hints.known:
+        number(few, find_bursts_of_few(labels[few], hints.embeddings[few], cut, *hints.known))
+    return groups
+
+
 def find_bursts(
-    labels: Array, cut: float, *, embeddings: Array | None = None, thumbnails: Array | None = None
+    labels: Array,
+    cut: float,
+    *,
+    embeddings: Array | None = None,
+    thumbnails: VectorsOf | None = None,
 ) -> Array:
     """A burst number for each row. The rows must be in the order of their files.
 
@@ -37,14 +73,14 @@ def find_bursts(
 
     def spectra_of(rows: Array) -> Array:
         assert thumbnails is not None
-        return spectra(thumbnails[rows])
+        return spectra(thumbnails(rows))
 
-    classes = [rows for rows in members_of(labels) if cut and len(rows) >= RULES.min_rows]
+    classes = members_of(labels, RULES.min_rows) if cut else []
     steady = np.zeros(len(labels), bool)  # of the step from each row to the next of its class
     if thumbnails is not None:
         for rows in classes:
             own = None if embeddings is None else embeddings[rows]
-            steady[rows[:-1]] = videos.steady_steps(thumbnails[rows], own)
+            steady[rows[:-1]] = videos.steady_steps(thumbnails(rows), own)
     in_video = np.zeros(len(labels), bool)
 
     def search(vectors_of: VectorsOf, kept: list[Array]) -> Array:
@@ -60,8 +96,7 @@ def find_bursts(
         return bursts
     # These bursts show what varies within a burst, such as the pose. With that variation whitened
     # away, a second search joins more rows.
-    long = [rows for rows in members_of(bursts) if len(rows) >= RULES.min_frames]
-    return search(whitened_within(vectors_of, bursts), long)
+    return search(whitened_within(vectors_of, bursts), members_of(bursts, RULES.min_frames))
 
 
 def find_bursts_of_few(
@@ -82,13 +117,21 @@ def find_bursts_of_few(
     return _numbered(bursts, len(labels))
 
 
+class _Block(NamedTuple):
+    """What was found among rows that are few enough to compare every pair."""
+
+    video_radius: Array
+    long_bursts: list[Array]
+    # Short bursts wait for the last class, since all the data decides where their trees are cut.
+    waiting: list[tuple[Array, Neighbourhoods, Array]]
+
+
 @dataclass
 class _Search:
     vectors_of: VectorsOf
     spectra_of: VectorsOf | None  # to confirm long bursts, if the vectors are embeddings
     sensitivity: float
     bursts: list[Array]  # at first, those that are kept from an earlier search
-    # Short bursts wait for the last class, since all the data decides where their trees are cut.
     waiting: list[tuple[Array, Neighbourhoods, Array]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -97,13 +140,21 @@ class _Search:
     def add_class(self, rows: Array, steady: Array) -> Array:
         """Returns a mask of the rows that are frames of a video."""
         vectors = self.vectors_of(rows)
-        parts = list(blocks(vectors))
-        video_of = np.zeros(len(rows), dtype=int)
-        for number, run in enumerate(videos.find_videos(vectors, parts, steady), start=1):
+        video_of, radius = np.zeros(len(rows), dtype=int), np.zeros(len(rows))
+
+        def search(part: Array) -> _Block:
+            return self._search_block(rows[part], pair_distances(vectors[part]), video_of[part])
+
+        # Videos are rare, so each block is searched as if it had none, and again if it has one.
+        found = [(part, search(part)) for part in blocks(vectors)]
+        for part, block in found:
+            radius[part] = block.video_radius
+        for number, run in enumerate(videos.find_videos(vectors, radius, steady), start=1):
             self.bursts.append(rows[run])
             video_of[run] = number
-        for block in parts:
-            self._add_block(rows[block], pair_distances(vectors[block]), video_of[block])
+        for block in (search(part) if video_of[part].any() else one for part, one in found):
+            self.bursts += block.long_bursts
+            self.waiting += block.waiting
         return video_of > 0
 
     def finish(self) -> list[Array]:
@@ -112,22 +163,24 @@ class _Search:
             self.bursts += [rows[part] for part in cut_tree(tree, cut * self.sensitivity)]
         return self.bursts
 
-    def _add_block(self, rows: Array, distances: Array, video_of: Array) -> None:
+    def _search_block(self, rows: Array, distances: Array, video_of: Array) -> _Block:
         """`video_of` numbers the rows' videos, with 0 for none."""
-        of_class = self.spectra_of
+        of_class, found = self.spectra_of, _Block(videos.video_radius(distances), [], [])
         spectra_of = (lambda part: of_class(rows[part])) if of_class else None
         rest, lengths = video_of == 0, np.bincount(video_of)
         for burst in long_bursts(distances, spectra_of, self.sensitivity):
             # Two videos that pass the same view are still two.
             held = 2 * np.bincount(video_of[burst], minlength=len(lengths)) > lengths
             if (members := burst[rest[burst] | held[video_of[burst]]]).size:
-                self.bursts.append(rows[members])
+                found.long_bursts.append(rows[members])
             rest[burst] = False
         rest &= np.array([row not in self._kept for row in rows.tolist()])
         if rest.sum() >= RULES.min_rows:
-            distances = distances[np.ix_(rest, rest)]
+            distances = distances if rest.all() else distances[np.ix_(rest, rest)]
             neighbourhoods = Neighbourhoods.of(distances, len(rows))
-            self.waiting.append((rows[rest], neighbourhoods, neighbourhoods.tree(distances)))
+            near, tree = neighbourhoods.tree(distances, self.sensitivity)
+            found.waiting.append((rows[rest][near], neighbourhoods, tree))
+        return found
 
 
 def _split_long_videos(bursts: Array, labels: Array, in_video: Array) -> Array:
@@ -135,7 +188,7 @@ def _split_long_videos(bursts: Array, labels: Array, in_video: Array) -> Array:
     if not in_video.any():
         return bursts
     parts, sizes = [], np.bincount(labels)
-    for rows in members_of(bursts):
+    for rows in members_of(bursts, 2):
         is_long = in_video[rows].any() and len(rows) > RULES.max_share * sizes[labels[rows[0]]]
         parts += np.array_split(rows, RULES.video_parts) if is_long else [rows]
     return _numbered(parts, len(labels))

@@ -8,15 +8,17 @@ as the red ones among apples, lies apart too. Unlike a mode, a long burst is als
 pixels, and its class has many such clusters.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster
+from scipy.cluster.hierarchy import fcluster, leaves_list
 
 from openset.data.images.bursts.distances import (
     VectorsOf,
     average_linkage,
     kth_distance,
+    nearest_distances,
     pair_distances,
 )
 from openset.data.images.bursts.rules import RULES
@@ -33,11 +35,17 @@ class Neighbourhoods(NamedTuple):
     @classmethod
     def of(cls, distances: Array, class_size: int) -> Self:
         rank = min(RULES.neighbours, class_size // RULES.min_neighbourhoods, len(distances) - 1)
-        radius = kth_distance(distances, rank)
-        return cls(radius, kth_distance(distances, 1) / radius)
+        nearest = nearest_distances(distances, rank)
+        return cls(nearest[:, rank], nearest[:, 1] / nearest[:, rank])
 
-    def tree(self, distances: Array) -> Array:
-        return average_linkage(distances / np.sqrt(np.outer(self.radius, self.radius)))
+    def tree(self, distances: Array, sensitivity: float) -> tuple[Array, Array]:
+        """The rows that the highest cut could join to another, and their dendrogram."""
+        scale = 1 / np.sqrt(self.radius)
+        relative = distances * scale
+        relative *= scale[:, None]
+        rows = np.flatnonzero((relative <= max(RULES.cuts) * sensitivity).sum(1) > 1)
+        rows = rows if len(rows) > 1 else np.arange(2)  # a dendrogram needs two
+        return rows, average_linkage(relative[np.ix_(rows, rows)])
 
 
 def choose_cuts(parts: list[Neighbourhoods]) -> list[float]:
@@ -51,21 +59,27 @@ def choose_cuts(parts: list[Neighbourhoods]) -> list[float]:
 
 
 def cut_tree(tree: Array, height: float) -> list[Array]:
-    return members_of(fcluster(tree, height, "distance"))
+    """The rows of each cluster of two or more."""
+    return members_of(fcluster(tree, height, "distance"), 2)
 
 
 class _Cluster(NamedTuple):
-    rows: Array
+    rows: range  # in the order of the dendrogram's leaves
     isolation: float  # the distance from its edge to the nearest outsider, over the mean within
 
 
 def long_bursts(distances: Array, spectra_of: VectorsOf | None, sensitivity: float) -> list[Array]:
     """The rows of each long burst. Without `spectra_of`, the distances are the only evidence."""
-    bursts, pending = [], [np.arange(len(distances))]
+    if len(distances) <= RULES.min_long:
+        return []
+    # In the order of the leaves, each cluster is a range of rows, whose distances need no copy.
+    order = leaves_list(tree := average_linkage(distances))
+    distances, candidates = distances.take(order, 0).take(order, 1), _candidates(tree, sensitivity)
+    bursts, pending = [], [range(len(distances))]
     while pending:
-        rows = pending.pop()
-        views = [distances[np.ix_(rows, rows)] if len(rows) < len(distances) else distances]
-        found = _best(_isolated(views[0], sensitivity))
+        span = pending.pop()
+        rows, views = order[span], [_among(distances, span)]
+        found = _best(_isolated(views[0], span, candidates, sensitivity))
         confirmed = found
         if spectra_of and found:
             views.append(pair_distances(spectra_of(rows)))
@@ -73,31 +87,46 @@ def long_bursts(distances: Array, spectra_of: VectorsOf | None, sensitivity: flo
         accepted = confirmed if confirmed and _are_bursts(confirmed, views) else []
         bursts += [rows[cluster.rows] for cluster in accepted]
         # The other clusters are modes, and each may still consist of bursts.
-        taken = {cluster.rows[0] for cluster in accepted}
-        pending += [rows[cluster.rows] for cluster in found if cluster.rows[0] not in taken]
+        taken = {cluster.rows for cluster in accepted}
+        modes = (cluster.rows for cluster in found if cluster.rows not in taken)
+        pending += [span[mode.start : mode.stop] for mode in modes if len(mode) > RULES.min_long]
     return bursts
 
 
-def _isolated(distances: Array, sensitivity: float) -> list[_Cluster]:
-    """The isolated clusters of the dendrogram. Each comes after the clusters that it contains."""
-    if len(distances) <= RULES.min_long:
-        return []
-    members = dict(enumerate(np.arange(len(distances))[:, None]))
-    sums = dict.fromkeys(members, 0.0)  # of the distances within
+def _candidates(tree: Array, sensitivity: float) -> list[tuple[range, float]]:
+    """The clusters with a gap to the next one, each with the mean distance within it.
+
+    Each comes after the clusters that it contains.
+    """
+    count, sides, heights = len(tree) + 1, tree[:, :2].astype(int).tolist(), tree[:, 2].tolist()
+    firsts = np.argsort(leaves_list(tree)).tolist()
+    sizes, sums = [1] * count, [0.0] * count  # the sums are of the distances within
+    candidates = []
+    for (left, right), height in zip(sides, heights, strict=True):
+        for side in left, right:
+            if (size := sizes[side]) > 1:
+                within = sums[side] / (size * (size - 1) / 2)
+                if height * sensitivity > RULES.min_gap * within:
+                    candidates.append((range(firsts[side], firsts[side] + size), within))
+        firsts.append(firsts[left])
+        sizes.append(sizes[left] + sizes[right])
+        sums.append(sums[left] + sums[right] + height * sizes[left] * sizes[right])
+    return candidates
+
+
+def _isolated(
+    distances: Array, span: range, candidates: list[tuple[range, float]], sensitivity: float
+) -> list[_Cluster]:
+    """The candidates that are isolated within the `span`, from whose start their rows count."""
     clusters = []
-    for number, (left, right, height, _) in enumerate(average_linkage(distances), len(distances)):
-        sides = [(members.pop(int(side)), sums.pop(int(side))) for side in (left, right)]
-        for rows, total in sides:
-            if len(rows) == 1:
-                continue
-            within = total / (len(rows) * (len(rows) - 1) / 2)
-            if height * sensitivity > RULES.min_gap * within:
-                isolation = float(np.quantile(_to_outsider(distances, rows), RULES.edge)) / within
-                if isolation * sensitivity > RULES.min_isolation:
-                    clusters.append(_Cluster(rows, isolation))
-        (first, first_sum), (second, second_sum) = sides
-        members[number] = np.concatenate([first, second])
-        sums[number] = first_sum + second_sum + height * len(first) * len(second)
+    for whole, within in candidates:
+        if whole.start in span and len(whole) < len(span):
+            rows = range(whole.start - span.start, whole.stop - span.start)
+            outside = np.sort(_to_outsider(distances, rows))
+            # This is `np.quantile`, in a tenth of its time.
+            edge = np.interp(RULES.edge * (len(rows) - 1), np.arange(len(rows)), outside)
+            if (isolation := float(edge) / within) * sensitivity > RULES.min_isolation:
+                clusters.append(_Cluster(rows, isolation))
     return clusters
 
 
@@ -106,7 +135,7 @@ def _confirmed(clusters: list[_Cluster], pixel_distances: Array) -> list[_Cluste
     confirmed = []
     for rows, isolation in clusters:
         rank = min(RULES.pixel_neighbours, len(rows) // 4)
-        within = kth_distance(pixel_distances[np.ix_(rows, rows)], rank)
+        within = kth_distance(_among(pixel_distances, rows), rank)
         in_pixels = float(np.median(_to_outsider(pixel_distances, rows) / within))
         if in_pixels > RULES.min_pixel_isolation:
             confirmed.append(_Cluster(rows, min(isolation, in_pixels)))
@@ -117,15 +146,15 @@ def _best(clusters: list[_Cluster]) -> list[_Cluster]:
     """Of nested clusters, keeps the outer one or the inner ones, whichever are more isolated."""
 
     def merit(cluster: _Cluster) -> float:
-        return len(cluster.rows) * float(np.log(cluster.isolation / RULES.neutral_isolation))
+        return len(cluster.rows) * math.log(cluster.isolation / RULES.neutral_isolation)
 
     chosen: dict[int, _Cluster] = {}  # by its first row
     for cluster in clusters:
-        inner = [row for row in cluster.rows.tolist() if row in chosen]
+        inner = [row for row in cluster.rows if row in chosen]
         if not inner or merit(cluster) > sum(merit(chosen[row]) for row in inner):
             for row in inner:
                 del chosen[row]
-            chosen[int(cluster.rows[0])] = cluster
+            chosen[cluster.rows.start] = cluster
     long = (cluster for cluster in chosen.values() if len(cluster.rows) >= RULES.min_long)
     return sorted(long, key=lambda cluster: -len(cluster.rows))
 
@@ -147,5 +176,10 @@ def _are_bursts(clusters: list[_Cluster], views: list[Array]) -> bool:
     return bool(np.mean(looseness) < RULES.max_rest_looseness)
 
 
-def _to_outsider(distances: Array, rows: Array) -> Array:
-    return np.asarray(np.delete(distances[rows], rows, axis=1).min(axis=1))
+def _among(distances: Array, rows: range) -> Array:
+    return distances[rows.start : rows.stop, rows.start : rows.stop]
+
+
+def _to_outsider(distances: Array, rows: range) -> Array:
+    own = distances[rows.start : rows.stop]
+    return np.asarray(np.hstack([own[:, : rows.start], own[:, rows.stop :]]).min(axis=1))

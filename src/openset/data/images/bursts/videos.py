@@ -17,16 +17,20 @@ from openset.data.images.bursts.distances import (
 )
 from openset.data.images.bursts.rules import RULES
 from openset.data.sample import Array
+from openset.data.splits import members_of
 
 _WINDOW = 500  # files, whose distances are computed at once
 
 
-def find_videos(vectors: Array, blocks: list[Array], steady: Array) -> list[Array]:
+def video_radius(distances: Array) -> Array:
+    """For each row of a block, how near the next file must be. 0 where the rows are too few."""
+    if len(distances) < RULES.min_frames:
+        return np.zeros(len(distances))
+    return kth_distance(distances, RULES.video_neighbours)
+
+
+def find_videos(vectors: Array, radius: Array, steady: Array) -> list[Array]:
     """The rows of each video. The rows are in the files' order, and `steady` is `steady_steps`."""
-    radius = np.zeros(len(vectors))
-    for block in blocks:
-        if len(block) >= RULES.min_frames:
-            radius[block] = kth_distance(pair_distances(vectors[block]), RULES.video_neighbours)
     are_near = step_distances(vectors) < RULES.no_tie * np.maximum(radius[:-1], radius[1:])
     return _runs(steady | are_near)
 
@@ -59,8 +63,7 @@ def _with_remnants(steps: Array, are_small: Array) -> Array:
 
 
 def _runs(continues: Array) -> list[Array]:
-    runs = np.split(np.arange(len(continues) + 1), np.flatnonzero(~continues) + 1)
-    return [run for run in runs if len(run) >= RULES.min_frames]
+    return members_of(np.concatenate([[0], np.cumsum(~continues)]), RULES.min_frames)
 
 
 def _are_bridged(distances: Array) -> Array:
