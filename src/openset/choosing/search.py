@@ -19,8 +19,11 @@ from openset.engine.torch_runtime import TorchRuntime, embed_checked, runtime_fo
 from openset.metrics.figures import UNKNOWN, auroc, compute_metrics
 from openset.runtime.messages import counted, log
 from openset.runtime.processes import Processes
+from openset.runtime.threads import one_thread
 from openset.stages.examples import Examples
+from openset.stages.fitting import fit_each
 from openset.stages.leave_classes_out import fit_without
+from openset.stages.pipeline import Verdicts
 from openset.stages.stage import Task
 
 # Fitted on more, any backbone does so well on easy data that none can be seen to do better.
@@ -61,6 +64,7 @@ def draw_rounds(
     return rounds
 
 
+@one_thread()
 @torch.no_grad()
 def score_rounds(
     embeddings: Tensor, labels: Array, groups: Array, rounds: Sequence[Round], config: Config
@@ -75,12 +79,15 @@ def score_rounds(
         seed=config.seed,
     )
     examples = Examples.of(embeddings, labels, groups, Role.FIT)
-    metrics = []
+
+    def play(one: Round) -> Verdicts:
+        masks = map(torch.from_numpy, (~np.isin(labels, one.known), one.tested))
+        return fit_without(config, task, examples, *masks).predict(embeddings[one.tested])
+
+    metrics, played = [], fit_each(play, rounds, config, examples)
     by_class: dict[int, list[float]] = {}
-    for known, tested in rounds:
+    for (known, tested), verdicts in zip(rounds, played, strict=True):
         truth = np.where(np.isin(labels, known), np.searchsorted(known, labels), UNKNOWN)
-        masks = map(torch.from_numpy, (truth == UNKNOWN, tested))
-        verdicts = fit_without(config, task, examples, *masks).predict(embeddings[tested])
         is_known = truth[tested] != UNKNOWN
         names = [str(label) for label in known]
         metrics.append(compute_metrics(verdicts, torch.from_numpy(truth[tested]), names))

@@ -41,7 +41,7 @@ from openset.stages.examples import Examples
 from openset.stages.fitting import SharedFits, fit_pipeline
 from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Pipeline
-from openset.training.lightning.trainer import start_processes, train_network
+from openset.training.launching import start_processes
 from openset.training.train import finish
 
 Splits = int | StrPath | Sequence[Sequence[str]]
@@ -158,6 +158,8 @@ def _by_network(methods: list[Config], *, frozen: bool) -> list[list[Config]]:
 def _make_trial(data: Any, config: Config) -> Trial:
     run = prepare(data, config, None, None, start_processes(config))
     if config.mode != "frozen":
+        from openset.training.lightning.trainer import train_network
+
         train_network(run)
     examples, test = finish(run), read_data(run.model, data, "test", config.data_root)
     return Trial(run.model, examples, evaluate_samples(run.model, test))

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from openset.evaluation.against import (
     compare_sides,
     keep_common_inputs,
 )
-from openset.evaluation.report import write_results_report
+from openset.evaluation.report import map_of, write_results_report
 from openset.loading import load_evaluable
 from openset.measuring.labelled import COLUMNS, Evaluation, evaluate_samples, read_data
 from openset.metrics.intervals import GroupedOutcomes, intervals_of
@@ -22,9 +23,11 @@ from openset.model.evaluable import EvaluableModel
 from openset.model.predictor import Predictor
 from openset.outputs import check_output_folder, starts_with
 from openset.prediction import write_csv
+from openset.reports.maps import Point
 from openset.reports.page import is_page
 from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import listing, log, quiet
+from openset.runtime.threads import one_thread
 
 _CHANGES = "changes.csv"
 RESULT_FILES = {
@@ -88,18 +91,23 @@ def evaluate(
             other = measure(second)
         keep_common_inputs(this, other)
     evaluation = this.evaluation
-    metrics, groups = evaluation.metrics, evaluation.groups(first)
-    outcomes = GroupedOutcomes(evaluation.verdicts, evaluation.truth, len(first.classes), groups)
-    metrics["intervals"] = intervals_of(outcomes, metrics)
+    metrics = evaluation.metrics
+    with one_thread(), ThreadPoolExecutor(1) as beside:  # the map takes about as long as the rest
+        points = None if output is None else beside.submit(map_of, first, evaluation)
+        groups = evaluation.groups(first)
+        answers = evaluation.verdicts, evaluation.truth, len(first.classes)
+        metrics["intervals"] = intervals_of(GroupedOutcomes(*answers, groups), metrics)
     metrics |= {"n_groups": int(groups.max()) + 1, "model": first.version}
     if other:
         metrics["against"], changes = compare_sides(this, other, groups)
-    if output is not None:
-        _write(Path(output), this, changes, reject_rate)
+    if output is not None and points:
+        _write(Path(output), this, points.result(), changes, reject_rate)
     return evaluation
 
 
-def _write(folder: Path, this: Side, changes: list[Change] | None, rate: float | None) -> None:
+def _write(
+    folder: Path, this: Side, points: list[Point], changes: list[Change] | None, rate: float | None
+) -> None:
     with atomic_write(folder / "metrics.json", text=True) as out:
         json.dump(this.evaluation.metrics, out, allow_nan=False)
         out.write("\n")
@@ -110,6 +118,8 @@ def _write(folder: Path, this: Side, changes: list[Change] | None, rate: float |
             write_csv((change.row for change in changes), CHANGE_COLUMNS, out)
     elif (folder / _CHANGES).exists() and RESULT_FILES[_CHANGES](folder / _CHANGES):
         (folder / _CHANGES).unlink()  # an earlier run's file would pass for this run's
-    write_results_report(folder / "report.html", this.model, this.evaluation, changes or [], rate)
+    write_results_report(
+        folder / "report.html", this.model, this.evaluation, points, changes or [], rate
+    )
     written = [name for name in RESULT_FILES if name != _CHANGES or changes is not None]
     log.info("Wrote %s to %s.", listing(written), folder)

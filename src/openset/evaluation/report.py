@@ -18,7 +18,8 @@ from openset.metrics.figures import PLAIN, TECHNICAL, UNKNOWN
 from openset.model.classifier import OpenSetClassifier
 from openset.model.evaluable import EvaluableModel
 from openset.reports import charts
-from openset.reports.charts import as_uri, colour_of, map_points, new_axes
+from openset.reports.charts import as_uri, colour_of, new_axes
+from openset.reports.maps import Point, map_points
 from openset.reports.page import about_model, threshold_of, write_page
 
 _RATES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
@@ -33,24 +34,32 @@ _MAX_POINTS = 1500
 _UNKNOWN_SHADE = (0.87, 0.87, 0.87)
 
 
+def map_of(model: EvaluableModel, evaluation: Evaluation) -> list[Point]:
+    """Empty where the decision regions take its place."""
+    if isinstance(model, OpenSetClassifier) and _has_regions(model):
+        return []
+    truth = evaluation.truth.numpy()
+    marks = np.where(truth == UNKNOWN, " (unknown)", "").tolist()
+    titles = [sample.label + mark for sample, mark in zip(evaluation.samples, marks, strict=True)]
+    return map_points(evaluation.embeddings, model.task.metric, truth, titles)
+
+
 def write_results_report(
     path: Path,
     model: EvaluableModel,
     evaluation: Evaluation,
+    points: list[Point],
     changes: Sequence[Change],
     reject_rate: float | None,
 ) -> None:
     truth, scores = evaluation.truth.numpy(), evaluation.verdicts.score.numpy()
     unknown, threshold = truth == UNKNOWN, threshold_of(model, reject_rate)
-    marks = np.where(unknown, " (unknown)", "")
-    titles = [sample.label + mark for sample, mark in zip(evaluation.samples, marks, strict=True)]
     legend = model.classes if len(model.classes) <= _MAX_LEGEND else []
     rate = None if threshold is None else max(reject_rate or model.reject_rate, model.lowest_rate)
     # An export gives answers alone: it has no head to look into.
     classifier = model if isinstance(model, OpenSetClassifier) else None
     regions = classifier and _decision_regions(classifier, evaluation, reject_rate)
     curves, setting = model.history.curves, classifier and classifier.pipeline.head.chosen_setting()
-    rows = model.task.prepare(evaluation.embeddings)
     write_page(
         path,
         "results.html",
@@ -70,7 +79,7 @@ def write_results_report(
         confusion=_confusion(model, evaluation),
         impostors=_accepted_unknowns(model, evaluation),
         mistakes=_mistakes(evaluation, Explainer(classifier) if classifier else None),
-        points=[] if regions else map_points(rows, truth, titles),
+        points=points,
         regions=regions,
         legend=[(name, colour_of(number)) for number, name in enumerate(legend)],
         curves={key: charts.training_curve(curves, key) for key in ("loss", "accuracy") if curves},
@@ -197,13 +206,18 @@ def _mistakes(
     return {title: sheet for title, sheet in sheets.items() if sheet}
 
 
+def _has_regions(model: OpenSetClassifier) -> bool:
+    columns = model.record.columns
+    return len(columns) == 2 and not any(column.categories for column in columns)
+
+
 def _decision_regions(
     model: OpenSetClassifier, evaluation: Evaluation, reject_rate: float | None
 ) -> str | None:
     """A picture for a model of two numeric features."""
-    columns = model.record.columns
-    if len(columns) != 2 or any(column.categories for column in columns):
+    if not _has_regions(model):
         return None
+    columns = model.record.columns
     step = -(-len(evaluation.truth) // _MAX_POINTS)
     tested, truth = evaluation.embeddings[::step, :2].numpy(), evaluation.truth[::step].numpy()
     # A single wild row must not shrink the rest to a dot.

@@ -24,6 +24,7 @@ from openset.reports.charts import KNOWN_COLOUR, UNKNOWN_COLOUR
 from openset.reports.page import about_model, as_jpeg_uri, is_page, write_page
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log, progress
+from openset.runtime.threads import one_thread
 from openset.vectors.geometry import class_means, in_chunks, unit
 from openset.vectors.space import LEAST_SHRINKAGE, Space
 
@@ -73,6 +74,7 @@ class Explanation:
 class Explainer:
     """Distances are to each class's mean: cosine for images, and Euclidean for a table."""
 
+    @one_thread()
     def __init__(self, model: OpenSetClassifier) -> None:
         stored, metric, self._model = model.stored, model.task.metric, model
         known = stored[stored.labels < len(model.classes)]

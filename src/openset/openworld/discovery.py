@@ -25,7 +25,8 @@ from openset.openworld.neighbour_tree import NeighbourTree
 from openset.openworld.pairwise_tree import PairwiseTree
 from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import STAGES
-from openset.reports.charts import colour_of, map_points, score_histogram
+from openset.reports.charts import colour_of, score_histogram
+from openset.reports.maps import map_points
 from openset.reports.page import about_model, threshold_of, write_page
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log
@@ -205,6 +206,7 @@ def _write_report(path: Path, found: Discovery, numbers: Array) -> None:
         return [run.samples[members[order[step]]] for step in steps]
 
     strays = np.flatnonzero(numbers == STRAY).tolist()
+    titles = [name or "stray" for _, name in found.assignments]
     held_out = model.calibration.scores.cpu().numpy()
     scores = {"Known examples": held_out, "These inputs": verdicts.score.numpy()}
     write_page(
@@ -222,7 +224,7 @@ def _write_report(path: Path, found: Discovery, numbers: Array) -> None:
         stray_count=len(strays),
         strays=sheet(strays, 2 * _SHEET),
         histogram=score_histogram(scores, threshold_of(model, run.reject_rate)),
-        points=map_points(embeddings, numbers, [name or "stray" for _, name in found.assignments]),
+        points=map_points(run.embeddings, model.task.metric, numbers, titles),
     )
 
 

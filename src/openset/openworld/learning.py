@@ -14,7 +14,6 @@ from openset.data.names import CATCH_ALL, in_order, is_negative, match_classes, 
 from openset.data.sample import Checked, Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
-from openset.extensions.described.describing import add_described
 from openset.measuring.held_out import class_figures
 from openset.measuring.labelled import read_data
 from openset.model.classifier import OpenSetClassifier, load_classifier
@@ -75,6 +74,8 @@ def learn(
     if describe is None:
         samples = _named_samples(old, read_data(old, data, "train", checked.data_root))
         return learn_examples(old, new_samples(old, samples, Role.CROSS), settings)
+    from openset.extensions.described.describing import add_described  # it imports Lightning
+
     new, refit = add_described(old, Path(describe), settings)
     record_descent(new, old.id, "learn --describe")
     return Learned(**vars(changes_between(old, new, refit)), model=new)

@@ -10,6 +10,7 @@ from torch import Tensor
 from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.model.evaluable import EvaluableModel
+from openset.runtime.threads import one_thread
 from openset.vectors.geometry import Distance, class_means, in_chunks
 from openset.vectors.linkage import Dendrogram
 
@@ -51,6 +52,7 @@ class MergeTree(ABC):
     _tree: Dendrogram
 
     @torch.no_grad()
+    @one_thread()
     def __init__(
         self,
         model: EvaluableModel,
@@ -88,6 +90,7 @@ class MergeTree(ABC):
         """A good smaller number of clusters, and a good larger one."""
         return count // 2 or None, 2 * count if 0 < 2 * count <= len(self._linked) else None
 
+    @one_thread()
     @torch.no_grad()
     def cut(self, count: int | None = None) -> Array:
         """A cluster per row, numbered from the largest, or `STRAY`."""

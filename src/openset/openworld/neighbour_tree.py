@@ -19,6 +19,7 @@ from openset.data.sample import Array
 from openset.data.splits import members_of
 from openset.model.evaluable import EvaluableModel
 from openset.openworld.merge_tree import CLUSTERING, STRAY, MergeTree, by_size
+from openset.runtime.threads import side_by_side
 from openset.stages.examples import Examples
 from openset.vectors.geometry import class_means, distances, in_chunks
 from openset.vectors.linkage import link
@@ -57,19 +58,21 @@ class NeighbourTree(MergeTree):
     def _cuts(self) -> dict[int, _Quality]:
         """The quality of the cut for each number of clusters, in rising order."""
         most = min(len(self._linked) // max(2, self._min_size), _MAX_COUNT)
-        found = {}
         counts = np.geomspace(2, max(2, most), _COUNTS_TRIED).round().astype(int)
-        for count in np.unique(counts[counts <= most]).tolist():
-            clusters = self._tree.clusters_after(self._tree.merges_for(count, self._min_size))
-            clusters = by_size(np.where(self._is_noise, STRAY, clusters), self._min_size)
-            found[count] = _Quality(False, 0)
-            if clusters.max() > 0:
-                placed = clusters != STRAY
-                plain, labels = self._plain[placed], torch.from_numpy(clusters[placed])
-                gap = _typical_gap(plain, labels, self._metric)
-                separation = _separation(plain, self._smooth[placed], labels)
-                found[count] = _Quality(gap >= CLUSTERING.min_gap * self._height, separation)
-        return found
+        tried = np.unique(counts[counts <= most]).tolist()
+        qualities = side_by_side(self._quality, tried, self._plain.numel())
+        return dict(zip(tried, qualities, strict=True))
+
+    def _quality(self, count: int) -> _Quality:
+        clusters = self._tree.clusters_after(self._tree.merges_for(count, self._min_size))
+        clusters = by_size(np.where(self._is_noise, STRAY, clusters), self._min_size)
+        if clusters.max() <= 0:
+            return _Quality(False, 0)
+        placed = clusters != STRAY
+        plain, labels = self._plain[placed], torch.from_numpy(clusters[placed])
+        gap = _typical_gap(plain, labels, self._metric)
+        separation = _separation(plain, self._smooth[placed], labels)
+        return _Quality(gap >= CLUSTERING.min_gap * self._height, separation)
 
     def counts_beside(self, count: int) -> tuple[int | None, int | None]:
         least, most = CLUSTERING.steps

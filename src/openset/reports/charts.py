@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from colorsys import hls_to_rgb
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -12,18 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE
-from torch import Tensor
 
 from openset.data.sample import Array
 
 KNOWN_COLOUR, UNKNOWN_COLOUR, _INK = "#0b6fb8", "#d95f02", "#333333"
 _BINS = 45
 _CURVE_POINTS = 400
-_MAX_POINTS = 1000
-_MIN_POINTS = 5
-_COMPONENTS = 50
 _GOLDEN_ANGLE = 137.508
 
 
@@ -112,27 +106,6 @@ def as_uri(axes: Axes) -> str:
     with mpl.rc_context({"svg.hashsalt": "openset"}):
         figure.savefig(svg, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
-
-
-class Point(NamedTuple):
-    x: float
-    y: float
-    colour: str | None  # None draws a cross
-    title: str
-
-
-def map_points(embeddings: Tensor, colours: Array, titles: Sequence[str]) -> list[Point]:
-    """A sample of the rows, placed within 0 to 100. A negative colour number is a cross."""
-    rows = np.sort(np.random.default_rng(0).permutation(len(embeddings))[:_MAX_POINTS])
-    vectors = embeddings[rows].numpy()
-    if len(np.unique(vectors, axis=0)) < _MIN_POINTS or vectors.shape[1] < 2:
-        return []
-    vectors = PCA(min(_COMPONENTS, *vectors.shape), random_state=0).fit_transform(vectors)
-    tsne = TSNE(perplexity=min(30, len(rows) / 4), max_iter=500, random_state=0)
-    places = tsne.fit_transform(vectors)
-    places = 100 * (places - places.min(0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
-    placed = zip(rows, places.astype(float).round(1).tolist(), strict=True)
-    return [Point(x, y, colour_of(colours[i]), titles[i]) for i, (x, y) in placed]
 
 
 def colour_of(number: int) -> str | None:

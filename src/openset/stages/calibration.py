@@ -109,8 +109,10 @@ class Calibration(Fitted):
         self.steps, self.p_values = steps, ours.maximum(theirs)
 
     def forward(self, scores: Tensor) -> Tensor:
-        # Compare and sum, because searchsorted does not export to ONNX.
-        return self.p_values[(scores[:, None] > self.steps).sum(1)]
+        if torch.compiler.is_compiling():  # searchsorted does not export to ONNX
+            return self.p_values[(scores[:, None] > self.steps).sum(1)]
+        # NaN is above no step there, and would be above all of them here.
+        return self.p_values[torch.searchsorted(self.steps, scores.nan_to_num(-torch.inf))]
 
     @property
     def lowest_rate(self) -> float:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from openset.data.splits import Origin, Role, is_from_field
+from openset.runtime.scratch import MAX_IN_MEMORY, large_array
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Examples:
         return len(self.labels)
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+        others = (getattr(self, field.name)[rows] for field in fields(self)[1:])
+        return type(self)(take_rows(self.embeddings, rows), *others)
 
     def without_embeddings(self) -> Self:
         """For taking rows without copying their largest column."""
@@ -59,6 +61,15 @@ class Examples:
         calibrates = self.have(Role.CALIBRATE)
         field = calibrates & self.from_field
         return field | (calibrates & ~torch.isin(self.labels, self.labels[field]))
+
+
+def take_rows(embeddings: Tensor, rows: Any) -> Tensor:
+    """`embeddings[rows]`. A copy that would crowd the memory lies on disk."""
+    if embeddings.nbytes <= MAX_IN_MEMORY:
+        return embeddings[rows]
+    places = torch.arange(len(embeddings))[rows]
+    taken = torch.from_numpy(large_array((len(places), embeddings.shape[1])))
+    return torch.index_select(embeddings, 0, places, out=taken)
 
 
 def as_columns(count: int, *values: Any) -> list[Tensor]:

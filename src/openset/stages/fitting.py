@@ -1,6 +1,7 @@
 """Fits and calibrates a pipeline on embeddings, with no row scored by anything fitted on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -10,18 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from openset.config.schema import Config
+from openset.data.sample import Array
 from openset.data.splits import NEVER_HELD_OUT, Origin, Role, assign_folds, balanced_sample
 from openset.errors import OpenSetError
 from openset.runtime.messages import progress
+from openset.runtime.threads import Item, Result, one_thread, side_by_side
 from openset.stages.calibration import ScoreNormaliser
 from openset.stages.class_offsets import ClassOffsets, FilterAllowance, added_classes, thin_classes
 from openset.stages.examples import Examples
 from openset.stages.filters.base import Filter
 from openset.stages.heads.base import Head
-from openset.stages.pipeline import Pipeline
+from openset.stages.heads.linear import LinearHead
+from openset.stages.pipeline import Pipeline, is_thread_safe
 from openset.stages.stage import PostProcessor, Task
 from openset.stages.thresholds import HeldOut, move_thresholds, set_thresholds
-from openset.vectors.geometry import balancing_weights, in_chunks
+from openset.vectors.geometry import CHUNK, balancing_weights, in_chunks
 
 Measure = Callable[[Pipeline, Tensor, Tensor], Tensor]
 SharedFits = dict[tuple[int, type], dict[str, Tensor]]  # states, by fold and method
@@ -40,6 +45,7 @@ TOO_FEW = (
 )
 
 
+@one_thread()
 @torch.no_grad()
 def fit_pipeline(
     pipeline: Pipeline, examples: Examples, shared: SharedFits | None = None
@@ -50,7 +56,7 @@ def fit_pipeline(
     Pipelines that differ only in head or filter can share their fits through `shared`.
     Returns the scores of all held-out rows, the negatives among them.
     """
-    if not examples.embeddings.isfinite().all():
+    if not torch.stack(examples.embeddings.aminmax()).isfinite().all():
         is_frozen = pipeline.config.mode == "frozen"
         advice = "check the backbone's weights" if is_frozen else "lower training.learning_rate"
         raise OpenSetError(f"some embeddings are NaN or infinite; {advice}")
@@ -70,8 +76,7 @@ def fit_pipeline(
     def gather(rows: Tensor, measure: Measure) -> Tensor:
         """`measure` of each of the rows, by the copy that never saw it, in row order."""
         parts = [(copy, (rows & unseen).nonzero()[:, 0]) for copy, unseen in copies]
-        values = [_apply(measure, copy, examples, part) for copy, part in parts if len(part)]
-        return torch.cat(values)[torch.cat([part for _, part in parts]).argsort()]
+        return _apply(measure, examples, parts)[torch.cat([part for _, part in parts]).argsort()]
 
     # Each copy is tuned on the other folds, so that its own fold stays new to it. A lone fold
     # tunes its own copy, whose scores would otherwise be on another scale than the pipeline's.
@@ -102,17 +107,19 @@ def fit_pipeline(
     return outcomes
 
 
+@one_thread()
 @torch.no_grad()
 def recalibrate(pipeline: Pipeline, examples: Examples) -> HeldOut:
     """Set thresholds again from the latest field rows, which the pipeline has never seen."""
     rows = (examples.origins == Origin.FIELD).nonzero()[:, 0]
     offsets, pipeline.class_offsets = pipeline.class_offsets, ClassOffsets()
-    outcomes = _held_out(rows, _apply(_outcomes, pipeline, examples, rows))
+    outcomes = _held_out(rows, _apply(_outcomes, examples, [(pipeline, rows)]))
     pipeline.class_offsets = offsets
     move_thresholds(pipeline, examples, outcomes)
     return outcomes
 
 
+@one_thread()
 @torch.no_grad()
 def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, float]]:
     """Accuracy and log-loss on training and held-out rows, as the head gets more examples."""
@@ -127,12 +134,16 @@ def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, flo
     if not len(validation) or len(pool.labels.unique()) < pipeline.task.n_outputs:
         return []
 
-    head = deepcopy(pipeline.head).cpu()
-    curve: dict[int, dict[str, float]] = {}
-    for share in (*_CURVE_SHARES, 1):
-        training = pool[balanced_sample(pool.labels.numpy(), int(share * len(pool)), rng)]
+    sizes = (int(share * len(pool)) for share in (*_CURVE_SHARES, 1))
+    drawn = (balanced_sample(pool.labels.numpy(), size, rng) for size in sizes)
+    samples = list({len(rows): rows for rows in drawn}.values())
+
+    def point_for(sample: Array) -> dict[str, float]:
+        head, training = deepcopy(pipeline.head).cpu(), pool[sample]
+        if isinstance(head, LinearHead) and not head.names_by_logits:
+            head.task = replace(head.task, trained_layer=True)  # the curve needs no solve
         head.fit(training.embeddings, training.labels)
-        point = curve[len(training)] = {"examples": len(training)}
+        point: dict[str, float] = {"examples": len(training)}
         known = training[training.labels < pipeline.task.n_classes]
         for name, rows in (("train", known), ("val", validation)):
             probabilities = in_chunks(lambda chunk: head(chunk).probabilities, rows.embeddings)
@@ -140,7 +151,18 @@ def learning_curve(pipeline: Pipeline, examples: Examples) -> list[dict[str, flo
             own = probabilities.gather(1, rows.labels[:, None])[:, 0].clamp_min(1e-6)
             point[f"{name}_loss"] = float(weights @ -own.log())
             point[f"{name}_accuracy"] = float(weights[probabilities.argmax(1) == rows.labels].sum())
-    return list(curve.values())
+        return point
+
+    # The largest starts first, so that the others are fitted beside it.
+    return list(reversed(fit_each(point_for, samples[::-1], pipeline.config, pool)))
+
+
+def fit_each(
+    fit: Callable[[Item], Result], items: Sequence[Item], config: Config, examples: Examples
+) -> list[Result]:
+    """Side by side where that is safe. Each fit takes a copy of most of the examples."""
+    size, is_safe = examples.embeddings.numel(), is_thread_safe(config)
+    return list(side_by_side(fit, items, size, is_thread_safe=is_safe))
 
 
 def _in_usual_classes(examples: Examples, n_classes: int) -> Tensor:
@@ -206,26 +228,31 @@ def _fit_copies(
     numbers = [fold for fold in folds.unique().tolist() if fold != NEVER_HELD_OUT]
     copies = [(deepcopy(pipeline), folds == fold) for fold in numbers]
     copies.append((pipeline, _apart_from_fit(examples)))
-    with progress("Fitting", len(copies)) as advance:
-        for number, (copy, unseen) in enumerate(copies):
-            rows = examples[fits & ~unseen]
-            if copy.filter:
-                whole = min(MAX_FILTER_ROWS, int(fits.sum()))
-                copy.filter.data_share = min(MAX_FILTER_ROWS, len(rows)) / whole
-            scaled = _scaled(copy, rows)
-            steps: list[Any] = [(copy.head, _fit_head, scaled), (copy.filter, _fit_filter, scaled)]
-            steps += [
-                (r, partial(_fit_post_processor, copy.task), rows)
-                for r in copy.post_processors.values()
-            ]
-            for stage, fit, given in steps:
-                if stage and shared and (number, type(stage)) in shared:
-                    stage.load_state_dict(shared[number, type(stage)])
-                elif stage:
-                    fit(stage, given)
-                    if shared is not None:
-                        shared[number, type(stage)] = deepcopy(stage.state_dict())
-            advance(1)
+
+    def fit_copy(number: int) -> None:
+        copy, unseen = copies[number]
+        rows = examples[fits & ~unseen]
+        if copy.filter:
+            whole = min(MAX_FILTER_ROWS, int(fits.sum()))
+            copy.filter.data_share = min(MAX_FILTER_ROWS, len(rows)) / whole
+        scaled = _scaled(copy, rows)
+        steps: list[Any] = [(copy.head, _fit_head, scaled), (copy.filter, _fit_filter, scaled)]
+        steps += [
+            (r, partial(_fit_post_processor, copy.task), rows)
+            for r in copy.post_processors.values()
+        ]
+        for stage, fit, given in steps:
+            if stage and shared and (number, type(stage)) in shared:
+                stage.load_state_dict(shared[number, type(stage)])
+            elif stage:
+                fit(stage, given)
+                if shared is not None:
+                    shared[number, type(stage)] = deepcopy(stage.state_dict())
+        advance(1)
+
+    # A fit without folds may be one of several at once, whose bars would overwrite each other.
+    with progress("Fitting", len(copies)) if numbers else nullcontext(lambda _: None) as advance:
+        fit_each(fit_copy, range(len(copies)), pipeline.config, examples)
     return copies
 
 
@@ -239,7 +266,7 @@ def _scaled(pipeline: Pipeline, examples: Examples) -> Examples:
 def _fit_head(head: Head, examples: Examples) -> None:
     # Field examples are few, and show what the model will meet, so each counts twice.
     if (field := examples.from_field).any():
-        examples = Examples.join([examples, examples[field]])
+        examples = examples[torch.cat([torch.arange(len(field)), field.nonzero()[:, 0]])]
     head.fit(examples.embeddings, examples.labels)
 
 
@@ -255,9 +282,18 @@ def _fit_post_processor(task: Task, post_processor: PostProcessor, examples: Exa
     post_processor.fit(known.embeddings, known.labels)
 
 
-def _apply(measure: Measure, pipeline: Pipeline, examples: Examples, rows: Tensor) -> Tensor:
-    embeddings, labels = examples.embeddings, examples.labels
-    return in_chunks(lambda chunk: measure(pipeline, embeddings[chunk], labels[chunk]), rows)
+def _apply(measure: Measure, examples: Examples, parts: list[tuple[Pipeline, Tensor]]) -> Tensor:
+    """`measure` of some rows by each pipeline, in that order."""
+    chunks = [(one, chunk) for one, rows in parts if len(rows) for chunk in rows.split(CHUNK)]
+
+    def work(chunk: tuple[Pipeline, Tensor]) -> Tensor:
+        pipeline, rows = chunk
+        return measure(pipeline, examples.embeddings[rows], examples.labels[rows])
+
+    # Most of the work is to compare each row with the examples that a stage keeps.
+    size = len(chunks[0][1]) * min(len(examples), MAX_FILTER_ROWS)
+    is_safe = is_thread_safe(parts[0][0].config)
+    return torch.cat(side_by_side(work, chunks, size, is_thread_safe=is_safe))
 
 
 def _observe(pipeline: Pipeline, embeddings: Tensor, labels: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from openset.config.schema import Config
 from openset.data.splits import Origin, Role, balanced_sample, take_groups
+from openset.runtime.threads import one_thread
 from openset.stages.examples import Examples
-from openset.stages.fitting import fit_pipeline
+from openset.stages.fitting import fit_each, fit_pipeline
 from openset.stages.pipeline import Pipeline, Verdicts
 from openset.stages.stage import Task
 
@@ -22,6 +23,8 @@ _MAX_ROWS = 2000
 _LEAST_ROWS_PER_CLASS = 6
 _STORED_SCORES = 40
 _FAR = 100.0  # beyond every threshold
+
+_Round = tuple[dict[str, Tensor], Tensor]  # the left-out classes' rows, and a mask of tested ones
 
 
 @dataclass
@@ -63,6 +66,7 @@ def fit_without(
 class LeaveClassesOut:
     """Rounds that are drawn once, so that two versions of a model meet the same examples."""
 
+    @one_thread()
     def __init__(self, task: Task, examples: Examples, names: Sequence[str]) -> None:
         rng = np.random.default_rng(task.seed)
         self._rows = _sample(examples.without_embeddings()[_real_rows(examples)], task, rng)
@@ -70,7 +74,7 @@ class LeaveClassesOut:
         may_test = _may_test(sample, task)
         classes = rng.permutation(sample.labels[may_test].unique().numpy())
         parts = np.array_split(classes, min(_PARTS, len(classes))) if len(classes) > 1 else []
-        self._rounds: list[tuple[dict[str, Tensor], Tensor]] = []
+        self._rounds: list[_Round] = []
         for part in parts[: _PARTS // 2 if len(classes) > _MANY_CLASSES else None]:
             unknowns = {
                 names[label]: sample.embeddings[may_test & (sample.labels == label)]
@@ -79,6 +83,7 @@ class LeaveClassesOut:
             taken = take_groups(sample.labels.numpy(), sample.groups.numpy(), _TESTED_SHARE, rng)
             self._rounds.append((unknowns, torch.from_numpy(taken)))
 
+    @one_thread()
     @torch.no_grad()
     def score(self, whole: Pipeline, examples: Examples, names: Sequence[str]) -> list[LeftOut]:
         """`whole` was fitted on the examples, which are those of the rounds or the first of them.
@@ -89,33 +94,36 @@ class LeaveClassesOut:
         present = self._rows < len(real)
         examples = examples[real[self._rows[present]]]
         may_test, fits = _may_test(examples, whole.task), examples.have(Role.FIT)
-        predicted: dict[str, Verdicts] = {}
-        known_scores = []
-        for unknowns, taken in self._rounds:
+
+        def play(one: _Round) -> tuple[Tensor, dict[str, Verdicts]]:
+            """The scores of its knowns, and the verdicts on each class that it leaves out."""
+            unknowns, taken = one
             labels = [label for label, name in enumerate(names) if name in unknowns]
             left_out = torch.isin(examples.labels, torch.tensor(labels))
             tested = may_test & ~left_out & (taken[present] | ~fits)
             fitted = fits & ~torch.isin(examples.groups, examples.groups[tested])
             has_fit = torch.isin(examples.labels[tested], examples.labels[fitted])
             if not (labels and tested.any() and has_fit.all()):
-                continue
+                return torch.empty(0), {}
             pipeline = fit_without(
                 whole.config, whole.task, examples, left_out, tested, whole=whole
             )
-            known_scores.append(pipeline.calibration.scores)
-            predicted |= {n: pipeline.predict(rows) for n, rows in unknowns.items() if n in names}
+            verdicts = {n: pipeline.predict(rows) for n, rows in unknowns.items() if n in names}
+            return pipeline.calibration.scores, verdicts
 
+        played = fit_each(play, self._rounds, whole.config, examples)
         quantiles = (torch.arange(_STORED_SCORES) + 0.5) / _STORED_SCORES
         return [
             LeftOut(
                 name,
                 _rescaled(
                     verdicts.score.quantile(quantiles, interpolation="nearest"),
-                    torch.cat(known_scores),
+                    torch.cat([known_scores for known_scores, _ in played]),
                     whole.calibration.scores.cpu(),
                 ),
                 float((verdicts.rejected_by > 0).float().mean()),
             )
+            for _, predicted in played
             for name, verdicts in predicted.items()
         ]
 

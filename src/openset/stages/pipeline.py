@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from openset.config.methods import POST_PROCESSORS
+from openset.config.methods import FILTERS, HEADS, POST_PROCESSORS
 from openset.config.schema import Config
 from openset.prediction import rejecting_stage
 from openset.runtime.devices import true_float32
@@ -49,6 +49,11 @@ class Scores(NamedTuple):
     filter: Tensor  # the filter's part of `total`
     caught: Tensor  # where the catch-all wins
     total: Tensor
+
+
+def is_thread_safe(config: Config) -> bool:
+    """A user's own stage may draw on global random numbers, so its fits must take turns."""
+    return config.head not in HEADS.registered and config.filter not in FILTERS.registered
 
 
 class Pipeline(nn.Module):

@@ -58,11 +58,7 @@ class Fitted(nn.Module):
 
     @property
     def is_fitted(self) -> bool:
-        return all(
-            buffer.numel() or name in getattr(module, "_optional", ())
-            for module in self.modules()
-            for name, buffer in module.named_buffers(recurse=False)
-        )
+        return _has_all_buffers(self)
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
@@ -72,6 +68,15 @@ class Fitted(nn.Module):
                 resized = torch.empty_like(state_dict[prefix + name], device=buffer.device)
                 setattr(self, name, resized)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def _has_all_buffers(module: nn.Module) -> bool:
+    """This runs for every batch, where torch's own iterators would cost several times as much."""
+    optional = vars(module).get("_optional", ())
+    for name, buffer in module._buffers.items():
+        if buffer is not None and not buffer.numel() and name not in optional:
+            return False
+    return all(part is None or _has_all_buffers(part) for part in module._modules.values())
 
 
 def _require_fitted(module: Fitted, inputs: Any) -> None:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning_fabric.loggers.logger import Logger
 from torch import nn
 
 from openset.config.merging import ConfigSource, files_in_settings, merge_settings
@@ -19,9 +18,9 @@ from openset.reports.summary import report_outlook
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.runtime.processes import Processes
-from openset.stages.examples import Examples
+from openset.stages.examples import Examples, take_rows
 from openset.stages.fitting import learning_curve
-from openset.training.lightning.trainer import make_logger, start_processes, train_network
+from openset.training.launching import logger_for, start_processes
 from openset.training.resuming import resume_point, take_up
 from openset.updating.refitting import fit_again
 
@@ -71,12 +70,14 @@ def train(
         source = read_model(source, own_backbone)
 
     resolved = resolve_config([settings], backbone, source)
-    logger = make_logger(resolved, last_epoch and last_epoch.parent)
+    logger = logger_for(resolved, last_epoch and last_epoch.parent)
     device = start_processes(resolved)
     run = prepare(data, resolved, own_backbone, source, device)
     if resume_from:
         take_up(run, read_checkpoint(resume_from))
     if resolved.mode != "frozen":
+        from openset.training.lightning.trainer import train_network
+
         train_network(run, logger, last_epoch, resume_from)
     finish(run, logger)
 
@@ -90,7 +91,7 @@ def train(
     return run.model
 
 
-def finish(run: Run, logger: Logger | None = None) -> Examples:
+def finish(run: Run, logger: Any = None) -> Examples:
     """Every process embeds its share; the first one fits, and all end with the same model.
 
     Returns every embedding, of which the model keeps a sample.
@@ -101,7 +102,8 @@ def finish(run: Run, logger: Logger | None = None) -> Examples:
         samples = [plan.samples[row] for row in rows]
         examples = plan.examples(model.embed_checked(samples, processes))
     else:
-        examples = plan.examples(plan.embeddings[rows])
+        is_all = len(rows) == len(plan.embeddings)
+        examples = plan.examples(plan.embeddings if is_all else take_rows(plan.embeddings, rows))
     fit_again(model, examples, processes)
 
     report_outlook(model)

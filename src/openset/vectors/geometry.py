@@ -1,13 +1,17 @@
 """Vector arithmetic shared by heads and filters, in forms that export to ONNX."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from openset.runtime.threads import side_by_side
+
 # Rows scored at once; it bounds every rows x references matrix.
 CHUNK = 2048
+_PART_VALUES = 2**21
 
 Distance = Callable[[Tensor, Tensor], Tensor]  # all pairs of two sets of rows
 
@@ -22,9 +26,15 @@ def distances(rows: Tensor, references: Tensor) -> Tensor:
     return (squared + references.square().sum(1)).clamp_min(0).sqrt()
 
 
-def reduced_distances(rows: Tensor, references: Tensor) -> Tensor:
-    """Orders each row's references as `distances` does, in one pass."""
-    return torch.addmm(0.5 * references.square().sum(1), -rows, references.T)
+def reduced_distances(rows: Tensor, references: Tensor, halves: Tensor | None = None) -> Tensor:
+    """Orders each row's references as `distances` does, given their `half_squares` or not."""
+    return torch.addmm(half_squares(references) if halves is None else halves, -rows, references.T)
+
+
+def half_squares(rows: Tensor) -> Tensor:
+    """Half of each squared length, without a copy of the rows."""
+    lengths: Tensor = rows.norm(dim=1)
+    return 0.5 * lengths.square()
 
 
 def class_means(values: Tensor, labels: Tensor, n_classes: int) -> Tensor:
@@ -44,6 +54,14 @@ def balancing_weights(labels: Tensor) -> Tensor:
     """Weights that sum to 1 and give each class the same total."""
     weights = 1 / labels.bincount()[labels]
     return weights / weights.sum()
+
+
+def sum_by_parts(function: Callable[[slice], Tensor], count: int, width: int) -> Tensor:
+    """The sum of a function over parts of `count` rows, in bounded memory and on all cores."""
+    step = max(CHUNK, _PART_VALUES // width)
+    parts = [slice(start, start + step) for start in range(0, count, step)]
+    total: Tensor = side_by_side(function, parts, step * width, collect=partial(reduce, torch.add))
+    return total
 
 
 def in_chunks(function: Callable[..., Tensor], *columns: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from openset.data.sample import Array
+from openset.runtime.threads import side_by_side
 from openset.vectors.geometry import Distance
 
 Linkage = Literal["average", "complete", "ward"]
@@ -59,12 +60,15 @@ def link(rows: Tensor, distance: Distance, linkage: Linkage) -> Dendrogram:
     """
     count = len(rows)
     matrix = np.empty((count, count), dtype=np.float32)
-    for start in range(0, count, _ROWS_AT_ONCE):
+
+    def measure(start: int) -> None:
         # Each pair is measured once: the chain would loop on a matrix that is not quite symmetric.
         stop = start + _ROWS_AT_ONCE
         block = distance(rows[start:stop], rows[:stop]).numpy()
         block[:, start:] = np.minimum(block[:, start:], block[:, start:].T)
         matrix[start:stop, :stop], matrix[:stop, start:stop] = block, block.T
+
+    side_by_side(measure, range(0, count, _ROWS_AT_ONCE), _ROWS_AT_ONCE * count)
     np.fill_diagonal(matrix, np.inf)
 
     sizes = np.ones(count, dtype=np.float32)

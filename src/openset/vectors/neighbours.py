@@ -1,13 +1,18 @@
 """The nearest-neighbour search: by brute force, in bounded memory, and exportable to ONNX."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from openset.vectors.geometry import CHUNK, Distance, reduced_distances
+from openset.runtime.threads import side_by_side
+from openset.vectors.geometry import CHUNK, Distance, half_squares, reduced_distances
 
 _MAX_VALUES = 2**24  # in the arrays of one chunk
+# A CPU is faster on a chunk that its cache holds, if the matrix product has enough rows.
+_CACHED_VALUES, _ENOUGH_ROWS = 2**21, 128
 
 
 class Neighbours(NamedTuple):
@@ -31,22 +36,31 @@ def kneighbors(
     the pairs of a row and a reference that rank last.
     """
     k = min(k, len(references))
+    measure = distance or partial(reduced_distances, halves=half_squares(references))
 
     def search(part: Tensor, mask: Tensor | None) -> Neighbours:
-        pairs = (distance or reduced_distances)(part, references)
+        pairs = measure(part, references)
         if mask is not None:
             pairs.masked_fill_(mask, torch.inf)
         found, indices = pairs.min(1, keepdim=True) if k == 1 else pairs.topk(k, largest=False)
         del pairs
         if distance is None:
             # Measured again: the matrix product is inexact, and varies by batch, near zero.
-            found = (part[:, None] - references[indices]).norm(dim=2)
+            found = functional.embedding(indices, references).sub_(part[:, None]).norm(dim=2)
         return Neighbours(found, indices)
 
     per_row = max(len(references), 0 if distance else 2 * k * references.shape[1], 1)
     step = max(1, min(CHUNK, _MAX_VALUES // per_row))
-    if torch.compiler.is_compiling() or len(rows) <= step:  # an export's batch has no fixed size
+    if rows.is_cpu:
+        step = min(step, max(_ENOUGH_ROWS, _CACHED_VALUES // per_row))
+    # An export's batch has no fixed size, and a trace does not see into other threads.
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or len(rows) <= step:
         return search(rows, excluded)
-    chunks = (slice(start, start + step) for start in range(0, len(rows), step))
-    parts = [search(rows[at], None if excluded is None else excluded[at]) for at in chunks]
+
+    def search_from(start: int) -> Neighbours:
+        at = slice(start, start + step)
+        return search(rows[at], None if excluded is None else excluded[at])
+
+    starts = range(0, len(rows), step)
+    parts = side_by_side(search_from, starts, step * per_row, is_thread_safe=rows.is_cpu)
     return Neighbours(*map(torch.cat, zip(*parts, strict=True)))

@@ -1,12 +1,14 @@
 """How embeddings are compared: the metric, and the whitened space."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from openset.vectors.geometry import class_means, distances, unit
+from openset.runtime.threads import one_thread
+from openset.vectors.geometry import distances, sum_by_parts, unit
 
 # The floor keeps a covariance invertible where its estimate is 0, as with two rows a class.
 LEAST_SHRINKAGE = 0.01
@@ -20,6 +22,16 @@ class Metric:
 
     def normalised(self, rows: Tensor) -> Tensor:
         return unit(rows) if self.is_angular else rows
+
+    def class_means(self, embeddings: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+        """Of the `normalised` rows, which are never held all at once."""
+
+        def sums(part: slice) -> Tensor:
+            rows = self.normalised(embeddings[part])
+            return rows.new_zeros(n_classes, rows.shape[1]).index_add_(0, labels[part], rows)
+
+        counts = labels.bincount(minlength=n_classes).clamp_min(1)
+        return sum_by_parts(sums, *embeddings.shape) / counts[:, None]
 
     def distance(self, rows: Tensor, references: Tensor) -> Tensor:
         """Between all pairs of two sets of `normalised` rows."""
@@ -49,9 +61,19 @@ class Space:
     @classmethod
     def fit(cls, metric: Metric, embeddings: Tensor, labels: Tensor, shrinkage: float) -> Self:
         classes, labels = labels.unique(return_inverse=True)
-        rows = metric.normalised(embeddings)
-        means = class_means(rows, labels, len(classes))
-        return cls.around(metric, means, rows - means[labels], shrinkage)
+        means = metric.class_means(embeddings, labels, len(classes))
+        return cls.of_classes(metric, embeddings, labels, means, shrinkage)
+
+    @classmethod
+    def of_classes(
+        cls, metric: Metric, embeddings: Tensor, labels: Tensor, means: Tensor, shrinkage: float
+    ) -> Self:
+        """Given the metric's `class_means`. It never holds a copy of all the embeddings."""
+
+        def residuals(part: slice) -> Tensor:
+            return metric.normalised(embeddings[part]) - means[labels[part]]
+
+        return cls(metric, means.mean(0), _whitening(residuals, embeddings.shape, shrinkage))
 
     @classmethod
     def around(cls, metric: Metric, means: Tensor, residuals: Tensor, shrinkage: float) -> Self:
@@ -76,13 +98,26 @@ class Space:
 
 def whitening(residuals: Tensor, min_shrinkage: float = LEAST_SHRINKAGE) -> Tensor:
     """W such that residuals @ W has about unit covariance, under Ledoit-Wolf shrinkage."""
-    rows, features = residuals.shape
-    covariance = (residuals.T @ residuals).double() / rows
-    target = torch.eye(features).double() * (covariance.trace() / features).clamp_min(1e-12)
-    fourth_moment = residuals.norm(dim=1).double().pow(4).mean()
+    return _whitening(residuals.__getitem__, residuals.shape, min_shrinkage)
+
+
+@one_thread()
+def _whitening(
+    residuals: Callable[[slice], Tensor], shape: torch.Size, min_shrinkage: float
+) -> Tensor:
+    def moments(part: slice) -> Tensor:
+        """The sums of the products of two features, and last that of the lengths' fourth powers."""
+        some = residuals(part)
+        fourth = some.norm(dim=1).double().pow(4).sum()
+        return torch.cat([(some.T @ some).double().flatten(), fourth[None]])
+
+    rows, features = shape
+    means, identity = sum_by_parts(moments, rows, features) / rows, torch.eye(features).double()
+    covariance, fourth_moment = means[:-1].view(features, features), means[-1]
+    target = identity * (covariance.trace() / features).clamp_min(1e-12)
     noise = (fourth_moment - covariance.square().sum()) / rows
     gap = (covariance - target).square().sum().clamp_min(1e-30)
     shrinkage = (noise / gap).clamp(min_shrinkage, 1)
     factor = torch.linalg.cholesky(torch.lerp(covariance, target, shrinkage))
-    inverse: Tensor = torch.linalg.inv(factor)
+    inverse: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False)
     return inverse.T.float().contiguous()

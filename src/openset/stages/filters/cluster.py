@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from openset.config.options import ClusterOptions
+from openset.runtime.threads import one_thread
 from openset.stages.filters.base import Filter
 from openset.stages.stage import Task
 from openset.vectors.geometry import shrunk_class_means
@@ -35,7 +36,8 @@ class ClusterFilter(Filter):
         self.origin = embeddings.mean(0)
         rows = embeddings - self.origin
         count = max(1, min(self.options.clusters, len(rows.unique(dim=0)) // _MIN_ROWS_PER_CLUSTER))
-        clusters = KMeans(count, n_init=1, random_state=self.task.seed).fit(rows.numpy())
+        with one_thread():
+            clusters = KMeans(count, n_init=1, random_state=self.task.seed).fit(rows.numpy())
         self.centres = torch.from_numpy(clusters.cluster_centers_)
         distance, member = (found[:, 0] for found in kneighbors(rows, self.centres, 1))
         variance = shrunk_class_means(distance.square(), member, count, _PRIOR_ROWS)

@@ -82,6 +82,7 @@ TUNED = BlendTuning()
 
 
 class BlendHead(LinearHead):
+    names_by_logits = False
     options_schema = BlendOptions
     options: BlendOptions
     centre: Tensor
@@ -107,9 +108,8 @@ class BlendHead(LinearHead):
         self.group_size = groups.unique(return_counts=True)[1].float().median()
 
     def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
-        rows = self.task.prepare(embeddings)
-        means = class_means(rows, labels, self.task.n_classes)
-        space = Space.around(self.task.metric, means, rows - means[labels], LEAST_SHRINKAGE)
+        means = self.task.metric.class_means(embeddings, labels, self.task.n_classes)
+        space = Space.of_classes(self.task.metric, embeddings, labels, means, LEAST_SHRINKAGE)
         self.centre, self.whiten, means = space.centre, space.whiten, space.whitened(means)
         directions = torch.linalg.svd(means, full_matrices=False).Vh
         self.basis = directions[: self.task.n_classes - 1].T.contiguous()

@@ -1,13 +1,20 @@
 """The base of heads that read a linear layer's logits and train by gradient."""
 
+from functools import cache
+from typing import ClassVar
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.config.options import LinearOptions
+from openset.data.splits import balanced_sample
+from openset.runtime.threads import one_thread
+from openset.stages.examples import take_rows
 from openset.stages.heads.base import Head
 from openset.stages.stage import Task
-from openset.vectors.geometry import CHUNK, balancing_weights, in_chunks
+from openset.vectors.geometry import balancing_weights, in_chunks, sum_by_parts
 
 _MAX_ITERATIONS = 100
 _MIN_ITERATIONS = 15
@@ -15,12 +22,18 @@ _MIN_ITERATIONS = 15
 _BUDGET = 3e11
 # Rows are scaled to this length, at which L-BFGS needs the fewest steps.
 _ROW_LENGTH = 10.0
+# The bias has no penalty, so its loss is the flattest. In this unit it keeps pace with the weights:
+# the minimum took up to 40% fewer steps on Grocery, the signs, Omniglot and CIFAR-100 than in 1.
+_BIAS_UNIT = 3.0
+_MAX_KEPT_VALUES = 2**25  # more are centred anew in each step, which saves a copy of them
+_MAX_TUNED_ROWS = 10_000
 
 
 class LinearHead(Head):
     """`linear` is trained with the backbone or, on a frozen one, solved for in `fit`."""
 
     needs_two_classes = trains_by_gradient = True
+    names_by_logits: ClassVar[bool] = True  # else the layer has no part in the probabilities
     options_schema = LinearOptions
     options: LinearOptions
     class_sizes: Tensor
@@ -41,9 +54,14 @@ class LinearHead(Head):
         self.class_sizes = labels.bincount()
         known = labels < self.task.n_classes
         if self.task.catch_all:
-            embeddings, labels = embeddings[known], labels[known]
+            embeddings, labels = take_rows(embeddings, known), labels[known]
         with torch.no_grad():
             self.fit_known(embeddings, labels)
+            if len(labels) > _MAX_TUNED_ROWS and not self.task.published:
+                # This tuning only stands in until that on held-out rows replaces it.
+                rng = np.random.default_rng(self.task.seed)
+                kept = balanced_sample(labels.numpy(), _MAX_TUNED_ROWS, rng)
+                embeddings, labels = embeddings[kept], labels[kept]
             self.tune(in_chunks(self.observe, embeddings, labels), labels)
 
     def fit_known(self, embeddings: Tensor, labels: Tensor) -> None:
@@ -59,38 +77,51 @@ class LinearHead(Head):
         logits: Tensor = self.linear(embeddings)
         return logits[:, -1] - logits[:, :-1].amax(1)
 
+    @one_thread()
     @torch.enable_grad()
     def solve(self, embeddings: Tensor, labels: Tensor) -> None:
         """Minimise the class-balanced loss plus a weight penalty, by L-BFGS."""
-        weights = balancing_weights(labels)
-        centre = weights @ embeddings
-        rows = embeddings - centre
-        scale = _ROW_LENGTH / (weights @ rows.norm(dim=1).square()).sqrt().clamp_min(1e-12)
-        rows *= scale
-
         outputs, features = self.linear.weight.shape
-        matrix = torch.zeros(outputs, features, requires_grad=True)
-        bias = torch.zeros(outputs, requires_grad=True)
-        iterations = max(_MIN_ITERATIONS, min(_MAX_ITERATIONS, _BUDGET / rows.numel() / outputs))
+        weights, shape = balancing_weights(labels), (len(labels), max(features, outputs))
+        centre = sum_by_parts(lambda part: weights[part] @ embeddings[part], *shape)
+
+        def centred(start: int, stop: int) -> Tensor:
+            return embeddings[start:stop] - centre
+
+        rows_of = cache(centred) if embeddings.numel() <= _MAX_KEPT_VALUES else centred
+
+        def squares(part: slice) -> Tensor:
+            return weights[part] @ rows_of(part.start, part.stop).norm(dim=1).square()
+
+        scale = _ROW_LENGTH / sum_by_parts(squares, *shape).sqrt().clamp_min(1e-12)
+        matrix, bias = torch.zeros(outputs, features), torch.zeros(outputs)
+        affordable = int(_BUDGET / embeddings.numel() / outputs)
+        iterations = max(_MIN_ITERATIONS, min(_MAX_ITERATIONS, affordable))
         solver = torch.optim.LBFGS(
-            [matrix, bias], max_iter=int(iterations), history_size=10, line_search_fn="strong_wolfe"
+            [matrix, bias], max_iter=iterations, history_size=10, line_search_fn="strong_wolfe"
         )
+        penalty = self.options.penalty * _ROW_LENGTH**2 / outputs
+
+        def loss_and_gradients(part: slice) -> Tensor:
+            rows = rows_of(part.start, part.stop)
+            # With the rows second, the product takes up to 40% less time.
+            logits = torch.addmm(_BIAS_UNIT * bias[:, None], matrix * scale, rows.T)
+            loss = weights[part] @ self.loss(logits.requires_grad_().T, labels[part])
+            (slopes,) = torch.autograd.grad(loss, logits)
+            return torch.cat([loss.detach()[None], slopes.sum(1), (slopes @ rows).flatten()])
 
         def objective() -> Tensor:
-            solver.zero_grad()
-            total = self.options.penalty * _ROW_LENGTH**2 * matrix.square().sum() / outputs
-            total.backward()
-            for start in range(0, len(rows), CHUNK):
-                part = slice(start, start + CHUNK)
-                loss = weights[part] @ self.loss(rows[part] @ matrix.T + bias, labels[part])
-                loss.backward()
-                total = total.detach() + loss.detach()
+            sums = sum_by_parts(loss_and_gradients, *shape)
+            loss, of_bias, of_matrix = sums.split([1, outputs, matrix.numel()])
+            bias.grad = _BIAS_UNIT * of_bias
+            matrix.grad = scale * of_matrix.view_as(matrix) + 2 * penalty * matrix
+            total: Tensor = loss[0] + penalty * matrix.square().sum()
             return total
 
         solver.step(objective)
         with torch.no_grad():
             self.linear.weight.copy_(matrix * scale)
-            self.linear.bias.copy_(bias - matrix @ centre * scale)
+            self.linear.bias.copy_(_BIAS_UNIT * bias - matrix @ centre * scale)
 
 
 def log_odds_against(logits: Tensor, winner: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from openset.model.classifier import OpenSetClassifier
 from openset.model.file import RECORD_KEY, stored_record
 from openset.planning.preparing import Run
 from openset.runtime.processes import Processes
+from openset.stages.examples import take_rows
 from openset.stages.heads.linear import LinearHead
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.training.augment import augment
@@ -67,7 +68,7 @@ class NetworkTraining(LightningModule):
         plan, embeddings = self.run.plan, self.run.first_embeddings
         if embeddings is not None and keeps_classes:
             rows = plan.roles == Role.FIT
-            self._head.cpu().solve(embeddings[rows], torch.from_numpy(plan.labels[rows]))
+            self._head.cpu().solve(take_rows(embeddings, rows), torch.from_numpy(plan.labels[rows]))
         share, depths = self.model.config.training.fixed_share, depths_of(self.model.encoder)
         self._fixed = [
             p for p, depth in depths.items() if share and depth <= share and p.requires_grad

@@ -21,9 +21,9 @@ from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import read_checkpoint, write_checkpoint
 from openset.planning.preparing import Run
-from openset.runtime.devices import choose_device, has_fast_bfloat16, memory_advice, name_of
+from openset.runtime.devices import has_fast_bfloat16, memory_advice, name_of
 from openset.runtime.messages import log, progress, silenced
-from openset.runtime.processes import launched_layout
+from openset.training.launching import layout_of
 from openset.training.lightning.network import NetworkTraining
 from openset.training.optimiser import epochs_of
 
@@ -32,14 +32,8 @@ _PRECISIONS = {"32-true": "float32", "16-mixed": "float16", "bf16-mixed": "bfloa
 _LONG_RUN = 100_000  # images seen; a shorter run of a small network gains little from bfloat16
 
 
-def start_processes(config: Config) -> torch.device:
-    """Start the other processes of a run on several devices. Returns this process's device."""
-    device, (devices, nodes) = choose_device(config.device), _layout(config)
-    present = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device.type, devices)
-    if devices > present:
-        raise OpenSetError(f"{devices} {device} devices were asked for, and there are {present}")
-    if devices * nodes == 1:
-        return device
+def launch(device: torch.device, devices: int, nodes: int) -> torch.device:
+    """Start the run's other processes. Returns this process's device."""
     with silenced(*_LIGHTNING):
         fabric = Fabric(accelerator=device.type, devices=devices, num_nodes=nodes, strategy="ddp")
         fabric.launch()
@@ -48,9 +42,7 @@ def start_processes(config: Config) -> torch.device:
     return fabric.device
 
 
-def make_logger(config: Config, folder: Path | None) -> Logger | None:
-    if folder is None or config.training.logger == "none":
-        return None
+def make_logger(config: Config, folder: Path) -> Logger:
     if config.training.logger == "csv":
         return CSVLogger(folder, name=None, flush_logs_every_n_steps=1)
     if not find_spec("tensorboard"):
@@ -66,7 +58,7 @@ def train_network(
 ) -> None:
     """Each finished epoch is saved to `last_epoch`."""
     config, device = run.model.config, run.model.device.type
-    module, (devices, nodes) = NetworkTraining().adopt(run), _layout(config)
+    module, (devices, nodes) = NetworkTraining().adopt(run), layout_of(config)
     alone, n_images = devices * nodes == 1, int((run.plan.roles == Role.FIT).sum())
     epochs = epochs_of(config, n_images)
     precision = _precision(run.model, epochs * n_images)
@@ -97,10 +89,6 @@ def train_network(
             if trainer.interrupted:  # Lightning turns Ctrl-C and SIGTERM into an exit
                 raise KeyboardInterrupt from None
             raise
-
-
-def _layout(config: Config) -> tuple[int, int]:
-    return launched_layout() or (config.training.devices, config.training.nodes)
 
 
 def _precision(model: OpenSetClassifier, images_seen: int) -> Any:
