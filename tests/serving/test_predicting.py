@@ -47,15 +47,15 @@ def test_it_answers_as_predict_does(client, model):
 
 def test_requests_that_wait_share_a_batch_and_too_many_are_refused(client, monkeypatch):
     live, sizes, busy, go = client.service.live, [], Event(), Event()
-    run = live.model.runtime.run
+    start = live.model.runtime.start
 
-    def held(batch):
+    def held(batch, then):
         sizes.append(len(batch))
         busy.set()
         go.wait()
-        return run(batch)
+        return start(batch, then)
 
-    monkeypatch.setattr(live.model.runtime, "run", held)
+    monkeypatch.setattr(live.model.runtime, "start", held)
     monkeypatch.setattr(live.payloads, "max_queued", 6)
     colours = ["red", "blue"] * 3
     with ThreadPoolExecutor(6) as pool:

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
@@ -61,12 +62,14 @@ class Access:
         return None
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host.lower() == "localhost"
 
 
+@lru_cache(maxsize=16)
 def _host_name(host: str) -> str:
     with suppress(ValueError):
         return urlsplit(f"//{host}").hostname or ""

@@ -1,5 +1,6 @@
 """The HTTP interface: `/predict`, `/health`, `/status`, `/metrics`, `/model` and the page."""
 
+import asyncio
 import mimetypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,8 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.concurrency import run_in_threadpool
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from openset.errors import OpenSetError
 from openset.prediction import Prediction
@@ -83,7 +83,8 @@ def make_app(
         live = service.live
         with service.metrics.seconds.time():
             samples, results = await predict_request(request, live, service.batcher)
-            await run_in_threadpool(service.record, live, samples, results)
+            if kept := service.record(live, samples, results):
+                await asyncio.wrap_future(kept)
         return as_json(
             [{**vars(prediction), "model": live.version.id} for prediction, _ in results]
         )
@@ -128,6 +129,19 @@ def make_app(
     app.mount("/page", StaticFiles(directory=_PAGE))
 
     def count(code: int) -> None:
-        service.metrics.responses.labels(code).inc()
+        service.metrics.responses(code).inc()
 
-    return Guard(app, access, _ROUTES, count)
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        """`/predict` needs none of FastAPI's middleware, which would cost it much of its time."""
+        if scope["type"] != "http" or (scope["method"], scope["path"]) != ("POST", "/predict"):
+            return await app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await predict(request)
+        except OpenSetError as error:
+            response = await refuse(request, error)
+        except DatabaseError as error:
+            response = await report_store(request, error)
+        return await response(scope, receive, send)
+
+    return Guard(route, access, _ROUTES, count)

@@ -1,7 +1,7 @@
 """Work beside the predictions, on threads that end with it."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
@@ -20,6 +20,13 @@ def run_in_new_thread(work: Callable[..., Result], *arguments: Any, **options: A
     """
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work, *arguments, **options).result()
+
+
+def running_future() -> Future[Any]:
+    """One that a request which is cancelled cannot cancel, so its result can always be set."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
 
 
 class BackgroundJob:

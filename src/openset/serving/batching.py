@@ -1,115 +1,157 @@
-"""Decodes inputs on a pool of threads, and runs those of concurrent requests in one batch."""
+"""The thread that owns the device. It runs the inputs of concurrent requests in one batch."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
 from threading import Condition, Thread
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from openset.data.sample import Array, Sample
-from openset.errors import TooManyPixelsError, UnreadableInputError
-from openset.model.predictor import Predictor
+from openset.errors import TooManyPixelsError
 from openset.prediction import Prediction
-from openset.runtime.cores import usable_cores
+from openset.serving.background import running_future
 from openset.serving.limits import BusyError, TooLargeError
+from openset.serving.live import LiveModel
+from openset.serving.readers import Readers
 
 Result = tuple[Prediction, Array | None]
-_MAX_DECODERS = 8  # each may hold a very large picture
+T = TypeVar("T")
 # How long a batch waits for the clients of the last one: a share of its time, up to these seconds.
 _PATIENCE = 0.3
 _MAX_WAIT = 0.05
 
 
+@dataclass(slots=True)
+class _Request:
+    live: LiveModel  # a request keeps the version that it started with
+    samples: Sequence[Sample]
+    results: list[Any]
+    answer: Future[list[Result]]
+    missing: int = 0
+
+
 class _Job(NamedTuple):
-    model: Predictor
-    name: str | int
-    values: Any
-    result: Future[Result]
+    request: _Request
+    row: int
+    values: Array
 
 
 class Batcher:
-    def __init__(self, on_batch: Callable[[int], None]) -> None:
-        self._decoders = ThreadPoolExecutor(min(usable_cores(), _MAX_DECODERS))
+    def __init__(self, readers: Readers, on_batch: Callable[[int], None]) -> None:
+        self._readers, self._on_batch = readers, on_batch
         self._jobs: deque[_Job] = deque()
-        self._changed, self._on_batch = Condition(), on_batch
-        self._unanswered, self._is_closed = 0, False
+        self._calls: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._changed = Condition()
+        self._unanswered, self._wanted, self._is_closed = 0, 1, False
         self._thread = Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def submit(
-        self, model: Predictor, samples: Sequence[Sample], most: int
-    ) -> list[Future[Result]]:
-        """All of a request, or none if over `most` inputs would then be waiting."""
+    def submit(self, live: LiveModel, samples: Sequence[Sample]) -> Future[list[Result]]:
+        """All of a request, or none if too many inputs would then be waiting."""
         with self._changed:
-            if self._unanswered + len(samples) > most:
+            if self._unanswered + len(samples) > (most := live.payloads.max_queued):
                 raise BusyError(f"over {most:,} inputs are waiting; try again in a moment")
             self._unanswered += len(samples)
-        results: list[Future[Result]] = [Future() for _ in samples]
-        for sample, result in zip(samples, results, strict=True):
-            result.set_running_or_notify_cancel()
-            result.add_done_callback(self._answered)
-            self._decoders.submit(self._decode, model, sample, result)
-        return results
+        request = _Request(live, samples, [None] * len(samples), running_future())
+        request.answer.add_done_callback(partial(self._answered, len(samples)))
+        decode, enqueue = partial(self._decode, live), partial(self._enqueue, request)
+        self._readers.map(decode, samples, enqueue, request.answer)
+        return request.answer
+
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Runs other work with a live model between two batches, and waits for it."""
+        outcome: Future[T] = Future()
+        with self._changed:
+            self._calls.append((partial(work, *arguments), outcome))
+            self._changed.notify()
+        return outcome.result()
 
     def close(self) -> None:
-        self._decoders.shutdown()
         with self._changed:
             self._is_closed = True
             self._changed.notify()
         self._thread.join()
 
-    def _answered(self, _: Future[Result]) -> None:
+    def _answered(self, count: int, _: object) -> None:
         with self._changed:
-            self._unanswered -= 1
+            self._unanswered -= count
 
-    def _decode(self, model: Predictor, sample: Sample, result: Future[Result]) -> None:
-        try:
-            job = _Job(model, sample.name, model.engine.decoder.decode(sample)[0], result)
-        except TooManyPixelsError as error:
-            result.set_exception(TooLargeError(f"input {sample.name}: {error}"))
-        except UnreadableInputError as error:
-            result.set_result((Prediction(sample.name, "error", error=str(error)), None))
-        except Exception as error:
-            result.set_exception(error)
-        else:
-            with self._changed:
-                self._jobs.append(job)
+    def _decode(self, live: LiveModel, sample: Sample) -> Array | Prediction:
+        values, error = self._readers.read(live.payloads.decode, sample.source)
+        if isinstance(error, TooManyPixelsError):
+            raise TooLargeError(f"input {sample.name}: {error}")
+        return Prediction(sample.name, "error", error=str(error)) if values is None else values
+
+    def _enqueue(self, request: _Request, decoded: list[Array | Prediction]) -> None:
+        jobs = []
+        for row, one in enumerate(decoded):
+            if isinstance(one, Prediction):
+                request.results[row] = one, None
+            else:
+                jobs.append(_Job(request, row, one))
+        if not jobs:
+            request.answer.set_result(request.results)
+            return
+        request.missing = len(jobs)
+        with self._changed:
+            self._jobs += jobs
+            if len(self._jobs) >= self._wanted:
                 self._changed.notify()
 
     def _run(self) -> None:
         expected, patience = 1, 0.0
-        while batch := self._next_batch(expected, patience):
-            start = time.monotonic()
-            self._predict(batch)
-            # Those clients will soon be back, and one large batch is faster than two small ones.
-            expected = len(batch) + len(self._jobs)
-            patience = min(_PATIENCE * (time.monotonic() - start), _MAX_WAIT)
-            del batch  # it would keep a model alive that is no longer live
+        while self._wait():
+            if self._calls:
+                _settle(*self._calls.popleft())
+            if self._jobs:
+                batch, start = self._next_batch(expected, patience), time.monotonic()
+                self._predict(batch)
+                # Those clients will soon be back, and one large batch beats two small ones.
+                expected = len(batch) + len(self._jobs)
+                patience = min(_PATIENCE * (time.monotonic() - start), _MAX_WAIT)
+                del batch  # it would keep a model alive that is no longer live
+
+    def _wait(self) -> bool:
+        """False once the batcher is closed, and has nothing left to do."""
+        with self._changed:
+            self._wanted = 1
+            self._changed.wait_for(lambda: self._jobs or self._calls or self._is_closed)
+            return bool(self._jobs or self._calls)
 
     def _next_batch(self, expected: int, patience: float) -> list[_Job]:
-        """Empty once the batcher is closed. A request keeps the model that it started with."""
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self._is_closed)
-            if not self._jobs:
-                return []
-            model, batch = self._jobs[0].model, [self._jobs.popleft()]
-            size = model.batch_size
-            self._changed.wait_for(lambda: len(self._jobs) + 1 >= min(expected, size), patience)
-            while self._jobs and self._jobs[0].model is model and len(batch) < size:
+            live, batch = self._jobs[0].request.live, list[_Job]()
+            self._wanted = min(expected, size := live.model.batch_size)
+            self._changed.wait_for(lambda: len(self._jobs) >= self._wanted, patience)
+            while self._jobs and self._jobs[0].request.live is live and len(batch) < size:
                 batch.append(self._jobs.popleft())
         return batch
 
     def _predict(self, batch: list[_Job]) -> None:
-        model = batch[0].model
+        model = batch[0].request.live.model
         try:
             outputs = model.engine.run([job.values for job in batch])
-            verdicts = model.decide(outputs, None)
-            predictions = model.name_verdicts(verdicts, (job.name for job in batch))
+            names = (job.request.samples[job.row].name for job in batch)
+            predictions = model.name_verdicts(model.decide(outputs, None), names)
         except Exception as error:  # it is each request's to report, and the next batch must run
             for job in batch:
-                job.result.set_exception(error)
+                if not job.request.answer.done():
+                    job.request.answer.set_exception(error)
             return
         self._on_batch(len(batch))
         for job, prediction, row in zip(batch, predictions, outputs.embeddings, strict=True):
-            job.result.set_result((prediction, row.copy()))
+            request = job.request
+            request.results[job.row] = prediction, row.copy()
+            request.missing -= 1
+            if not request.missing:
+                request.answer.set_result(request.results)
+
+
+def _settle(work: Callable[[], T], outcome: Future[T]) -> None:
+    try:
+        outcome.set_result(work())
+    except Exception as error:
+        outcome.set_exception(error)

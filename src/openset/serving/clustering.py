@@ -8,25 +8,30 @@ from openset.data.splits import members_of
 from openset.openworld.merge_tree import STRAY
 from openset.openworld.neighbour_tree import NeighbourTree
 from openset.openworld.suggesting import Names
+from openset.serving.batching import Batcher, Result
 from openset.serving.live import LiveModel
 from openset.serving.store.clusters import NewCluster
 from openset.serving.store.items import State
 from openset.serving.store.store import Store
 
 _MOST_LINKED = 4000  # the rest join the nearest cluster, so that sorting takes seconds
-_AT_ONCE = 32
+_EMBEDDED_AT_ONCE, _SCORED_AT_ONCE = 32, 1024  # predictions get their turn between the parts
 
 
-def refresh_verdicts(store: Store, live: LiveModel) -> None:
+def refresh_verdicts(store: Store, live: LiveModel, batcher: Batcher) -> None:
     """Items that the live version knows leave the queue, and items that it rejects come back."""
-    stale = store.rejects.embeddings(State.ANY, live.version, only_stale=True)
-    store.rejects.set_verdicts(live.predict_embeddings(*stale), live.version)
+    numbers, vectors = store.rejects.embeddings(State.ANY, live.version, only_stale=True)
+    predictions = []
+    for start in range(0, len(numbers), _SCORED_AT_ONCE):
+        part = slice(start, start + _SCORED_AT_ONCE)
+        predictions += batcher.call(live.predict_embeddings, numbers[part], vectors[part])
+    store.rejects.set_verdicts(predictions, live.version)
     store.rejects.unsort_other_families(live.version)
 
 
 class Clusterer:
-    def __init__(self, store: Store, names: Names | None) -> None:
-        self._store, self._names = store, names
+    def __init__(self, store: Store, names: Names | None, batcher: Batcher) -> None:
+        self._store, self._names, self._batcher = store, names, batcher
         self._tree: tuple[object, NeighbourTree] | None = (
             None  # the key names its version and items
         )
@@ -34,7 +39,7 @@ class Clusterer:
     def cluster(self, live: LiveModel, step: int) -> None:
         """A `step` of -1 gives fewer clusters than there are now, and 1 more."""
         self._embed_again(live)
-        refresh_verdicts(self._store, live)
+        refresh_verdicts(self._store, live, self._batcher)
         numbers, vectors = self._store.rejects.embeddings(State.UNPINNED, live.version)
         if not numbers:
             return
@@ -68,9 +73,10 @@ class Clusterer:
         """Embeds the rejects of a model with another backbone, and recovered rejects."""
         rejects = self._store.rejects
         numbers = rejects.of_other_families(live.version)
-        for start in range(0, len(numbers), _AT_ONCE):
-            contents = rejects.contents_of(numbers[start : start + _AT_ONCE])
-            results = live.model.predict_and_embed(live.payloads.from_store(contents, {}), None)
+        for start in range(0, len(numbers), _EMBEDDED_AT_ONCE):
+            contents = rejects.contents_of(numbers[start : start + _EMBEDDED_AT_ONCE])
+            stream = live.model.predict_and_embed(live.payloads.from_store(contents, {}), None)
+            results: list[Result] = self._batcher.call(list, stream)
             readable = [(p, e) for p, e in results if e is not None]
             rejects.set_verdicts([prediction for prediction, _ in readable], live.version)
             rejects.set_embeddings({int(p.input): e for p, e in readable}, live.version)

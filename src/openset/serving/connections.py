@@ -3,22 +3,25 @@
 import asyncio
 import socket
 import sys
+from collections import deque
 from typing import Any
 
+import httptools
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from openset.serving import limits
 
 _SHUTDOWN_SECONDS = 20
 _BACKLOG = 2048
+_MAX_HEAD = 2**16  # bytes
+_MAX_PIPELINED = 256
 
 
 class Server(uvicorn.Server):
     def __init__(self, app: Any) -> None:
         config = uvicorn.Config(
             app,
-            # Not httptools, which drops the body of a request that offers an upgrade to HTTP/2.
             http=_Connection,
             # Its warnings are about what clients send, and any client could fill the log so.
             log_level="error",
@@ -38,7 +41,67 @@ class Server(uvicorn.Server):
             one.listen(_BACKLOG)  # a connection in the system's queue takes no file descriptor
 
 
-class _Connection(H11Protocol):
+class _Protocol(HttpToolsProtocol):
+    """httptools is fast, but it bounds nothing, and drops the body after an offer of HTTP/2."""
+
+    _unparsed = 0  # bytes since the end of a head, or since a piece of a body
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._unanswered: deque[RequestResponseCycle] = deque()
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for cycle in self._unanswered:  # uvicorn tells only the last one
+            cycle.disconnected = True
+            cycle.message_event.set()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._unparsed += len(data)
+        if not self._parse(data) or self._unparsed > _MAX_HEAD:
+            self.send_400_response("Invalid HTTP request received.")
+        elif len(self._unanswered) > _MAX_PIPELINED:
+            self.transport.abort()
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            self._unparsed = 0
+            super().on_headers_complete()
+            self._unanswered.append(self.cycle)
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._unanswered.popleft()
+        super().on_response_complete()
+
+    def _parse(self, data: bytes) -> bool:
+        """A request that offers an upgrade is parsed again without the offer. False if invalid."""
+        while True:
+            try:
+                self.parser.feed_data(data)
+            except httptools.HttpParserError:
+                return False
+            except httptools.HttpParserUpgrade as offer:
+                method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+                lines = [b"%s: %s\r\n" % pair for pair in self.headers if pair[0] != b"upgrade"]
+                if len(lines) == len(self.headers):  # as for CONNECT
+                    return False
+                start = b"%s %s HTTP/%s\r\n" % (method, self.url, version)
+                data = b"".join([start, *lines, b"\r\n", data[offer.args[0] :]])
+                self.parser = httptools.HttpRequestParser(self)
+            else:
+                return True
+
+
+class _Connection(_Protocol):
     """uvicorn itself times only the silence after an answer. `Guard` times a request's body."""
 
     _timer: asyncio.TimerHandle | None = None

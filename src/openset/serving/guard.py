@@ -2,26 +2,27 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from openset.serving import limits
 from openset.serving.access import Access, Refusal
 
+Headers = dict[str, str]
 _HEADERS = {
-    "content-security-policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'",
-    "cross-origin-resource-policy": "same-origin",
-    "x-content-type-options": "nosniff",
-    "referrer-policy": "same-origin",
+    b"content-security-policy": b"default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    b"form-action 'none'; frame-ancestors 'none'",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"x-content-type-options": b"nosniff",
+    b"referrer-policy": b"same-origin",
 }
 _HINTS = {
-    401: ("www-authenticate", 'Basic realm="openset", charset="UTF-8"'),
-    429: ("retry-after", "1"),
+    401: (b"www-authenticate", b'Basic realm="openset", charset="UTF-8"'),
+    429: (b"retry-after", b"1"),
 }
 _DRAIN_SECONDS = 5
 
@@ -43,14 +44,14 @@ class Guard:
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                headers, status = MutableHeaders(scope=message), message["status"]
-                hint = _HINTS.get(status, ("cache-control", "no-cache"))
-                for name, value in (*_HEADERS.items(), hint):
-                    headers.setdefault(name, value)
+                headers, status = dict(message["headers"]), message["status"]
+                hint = _HINTS.get(status, (b"cache-control", b"no-cache"))
+                added = (pair for pair in (*_HEADERS.items(), hint) if pair[0] not in headers)
+                message["headers"] = [*message["headers"], *added]
                 self._count(status)
             await send(message)
 
-        scope, headers = self._without_prefix(scope), Headers(scope=scope)
+        scope, headers = self._without_prefix(scope), _headers_of(scope)
         if not (refusal := self._access.check_address(headers)):
             if scope["path"] == "/health" and scope["method"] in ("GET", "HEAD"):
                 return await self._app(scope, receive, send_guarded)  # a probe has no token
@@ -78,24 +79,28 @@ class Guard:
         return {**scope, "path": path} if self._prefix and is_route else scope
 
     async def _read(self, receive: Receive, headers: Headers, parts: list[bytes]) -> Refusal | None:
-        size, has_more = 0, True
+        size, has_more, deadline = 0, True, time.monotonic() + limits.BODY_SECONDS
         try:
-            async with asyncio.timeout(limits.BODY_SECONDS):
-                while has_more:
-                    async with asyncio.timeout(limits.IDLE_SECONDS):
-                        message = await receive()
-                    if message["type"] == "http.disconnect":
-                        return 400, "the body is incomplete"
-                    parts.append(part := message.get("body", b""))
-                    size, self._held = size + len(part), self._held + len(part)
-                    has_more = message.get("more_body", False)
-                    if refusal := _size_refusal(size, headers):
-                        return refusal
-                    if part and self._held > limits.MAX_BODIES:
-                        return 429, "too much is being sent at once; try again in a moment"
+            while has_more:
+                async with asyncio.timeout(min(limits.IDLE_SECONDS, deadline - time.monotonic())):
+                    message = await receive()
+                if message["type"] == "http.disconnect":
+                    return 400, "the body is incomplete"
+                parts.append(part := message.get("body", b""))
+                size, self._held = size + len(part), self._held + len(part)
+                has_more = message.get("more_body", False)
+                if refusal := _size_refusal(size, headers):
+                    return refusal
+                if part and self._held > limits.MAX_BODIES:
+                    return 429, "too much is being sent at once; try again in a moment"
         except TimeoutError:
             return 408, f"the body stalled, or took over {limits.BODY_SECONDS} seconds"
         return None
+
+
+def _headers_of(scope: Scope) -> Headers:
+    """Of a repeated header the first counts, as it does for the handlers."""
+    return {name.decode("latin-1"): text.decode("latin-1") for name, text in scope["headers"][::-1]}
 
 
 def _check_body(headers: Headers) -> Refusal | None:

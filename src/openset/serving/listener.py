@@ -11,7 +11,7 @@ from typing import Any
 from openset.errors import OpenSetError
 from openset.serving.access import Access, PublicUrl, is_loopback
 
-_PACKAGES = "fastapi", "uvicorn", "prometheus_client", "python_multipart"
+_PACKAGES = "fastapi", "uvicorn", "httptools", "prometheus_client", "python_multipart"
 
 
 class Listener:

@@ -1,13 +1,16 @@
 """The version that answers requests, and its recent inputs. An export can do less."""
 
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from threading import Lock
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from openset.data.sample import Array, Sample
 from openset.explaining.explain import Explainer, card_of
+from openset.model.classifier import OpenSetClassifier
 from openset.model.evaluable import EvaluableModel
 from openset.monitoring.drift import Drift, Monitor, Observation
 from openset.openworld.suggesting import Names, Suggester
@@ -19,6 +22,8 @@ from openset.serving.store.versions import Version
 
 _RECENT_REJECTS = 100  # drift is tested on as many inputs as are expected to hold these
 _MAX_RECENT = 10_000
+# A network that takes less for this batch costs less than the requests around it.
+_SMALL_BATCH, _SMALL_SECONDS = 16, 0.008
 
 
 class LiveModel:
@@ -30,6 +35,16 @@ class LiveModel:
         self._recent: deque[Observation] = deque(maxlen=length)
         self._adding, self._examining = Lock(), Lock()
         self._drift, self._is_stale = self._monitor.examine([]), False
+
+    def warm_up(self) -> None:
+        """Call this on the thread that will predict, since cuDNN and OpenMP go by thread."""
+        self.model.runtime.warm_up(self.model.engine.then)
+        if self._classifier and self._classifier.device.type == "cpu":
+            torch.get_num_threads()  # torch sets a thread's count at its first use
+            # OpenMP's helpers spin between batches, on cores that the requests need.
+            threadpool_limits(1, "openmp")
+            if not _is_small(self._classifier):
+                threadpool_limits(run_in_new_thread(torch.get_num_threads), "openmp")
 
     def observe(self, observations: Iterable[Observation]) -> None:
         with self._adding:
@@ -62,3 +77,16 @@ class LiveModel:
             return None
         found = Explainer(self._classifier).explain(sample, prediction, embedding)
         return card_of(sample, found)["heat"]
+
+
+def _is_small(model: OpenSetClassifier) -> bool:
+    values = model.encoder.made_up_values(_SMALL_BATCH).numpy()
+
+    def seconds(count: int) -> float:
+        start = time.thread_time()
+        model.engine.run(list(values[:count]))
+        return time.thread_time() - start
+
+    # One input rules a large network out. The first batch of a size has more to do than the next.
+    counts = 1, _SMALL_BATCH
+    return all(any(seconds(count) < _SMALL_SECONDS for _ in range(2)) for count in counts)

@@ -1,6 +1,7 @@
 """The service's Prometheus metrics."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from prometheus_client import (
@@ -29,10 +30,12 @@ class Metrics:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         own: dict[str, Any] = {"namespace": "openset", "registry": self._registry}
-        self.predictions = Counter("predictions", "Inputs that were answered", ["status"], **own)
+        predictions = Counter("predictions", "Inputs that were answered", ["status"], **own)
+        responses = Counter("responses", "HTTP responses", ["code"], **own)
+        # From the label to its counter, without the library's checks for each request.
+        self.predictions, self.responses = cache(predictions.labels), cache(responses.labels)
         for status in ("known", "unknown", "error"):
-            self.predictions.labels(status)
-        self.responses = Counter("responses", "HTTP responses", ["code"], **own)
+            self.predictions(status)
         self.seconds = Histogram("predict_seconds", "The time that /predict took", **own)
         self.batches = Histogram("batch_size", "Inputs in a batch", buckets=_BATCH_SIZES, **own)
         self._model = Info("model", "The live model", **own)

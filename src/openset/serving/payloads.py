@@ -15,10 +15,11 @@ import numpy as np
 from openset.data.images.modality import Images
 from openset.data.modality import Modality
 from openset.data.names import folded
-from openset.data.sample import Sample
+from openset.data.sample import Array, Sample
 from openset.data.tables.frames import read_frame
 from openset.data.tables.modality import Tables
 from openset.data.tables.rows import read_rows
+from openset.engine.decoder import Decoder
 from openset.runtime.messages import listing
 from openset.serving import limits
 from openset.serving.limits import RefusalError, TooLargeError
@@ -34,6 +35,7 @@ class Upload(NamedTuple):
 
 
 class Payloads(ABC):
+    _modality: Modality
     preview_type: ClassVar[str]
     max_queued: ClassVar[int]
     is_instant: ClassVar[bool] = False  # whether `from_uploads` leaves the reading for later
@@ -44,8 +46,13 @@ class Payloads(ABC):
     @abstractmethod
     def content_of(self, sample: Sample) -> bytes: ...
 
-    def to_keep(self, content: bytes) -> bytes:
-        return content
+    def to_keep(self, content: bytes) -> tuple[None, bytes | None]:
+        """The copy to keep, or None for the content itself, in the form of a worker's result."""
+        return None, None
+
+    def decode(self, source: Any) -> tuple[Array | None, object]:
+        """This and `to_keep` may run in a worker, so this module imports no torch."""
+        return Decoder(self._modality).decode(Sample(0, source))
 
     @abstractmethod
     def from_store(self, contents: Contents, labels: Mapping[int, str]) -> list[Sample]:
@@ -56,6 +63,7 @@ class Payloads(ABC):
 
 
 class ImagePayloads(Payloads):
+    _modality: Images
     preview_type = "image/jpeg"
     max_queued = limits.MAX_QUEUED_IMAGES
     is_instant = True
@@ -75,8 +83,9 @@ class ImagePayloads(Payloads):
         source = sample.source
         return source if isinstance(source, bytes) else self._modality.as_file(sample)[1]
 
-    def to_keep(self, content: bytes) -> bytes:
-        return kept_copy(content, self._modality.preprocessing)
+    def to_keep(self, content: bytes) -> tuple[None, bytes | None]:
+        copy = kept_copy(content, self._modality.preprocessing)
+        return None, None if copy is content else copy
 
     def from_store(self, contents: Contents, labels: Mapping[int, str]) -> list[Sample]:
         return [Sample(n, content, labels.get(n, "")) for n, content in contents.items() if content]
@@ -86,6 +95,7 @@ class ImagePayloads(Payloads):
 
 
 class RowPayloads(Payloads):
+    _modality: Tables
     preview_type = "application/json"
     max_queued = limits.MAX_QUEUED_ROWS
 

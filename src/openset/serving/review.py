@@ -3,6 +3,7 @@
 import sys
 import webbrowser
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -21,7 +22,7 @@ from openset.serving.store.items import State
 if TYPE_CHECKING:
     from openset.serving.service import Service
 
-_AT_ONCE = 8  # inputs that are written to the store together
+_AT_ONCE = 128  # inputs that are written to the store together
 
 
 def review(
@@ -107,25 +108,29 @@ def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
     digests: list[str] = []
     samples = list(live.model.modality.read_inputs(inputs, data_root))
     stream = live.model.predict_and_embed(samples, None)
+    kept: Future[list[str]] | None = None
     with progress("Predicting", len(samples)) as advance:
         for first in range(0, len(samples), _AT_ONCE):
             results = list(islice(stream, _AT_ONCE))
-            digests += service.record(live, samples[first : first + _AT_ONCE], results)
+            # One part is written while the next is predicted.
+            digests += kept.result() if kept else []
+            kept = service.record(live, samples[first : first + _AT_ONCE], results)
             errors |= {p.input: p.error for p, _ in results if p.error}
             rejected += sum(p.status == "unknown" for p, _ in results)
             advance(len(results))
+        digests += kept.result() if kept else []
     if len(errors) == len(samples):
         raise OpenSetError("the inputs hold nothing that can be read")
     warn_of_unreadable(errors)
     log.info("The model rejects %d of %s.", rejected, counted(len(samples) - len(errors), "input"))
     rejects.report_losses()
-    distinct, kept = set(digests), rejects.digests(State.ANY)
+    distinct, stored = set(digests), rejects.digests(State.ANY)
     waiting = rejects.digests(State.WAITING)
     differences = {
         "taken by the catch-all": rejected - len(digests),
         "repeated": len(digests) - len(distinct),
-        "reviewed earlier": len(distinct & kept - waiting),
-        "not kept for lack of room": len(distinct - kept),
+        "reviewed earlier": len(distinct & stored - waiting),
+        "not kept for lack of room": len(distinct - stored),
         "more from an earlier run": len(waiting - distinct),
     }
     if words := ", ".join(f"{count:,} {why}" for why, count in differences.items() if count):

@@ -1,8 +1,6 @@
 """What the review page asks for and sends. These routes are private to the page."""
 
 from collections.abc import Callable
-from functools import partial
-from threading import Lock
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -57,7 +55,6 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
             raise HTTPException(507, f"That cannot be saved: {NO_ROOM}.")
 
     router, store = APIRouter(dependencies=[Depends(require_disk)]), service.store
-    explaining = Lock()
 
     @router.get("/state")
     def state(tab: str = "", clusters: Count = 20) -> Response:
@@ -153,17 +150,15 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
         """Predicts one input, which is neither kept nor counted."""
         live = service.live
         samples, results = await predict_request(request, live, service.batcher)
-        answer = partial(explained, live, samples[0], results[0])
-        return as_json(await run_in_threadpool(run_in_new_thread, answer))
+        return as_json(await run_in_threadpool(explained, live, samples[0], results[0]))
 
     def explained(live: LiveModel, sample: Sample, result: Result) -> dict[str, Any]:
         prediction, embedding = result
         answer = {**vars(prediction), "heat": None, "picture": None}
         if embedding is None:
             return answer
-        with explaining:
-            answer["picture"] = live.model.modality.preview(sample)
-            answer["heat"] = live.heat_map(sample, prediction, embedding)
+        answer["picture"] = live.model.modality.preview(sample)
+        answer["heat"] = service.batcher.call(live.heat_map, sample, prediction, embedding)
         return answer
 
     return router

@@ -1,34 +1,35 @@
 """The running service, without HTTP: the live model, the store, and the work in the background."""
 
-import hashlib
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from openset.data.sample import Array, Sample
-from openset.errors import OpenSetError, UnreadableInputError
+from openset.data.sample import Sample
+from openset.errors import OpenSetError
 from openset.loading import load_evaluable
 from openset.model.evaluable import EvaluableModel
 from openset.monitoring.drift import Observation
 from openset.openworld.suggesting import Names
-from openset.prediction import Prediction
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.serving.background import BackgroundJob
 from openset.serving.batching import Batcher, Result
 from openset.serving.clustering import Clusterer, refresh_verdicts
+from openset.serving.keeping import Keeper
 from openset.serving.learning import learn_decisions
 from openset.serving.limits import ConflictError, RefusalError
 from openset.serving.live import LiveModel
 from openset.serving.metrics import Metrics
+from openset.serving.readers import Readers
 from openset.serving.startup import first_live, recover
 from openset.serving.store.database import explaining_failure
 from openset.serving.store.folder import is_disk_full
 from openset.serving.store.items import State
-from openset.serving.store.rejects import Reject, is_answered
+from openset.serving.store.rejects import is_answered
 from openset.serving.store.store import Store
 from openset.serving.store.versions import Version
 
@@ -49,26 +50,36 @@ class Service:
         self.metrics, self._switching = Metrics(), Lock()
         self.sorting, self.learning = BackgroundJob("Sorting"), BackgroundJob("Learning")
         self.learned: Version | None = None  # the version that the last Learn made
-        self._clusterer = Clusterer(store, names)
         with ExitStack() as stack:
             stack.callback(store.close)
             recover(store, model)
-            self.live = first_live(model, store, device, insist=for_review)
-            self.live.suggester(names)  # names that cannot serve are refused at once
-            refresh_verdicts(store, self.live)
+            self.live = live = first_live(model, store, device, insist=for_review)
+            live.suggester(names)  # names that cannot serve are refused at once
+            readers = Readers()
+            self.batcher = Batcher(readers, self.metrics.batches.observe)
+            self._keeper = Keeper(store, readers, self._follow_switch)
+            self._clusterer = Clusterer(store, names, self.batcher)
+            for part in (self.batcher, self._keeper, readers):
+                stack.callback(part.close)
+            for job in (self.sorting, self.learning):
+                stack.callback(job.wait)
+            if not for_review:
+                # With a GPU, the interpreter's lock is what limits the service.
+                if live.payloads.is_instant and live.model.runtime.batches_ahead:
+                    readers.start_workers(live.payloads.decode)
+                self.batcher.call(live.warm_up)
+            refresh_verdicts(store, live, self.batcher)
             if store.in_memory:
                 store.make_read_only()
-            self.batcher = Batcher(self.metrics.batches.observe)
-            for step in (self.batcher.close, self.sorting.wait, self.learning.wait):
-                stack.callback(step)
             self.close = stack.pop_all().close
 
     def record(
         self, live: LiveModel, samples: Sequence[Sample], results: Sequence[Result]
-    ) -> list[str]:
-        """Called before the answer goes out, so that every answered reject is on the disk.
+    ) -> Future[list[str]] | None:
+        """Counts the inputs, and begins to keep any rejects that call for a review. Never blocks.
 
-        Returns the digests of the rejects that call for a review.
+        The future gives the digests of those rejects. An answer waits for it, so that every
+        answered reject is on the disk.
         """
         scored = [
             (s, p, row)
@@ -76,15 +87,14 @@ class Service:
             if row is not None and not p.error
         ]
         rejected = [(s, p, row) for s, p, row in scored if p.status == "unknown"]
-        # An input that the catch-all takes needs no review, so it is not kept.
-        unanswered = [(s, p, row) for s, p, row in rejected if not is_answered(p)]
-        digests = self._keep(live, unanswered) if unanswered and self.keeps_images else []
-        if scored:
-            self.store.counts.add(len(scored), len(rejected), live.promised)
+        if scored and self.store.counts.add(len(scored), len(rejected), live.promised):
+            self._keeper.save_counts()
         live.observe(Observation(*result) for result in results)
         for prediction, _ in results:
-            self.metrics.predictions.labels(prediction.status).inc()
-        return digests
+            self.metrics.predictions(prediction.status).inc()
+        # An input that the catch-all takes needs no review, so it is not kept.
+        unanswered = [(s, p, row) for s, p, row in rejected if not is_answered(p)]
+        return self._keeper.submit(live, unanswered) if unanswered and self.keeps_images else None
 
     def status(self) -> dict[str, Any]:
         live = self.live
@@ -121,10 +131,11 @@ class Service:
         with self._switching:
             version = self.store.versions.get(number)
             live = LiveModel(version, self.store.versions.load(version, self._device))
+            self.batcher.call(live.warm_up)
             self.store.versions.correct_learned(version, live.model.classes)
             self.store.versions.choose(live=version)
             self.live, self.learned = live, None
-            refresh_verdicts(self.store, live)
+            refresh_verdicts(self.store, live, self.batcher)
         log.info("Version %d, the model %s, is live.", number, version.id)
 
     def delete_version(self, number: int) -> None:
@@ -135,23 +146,9 @@ class Service:
             if self.learned and self.learned.number == number:
                 self.learned = None
 
-    def _keep(
-        self, live: LiveModel, rejected: Sequence[tuple[Sample, Prediction, Array]]
-    ) -> list[str]:
-        digests, rejects = [], []
-        for sample, prediction, embedding in rejected:
-            try:
-                content = live.payloads.content_of(sample)
-                digests.append(digest := hashlib.sha256(content).hexdigest())
-                if not self.store.rejects.has(digest):
-                    kept = live.payloads.to_keep(content)
-                    rejects.append(Reject(prediction, embedding, digest, kept))
-            except (OSError, UnreadableInputError) as error:  # a file has changed meanwhile
-                log.warning("Could not keep %s: %s.", sample.name, error)
-        self.store.rejects.add(rejects, live.version)
-        if live is not self.live:  # another version went live during this request
-            refresh_verdicts(self.store, self.live)
-        return digests
+    def _follow_switch(self, rejecting: LiveModel) -> None:
+        if rejecting is not self.live:  # another version went live during those requests
+            refresh_verdicts(self.store, self.live, self.batcher)
 
 
 def open_service(

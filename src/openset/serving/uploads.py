@@ -59,8 +59,7 @@ async def predict_request(
     uploads = await _files(request, body) if kind.startswith("multipart/") else [Upload(0, body)]
     read = partial(live.payloads.from_uploads, uploads, is_json=kind == "application/json")
     samples = read() if live.payloads.is_instant else await run_in_threadpool(read)
-    futures = batcher.submit(live.model, samples, live.payloads.max_queued)
-    results = await asyncio.gather(*map(asyncio.wrap_future, futures))
+    results = await asyncio.wrap_future(batcher.submit(live, samples))
     for row, (sample, (prediction, _)) in enumerate(zip(samples, results, strict=True)):
         if prediction.error and (encoding := _encoding_of(sample.source)):
             cause = f"is in {encoding}; send the image's own bytes"

@@ -29,19 +29,20 @@ class History:
 
 
 class Counts:
-    """The current step is in memory, so that an accepted input waits for no disk."""
+    """The current step is in memory, so that counting waits for no disk."""
 
     def __init__(self, database: Database) -> None:
         self._database, self._adding = database, Lock()
         self._open: dict[tuple[int, float], tuple[int, int]] = {}
 
-    def add(self, inputs: int, rejected: int, promised: float | None) -> None:
+    def add(self, inputs: int, rejected: int, promised: float | None) -> bool:
+        """Returns whether this ended a step, so that it is time to `flush`."""
         key = int(time.time()) // _STEP * _STEP, promised or 0
-        if key not in self._open:
-            self.flush()
         with self._adding:
+            has_ended = bool(self._open) and key not in self._open
             before = self._open.get(key, (0, 0))
             self._open[key] = before[0] + inputs, before[1] + rejected
+        return has_ended
 
     def flush(self) -> None:
         with self._adding:

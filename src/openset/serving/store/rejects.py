@@ -1,12 +1,10 @@
 """The rejects that are kept for review, within the store's size."""
 
 import math
-import os
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -20,10 +18,10 @@ from openset.serving import limits
 from openset.serving.store.database import NO_ROOM, Database, among
 from openset.serving.store.folder import REJECTS
 from openset.serving.store.items import UNSORTED, State, is_in
+from openset.serving.store.reject_files import RejectFiles
 from openset.serving.store.versions import Version
 
 _EMBEDDED = "FROM items JOIN embeddings ON item = number"
-_INCOMING = ".incoming"  # a file until it is complete
 _ROW_BYTES = 300
 _MAX_NAME = 300
 _LATELY = 24 * 3600  # seconds
@@ -48,37 +46,42 @@ class Rejects:
         self._database, self._is_whole = database, whole
         self.limit_megabytes = None if megabytes is None else int(megabytes * 1e6) / 1e6
         self._limit = math.inf if megabytes is None else int(megabytes * 1e6)
-        self._folder = database.folder / REJECTS
-        self._bytes, self._count, self._last_loss = 0, 0, 0.0
+        self._files = RejectFiles(database.folder / REJECTS)
+        self._digests: set[str] = set()  # of the items that are committed
+        self._bytes, self._last_loss = 0, 0.0
         self._unwritten, self._pending_warning = 0, ""
         # `review` reports its losses once, when their count is known.
         self._last_warning = math.inf if whole else -math.inf
-        # The number of the last protected item, and the database's count of changes at that time.
-        self._protected: int | None = None
-        self._changes = 0
-        self._path(_INCOMING).unlink(missing_ok=True)
+        # These two hold while the database's count of changes is `_changes`.
+        self._protected: int | None = None  # the number of the last protected item
+        self._unreviewed = self._changes = -1
         self._recount()
 
+    def close(self) -> None:
+        self._files.close()
+        self.report_losses()
+
     def add(self, rejects: Sequence[Reject], version: Version) -> None:
-        """Whatever goes wrong with the disk, the prediction is still answered."""
-        with self._database.lock:
-            written: list[str] = []
-            try:
-                if self._database.in_memory:
-                    raise OSError(NO_ROOM)
-                with self._database.transaction() as transaction:
-                    if transaction.total_changes != self._changes:
-                        self._protected = None
-                    gone = [d for r in rejects for d in self._add(transaction, r, version, written)]
-                    self._changes = transaction.total_changes
-                self._remove_files(gone)
-            except (OSError, sqlite3.Error) as error:
-                self._unwritten += len(rejects)
-                self._warn(f"Could not keep {counted(self._unwritten, 'reject')} so far: {error}.")
-                self._last_loss = time.time()
-                with suppress(OSError, sqlite3.Error):
-                    self._recount()
-                    self._remove_files([_INCOMING, *written])
+        """In one transaction, and from one thread at a time.
+
+        Whatever goes wrong with the disk, the predictions are still answered, and a reject that
+        cannot be kept takes no other with it.
+        """
+        new: dict[str, Reject] = {}
+        for reject in rejects:
+            if not self.has(reject.digest):
+                new.setdefault(reject.digest, reject)
+        if not new:
+            return
+        errors = (
+            dict.fromkeys(new, OSError(NO_ROOM))
+            if self._database.in_memory
+            else self._files.write({digest: reject.content for digest, reject in new.items()})
+        )
+        for error in errors.values():
+            self._note_unwritten(error)
+        if written := [reject for digest, reject in new.items() if digest not in errors]:
+            self._commit(written, version)
 
     def recover(self, files: Sequence[Path]) -> None:
         """Adds files that the database does not list. The next clustering predicts on them."""
@@ -96,11 +99,12 @@ class Rejects:
     def content(self, digest: str) -> bytes | None:
         """None if the item has been dropped, or if somebody has deleted its file."""
         with suppress(FileNotFoundError):
-            return self._path(digest).read_bytes() if self.has(digest) else None
+            return self._files.read(digest) if self.has(digest) else None
         return None
 
     def has(self, digest: str) -> bool:
-        return bool(self._database.value("SELECT 1 FROM items WHERE digest = ?", digest))
+        """It waits for no commit."""
+        return digest in self._digests
 
     def digests(self, states: State) -> set[str]:
         return set(self._database.column(f"SELECT digest FROM items WHERE {is_in(states)}"))
@@ -157,8 +161,7 @@ class Rejects:
         chosen = f"number IN {among(numbers)}"
         with self._database.lock:
             # The files go first, which makes room for the change on a full disk.
-            for digest in self._database.column(f"SELECT digest FROM items WHERE {chosen}"):
-                self._path(digest).unlink(missing_ok=True)
+            self._files.remove(self._database.column(f"SELECT digest FROM items WHERE {chosen}"))
             with self._database.transaction() as transaction:
                 transaction.execute(
                     f"UPDATE lessons SET is_deleted = 1 WHERE item IN {among(numbers)} AND EXISTS "
@@ -186,26 +189,42 @@ class Rejects:
     def dropped(self) -> int:
         return (self._database.setting("dropped") or 0) + self._unwritten
 
-    def _add(
-        self, transaction: sqlite3.Connection, reject: Reject, version: Version, written: list[str]
-    ) -> list[str]:
-        """Returns the digests of the items dropped to make room. Adds its own to `written`."""
+    def _commit(self, rejects: Sequence[Reject], version: Version) -> None:
+        """Lists rejects whose files are written. If that fails, each is tried alone."""
+        try:
+            with self._database.lock:
+                with self._database.transaction() as transaction:
+                    if transaction.total_changes != self._changes:
+                        self._protected, self._unreviewed = None, self.count(State.UNREVIEWED)
+                    gone = {
+                        d for reject in rejects for d in self._add(transaction, reject, version)
+                    }
+                self._changes = transaction.total_changes
+                self._digests |= {reject.digest for reject in rejects} - gone
+                self._digests -= gone
+        except sqlite3.Error as error:
+            self._changes = -1
+            with suppress(sqlite3.Error):
+                self._recount()
+            if len(rejects) > 1:
+                for reject in rejects:
+                    self._commit([reject], version)
+                return
+            self._note_unwritten(error)
+            gone = {rejects[0].digest}
+        with suppress(OSError):  # the next start takes such a file back in
+            self._files.remove(gone)
+
+    def _add(self, transaction: sqlite3.Connection, reject: Reject, version: Version) -> list[str]:
+        """Returns the digests of the items dropped to make room, or its own if there is none."""
         prediction, embedding, digest, content = reject
         name = printable(str(prediction.input))[-_MAX_NAME:]
-        if self.has(digest):
-            return []
         size = len(content) + embedding.nbytes + _ROW_BYTES
         if (gone := self._make_room(transaction, size)) is None:
             is_large = size > self._limit or self.count(State.WAITING)
             why = "it is too large" if is_large else "reviewed ones fill the store"
             self._note_dropped([name], why)
-            return []
-        with open(self._path(_INCOMING), "wb", opener=partial(os.open, mode=0o600)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        self._path(_INCOMING).replace(self._path(digest))
-        written.append(digest)
+            return [digest]
         verdict = version.number, prediction.nearest, is_answered(prediction)
         number = transaction.execute(
             "INSERT INTO items (digest, name, bytes, arrived, version, nearest, settled) "
@@ -216,14 +235,13 @@ class Rejects:
         transaction.execute(
             "INSERT INTO embeddings VALUES (?, ?, ?)", (number, version.family, vector)
         )
-        self._bytes, self._count = self._bytes + size, self._count + 1
+        self._bytes, self._unreviewed = self._bytes + size, self._unreviewed + 1
         return gone
 
     def _make_room(self, transaction: sqlite3.Connection, size: int) -> list[str] | None:
         """Drops answered items, then the oldest unprotected ones. None if those are too few."""
-        excess, surplus = self._bytes + size - self._limit, 0
-        if self._count >= limits.MAX_UNREVIEWED and not self._is_whole:
-            surplus = self.count(State.UNREVIEWED) + 1 - limits.MAX_UNREVIEWED
+        excess = self._bytes + size - self._limit
+        surplus = 0 if self._is_whole else self._unreviewed + 1 - limits.MAX_UNREVIEWED
         if excess <= 0 and surplus <= 0:
             return []
         numbers, digests, lost, freed = [], [], [], 0
@@ -241,7 +259,7 @@ class Rejects:
         else:
             return None
         transaction.execute(f"DELETE FROM items WHERE number IN {among(numbers)}")
-        self._bytes, self._count = self._bytes - freed, self._count - len(numbers)
+        self._bytes, self._unreviewed = self._bytes - freed, self._unreviewed - len(numbers)
         self._note_dropped(lost, "nobody had reviewed it")
         return digests
 
@@ -268,19 +286,16 @@ class Rejects:
         dropped = counted(total, "reject")
         self._warn(f"The store is full, and has dropped {dropped} so far. The last: {last}.")
 
+    def _note_unwritten(self, error: Exception) -> None:
+        self._unwritten, self._last_loss = self._unwritten + 1, time.time()
+        self._warn(f"Could not keep {counted(self._unwritten, 'reject')} so far: {error}.")
+
     def _warn(self, message: str) -> None:
         self._pending_warning = message
         if time.monotonic() - self._last_warning > _SECONDS_BETWEEN_WARNINGS:
             self.report_losses()
 
-    def _remove_files(self, digests: list[str]) -> None:
-        for digest in digests:
-            if not self.has(digest):  # it may have come again in the same request
-                self._path(digest).unlink(missing_ok=True)
-
     def _recount(self) -> None:
-        query = "SELECT total(bytes), count(*) FROM items"
-        ((self._bytes, self._count),) = self._database.rows(query)
-
-    def _path(self, digest: str) -> Path:
-        return self._folder / digest
+        with self._database.lock:
+            self._bytes = self._database.value("SELECT total(bytes) FROM items")
+            self._digests = set(self._database.column("SELECT digest FROM items"))

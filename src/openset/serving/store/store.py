@@ -38,7 +38,7 @@ class Store:
             self.versions, self.clusters = Versions(database), Clusters(database)
             self.rejects, self.counts = Rejects(database, megabytes, whole=whole), Counts(database)
             self.decisions = Decisions(database, self.rejects, noun)
-            stack.callback(self.rejects.report_losses)
+            stack.callback(self.rejects.close)
             stack.callback(self.counts.flush)
             self.close = stack.pop_all().close
 
