@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import KNOWN, TINY, picture, same_weights, write_classes
+from support import COLOURS, KNOWN, TINY, picture, same_weights, write_classes
 
 import openset
 from openset import OpenSetError
@@ -110,12 +110,25 @@ def test_the_catch_all(tmp_path, frozen, folder, settings, mode):
     assert stages.count("catch-all") >= 25
 
 
-@pytest.mark.parametrize("mode", ["frozen", "scratch"])
-def test_a_single_class(photos, frozen, mode):
-    model = openset.train(
-        photos, frozen if mode == "frozen" else TINY, known=["green"], head="softmax"
-    )
+def test_a_single_class(photos, frozen):
+    model = openset.train(photos, frozen, known=["green"], head="softmax")
     assert openset.evaluate(model, photos).metrics["auroc"] > 0.8
+
+
+def test_a_single_class_from_scratch_learns_which_way_is_up():
+    rng = np.random.default_rng(0)
+
+    def upright(colours):
+        """The colour lies at the top. Without a top, turns would train the network on noise."""
+        pictures = rng.normal(128, 25, (len(colours), 24, 24, 3))
+        for pixels, colour in zip(pictures, colours, strict=True):
+            left = rng.integers(9)
+            pixels[: rng.integers(8, 13), left : left + 16] += rng.normal(COLOURS[colour], 8) - 128
+        return pictures.clip(0, 255).astype(np.uint8), colours
+
+    model = openset.train(upright(["green"] * 50), TINY, head="softmax")
+    assert model.history.curves[-1]["train_accuracy"] > 0.5
+    assert openset.evaluate(model, upright([*KNOWN, "pink"] * 20)).metrics["auroc"] > 0.8
 
 
 @pytest.mark.parametrize("mode", ["frozen", "scratch"])

@@ -82,7 +82,8 @@ class ClassicHead(Head):
             # A class with no held-out rows is judged on its training rows instead.
             scored = ~fits | ~tested
             held_out[:, scored] = correct[:, scored].float()
-        validation = held_out @ balancing_weights(labels)
+        # In float32, each machine's order of adding would part settings that are equally good.
+        validation = (held_out.double() @ balancing_weights(labels).double()).float()
         columns = [torch.tensor(settings), torch.stack(training).mean(0), validation]
         self.curve = torch.stack(columns, dim=1)
         if self._given is None:
