@@ -232,3 +232,16 @@ def test_the_rate_is_kept_where_one_fold_is_enough(monkeypatch):
     blobs = Blobs(classes=150, features=512, spread=3.0)
     pipeline = fitted_pipeline(*blobs.draw([35] * 150), filter="none")
     assert 0.025 < rejected_share(pipeline, blobs.draw([15] * 150)[0]) < 0.075
+
+
+def test_a_fit_on_embeddings_too_large_to_copy_is_the_same(monkeypatch):
+    rows, labels = Blobs().draw([60] * 3)
+    usual = fitted_pipeline(rows, labels, calibration={"folds": 2})(rows)
+    for name in ("stages.examples.MAX_IN_MEMORY", "runtime.scratch.MAX_IN_MEMORY"):
+        monkeypatch.setattr(f"openset.{name}", 1)
+    monkeypatch.setattr("openset.stages.heads.linear._MAX_KEPT_VALUES", 1)
+    monkeypatch.setattr("openset.stages.heads.linear._MAX_TUNED_ROWS", 30)
+    monkeypatch.setattr("openset.vectors.geometry._PART_VALUES", 1)
+    monkeypatch.setattr("openset.vectors.geometry.CHUNK", 50)
+    large = fitted_pipeline(rows, labels, calibration={"folds": 2})(rows)
+    torch.testing.assert_close(large.score, usual.score, atol=0.02, rtol=0)

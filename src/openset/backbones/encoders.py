@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.backbones.families import choose_mode, find_architecture, starting_network
+from openset.backbones.layers import WithoutRandomWeights
 from openset.config.schema import Config
 from openset.data.images.modality import Images
 from openset.data.images.preprocessing import MAX_CONTRAST, Preprocessing, patch_side
@@ -145,7 +146,9 @@ class ImageEncoder(Encoder):
     @classmethod
     def restore(cls, config: Config, stored: Any, own: nn.Module | None) -> Self:
         if own is None:
-            own = find_architecture(config).build(stored.preprocessing.size, download=False)
+            architecture = find_architecture(config)
+            with WithoutRandomWeights():
+                own = architecture.build(stored.preprocessing.size, download=False)
         return cls(own, stored.preprocessing)
 
     def with_backbone(self, config: Config, samples: Sequence[Sample]) -> Self:

@@ -1,8 +1,11 @@
 """Layers that replace a backbone's own. The weights and their names stay the same."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 
 class PointwiseLinear(nn.Linear):
@@ -39,6 +42,19 @@ def use_pointwise_layers(network: nn.Module) -> None:
         for layer in network.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = PointwiseLinear
+
+
+class WithoutRandomWeights(TorchFunctionMode):
+    """In this thread, parameters start as zeros. It is for a network that a file will fill."""
+
+    _DRAWS = ("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        if isinstance(target, nn.Parameter) and getattr(func, "__name__", "") in self._DRAWS:
+            return nn.init.zeros_(target)
+        return func(*args, **kwargs)
 
 
 _WIDTH = 0.75
