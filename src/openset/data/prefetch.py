@@ -31,7 +31,7 @@ _MAX_THREADS = 32
 _CHUNK_SECONDS = 0.02
 _LOCKED_SECONDS = 2e-4  # about how long reading one image holds the interpreter's lock
 # Workers are used once the consumer has waited this long in all, or is expected to.
-_WORTH_STARTING, _WORTH_REUSING = 0.3, 0.02
+_WORTH_STARTING, _WORTH_REUSING = 0.2, 0.02
 
 
 def read_ahead(

@@ -24,11 +24,14 @@ from openset.runtime.devices import Halving, has_fast_bfloat16, memory_advice, n
 from openset.runtime.messages import log
 from openset.runtime.processes import ALONE, Processes
 from openset.runtime.scratch import large_array
+from openset.runtime.threads import side_by_side
 
 # How many of the modality's batches, which suit a CPU's cache, make one batch.
 _BFLOAT16_FACTOR, _GPU_FACTOR, _LARGE_GPU_FACTOR = 4, 8, 64
 _LARGE_GPU = 15 * 2**30  # bytes
 _MAX_GPU_BATCH = 1024
+_MAX_LANES = 32
+_FULL_ENOUGH = 0.75  # a batch that would leave more cores idle is computed by all together
 _LARGE_NETWORK = 10_000_000  # weights
 # On an H100, compiling takes up to 19 s and saves a third of the network's time. So it is done once
 # the process has waited as long for the device as would have repaid it.
@@ -62,10 +65,20 @@ class TorchRuntime(Runtime):
     def batch_size(self) -> int:
         size, device = self.encoder.modality.batch_size, self.encoder.device
         if device.type == "cpu":
-            return size * (_BFLOAT16_FACTOR if self.uses_bfloat16 else 1)
+            return self._lanes * self._lane_size
         memory = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory
         factor = _LARGE_GPU_FACTOR if memory > _LARGE_GPU else _GPU_FACTOR
         return min(_power_of_two(size * factor), _MAX_GPU_BATCH)
+
+    @property
+    def _lanes(self) -> int:
+        """The cores that each take a part of a batch. A user's network may not be thread-safe."""
+        is_ours = self.encoder.has_network and self.config.backbone != CUSTOM_BACKBONE
+        return min(torch.get_num_threads(), _MAX_LANES) if is_ours else 1
+
+    @property
+    def _lane_size(self) -> int:
+        return self.encoder.modality.batch_size * (_BFLOAT16_FACTOR if self.uses_bfloat16 else 1)
 
     @property
     def batches_ahead(self) -> int:
@@ -82,12 +95,23 @@ class TorchRuntime(Runtime):
     @torch.no_grad()
     def start(self, values: Array, then: Then | None = None) -> Callable[[], Outputs]:
         count, device = len(values), self.encoder.device
+
+        def compute(batch: Tensor) -> dict[str, Tensor]:
+            embeddings = self.embed(batch)
+            return {_EMBEDDINGS: embeddings, **(then(embeddings) if then else {})}
+
         batch = upload(torch.from_numpy(values), device)
-        if device.type != "cpu" and (missing := _power_of_two(count) - count):
+        if device.type != "cpu":
             # cuDNN plans anew for each size of batch, so there are only a few sizes.
-            batch = torch.cat([batch, batch[:1].expand(missing, *batch.shape[1:])])
-        embeddings = self.embed(batch)
-        tensors = {_EMBEDDINGS: embeddings, **(then(embeddings) if then else {})}
+            padding = batch[:1].expand(_power_of_two(count) - count, *batch.shape[1:])
+            tensors = compute(torch.cat([batch, padding]) if len(padding) else batch)
+        elif self._lanes > 1 and count >= _FULL_ENOUGH * self.batch_size:
+            self._prepared()
+            lanes = batch.split(self._lane_size)
+            parts = side_by_side(compute, lanes, lanes[0].numel())
+            tensors = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        else:
+            tensors = compute(batch)
         arrive = download({name: rows[:count] for name, rows in tensors.items()}, device)
 
         def finish(source: Array = values) -> Outputs:  # the upload may still be reading `source`
@@ -122,7 +146,7 @@ class TorchRuntime(Runtime):
 
     def _prepared(self) -> Encoder:
         """The encoder, or on a GPU its copy in bfloat16. Either is ready for inference."""
-        encoder = self.encoder.eval() if self.encoder.training else self.encoder
+        encoder = _in_eval_mode(self.encoder)
         if encoder.device.type == "cpu":
             self._state = self._rounded = self._compiled = None
         elif (state := state_of(encoder)) != self._state:
@@ -165,6 +189,11 @@ class TorchRuntime(Runtime):
 def runtime_for(encoder: Encoder, config: Config) -> TorchRuntime:
     """Training and predicting both get theirs here, so that the threshold suits the embeddings."""
     return TorchRuntime(encoder, config)
+
+
+def _in_eval_mode(encoder: Encoder) -> Encoder:
+    """Looking is quicker than setting."""
+    return encoder.eval() if any(layer.training for layer in encoder.modules()) else encoder
 
 
 def _power_of_two(count: int) -> int:
