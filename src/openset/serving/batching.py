@@ -20,7 +20,7 @@ from openset.serving.readers import Readers
 Result = tuple[Prediction, Array | None]
 T = TypeVar("T")
 # How long a batch waits for the clients of the last one: a share of its time, up to these seconds.
-_PATIENCE = 0.3
+_PATIENCE, _PATIENCE_IF_FLAT = 0.3, 1.0
 _MAX_WAIT = 0.05
 
 
@@ -111,7 +111,8 @@ class Batcher:
                 self._predict(batch)
                 # Those clients will soon be back, and one large batch beats two small ones.
                 expected = len(batch) + len(self._jobs)
-                patience = min(_PATIENCE * (time.monotonic() - start), _MAX_WAIT)
+                share = _PATIENCE_IF_FLAT if batch[0].request.live.has_flat_cost else _PATIENCE
+                patience = min(share * (time.monotonic() - start), _MAX_WAIT)
                 del batch  # it would keep a model alive that is no longer live
 
     def _wait(self) -> bool:

@@ -31,6 +31,8 @@ class LiveModel:
         self.version, self.model, self.payloads = version, model, payloads_for(model.modality)
         self._classifier, self._monitor = as_classifier(model), Monitor(model)
         self.promised = self._monitor.promised
+        # Whether a batch of many inputs takes little longer than a batch of one.
+        self.has_flat_cost = model.runtime.batches_ahead > 0
         length = min(round(_RECENT_REJECTS / model.reject_rate), _MAX_RECENT)
         self._recent: deque[Observation] = deque(maxlen=length)
         self._adding, self._examining = Lock(), Lock()
@@ -43,7 +45,8 @@ class LiveModel:
             torch.get_num_threads()  # torch sets a thread's count at its first use
             # OpenMP's helpers spin between batches, on cores that the requests need.
             threadpool_limits(1, "openmp")
-            if not _is_small(self._classifier):
+            self.has_flat_cost = _is_small(self._classifier)
+            if not self.has_flat_cost:
                 threadpool_limits(run_in_new_thread(torch.get_num_threads), "openmp")
 
     def observe(self, observations: Iterable[Observation]) -> None:
