@@ -22,7 +22,7 @@ from openset.serving.store.items import State
 if TYPE_CHECKING:
     from openset.serving.service import Service
 
-_AT_ONCE = 128  # inputs that are written to the store together
+_AT_ONCE = 32  # inputs that are written to the store together
 
 
 def review(

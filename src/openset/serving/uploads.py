@@ -30,6 +30,7 @@ _BINARY = re.compile(rb"\0|^P[1-6]\s+[#\d]")  # each format has a zero in its he
 _GZIP = b"\x1f\x8b"
 _PIECE = 2**18
 _MAX_PARTS = 1000
+_QUICKLY_READ = 2**12  # bytes of rows that take less to read than to pass to a thread and back
 
 # The library logs each malformed body, which only the client needs to hear of.
 logging.getLogger("python_multipart").setLevel(logging.ERROR)
@@ -58,7 +59,8 @@ async def predict_request(
         raise RefusalError("the request holds no input")
     uploads = await _files(request, body) if kind.startswith("multipart/") else [Upload(0, body)]
     read = partial(live.payloads.from_uploads, uploads, is_json=kind == "application/json")
-    samples = read() if live.payloads.is_instant else await run_in_threadpool(read)
+    is_quick = live.payloads.is_instant or len(body) <= _QUICKLY_READ
+    samples = read() if is_quick else await run_in_threadpool(read)
     results = await asyncio.wrap_future(batcher.submit(live, samples))
     for row, (sample, (prediction, _)) in enumerate(zip(samples, results, strict=True)):
         if prediction.error and (encoding := _encoding_of(sample.source)):
@@ -118,8 +120,9 @@ async def _read_parts(content_type: str, body: bytes) -> list[_Part]:
             },
         )
         for start in range(0, len(body), _PIECE):
+            if start:
+                await asyncio.sleep(0)  # other requests get their turn
             parser.write(body[start : start + _PIECE])
-            await asyncio.sleep(0)  # other requests get their turn
     except ValueError as error:
         raise RefusalError(f"the multipart body cannot be read: {error}") from None
     if not has_ended:
