@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import re
 import socket
 from contextlib import ExitStack, suppress
 
@@ -77,6 +78,39 @@ def test_an_offer_of_http_2_is_passed_over_in_silence(client, capfd, caplog):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AA"}
     assert client.post("/predict", content=RED, headers=offer).json()[0]["nearest"] == "red"
     assert "upgrade" not in (capfd.readouterr().err + caplog.text).lower()
+
+
+def test_pipelined_requests_are_answered_in_order(client):
+    offer = b"Connection: Upgrade\r\nUpgrade: h2c\r\n"
+    sized = b"Content-Length: %d\r\n\r\n%s" % (len(RED), RED)
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n4\r\ntext\r\n0\r\n\r\n"
+    requests = offer + sized, offer + chunked, b"Connection: close\r\n" + sized
+    with connect(client) as connection, connection.makefile("rb") as answers:
+        connection.sendall(b"".join(HEAD + request for request in requests))
+        assert re.findall(rb'"status": "(\w+)"', answers.read()) == [b"known", b"error", b"known"]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        HEAD + b"Long: " + b"a" * 70_000,
+        b"CONNECT localhost:1 HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        b"no request\r\n\r\n",
+    ],
+    ids=["endless", "connect", "text"],
+)
+def test_a_head_that_cannot_be_served_is_refused(client, sent):
+    with connect(client) as connection:
+        connection.sendall(sent)
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_too_many_pipelined_requests_end_the_connection_in_silence(client, capfd):
+    with connect(client) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n" * 300)
+        assert is_closed(connection)
+    assert client.get("/health").status_code == 200
+    assert not capfd.readouterr().err
 
 
 def test_a_probe_needs_no_token_and_learns_nothing(client):

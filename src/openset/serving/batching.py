@@ -132,11 +132,11 @@ class Batcher:
         return batch
 
     def _predict(self, batch: list[_Job]) -> None:
-        model = batch[0].request.live.model
+        live = batch[0].request.live
         try:
-            outputs = model.engine.run([job.values for job in batch])
+            outputs = live.run([job.values for job in batch])
             names = (job.request.samples[job.row].name for job in batch)
-            predictions = model.name_verdicts(model.decide(outputs, None), names)
+            predictions = live.model.name_verdicts(live.model.decide(outputs, None), names)
         except Exception as error:  # it is each request's to report, and the next batch must run
             for job in batch:
                 if not job.request.answer.done():

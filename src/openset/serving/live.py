@@ -3,18 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from threading import Lock
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from openset.data.sample import Array, Sample
+from openset.engine.runtime import Outputs
 from openset.explaining.explain import Explainer, card_of
 from openset.model.classifier import OpenSetClassifier
 from openset.model.evaluable import EvaluableModel
 from openset.monitoring.drift import Drift, Monitor, Observation
 from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import Prediction
+from openset.runtime.threads import one_thread
 from openset.serving.background import run_in_new_thread
 from openset.serving.payloads import payloads_for
 from openset.serving.store.model_files import as_classifier
@@ -31,23 +33,27 @@ class LiveModel:
         self.version, self.model, self.payloads = version, model, payloads_for(model.modality)
         self._classifier, self._monitor = as_classifier(model), Monitor(model)
         self.promised = self._monitor.promised
-        # Whether a batch of many inputs takes little longer than a batch of one.
-        self.has_flat_cost = model.runtime.batches_ahead > 0
+        self._is_small = False
         length = min(round(_RECENT_REJECTS / model.reject_rate), _MAX_RECENT)
         self._recent: deque[Observation] = deque(maxlen=length)
         self._adding, self._examining = Lock(), Lock()
         self._drift, self._is_stale = self._monitor.examine([]), False
 
+    @property
+    def has_flat_cost(self) -> bool:
+        """Whether a batch of many inputs takes little longer than a batch of one."""
+        return self._is_small or self.model.runtime.batches_ahead > 0
+
     def warm_up(self) -> None:
-        """Call this on the thread that will predict, since cuDNN and OpenMP go by thread."""
+        """Call this on the thread that will predict, since cuDNN keeps its plans by thread."""
         self.model.runtime.warm_up(self.model.engine.then)
         if self._classifier and self._classifier.device.type == "cpu":
-            torch.get_num_threads()  # torch sets a thread's count at its first use
-            # OpenMP's helpers spin between batches, on cores that the requests need.
-            threadpool_limits(1, "openmp")
-            self.has_flat_cost = _is_small(self._classifier)
-            if not self.has_flat_cost:
-                threadpool_limits(run_in_new_thread(torch.get_num_threads), "openmp")
+            self._is_small = _is_small(self._classifier)
+
+    def run(self, values: Sequence[Array]) -> Outputs:
+        """A small network takes one thread. More would spin on the cores that requests need."""
+        with one_thread() if self._is_small else nullcontext():
+            return self.model.engine.run(values)
 
     def observe(self, observations: Iterable[Observation]) -> None:
         with self._adding:
@@ -82,6 +88,7 @@ class LiveModel:
         return card_of(sample, found)["heat"]
 
 
+@one_thread()
 def _is_small(model: OpenSetClassifier) -> bool:
     values = model.encoder.made_up_values(_SMALL_BATCH).numpy()
 
