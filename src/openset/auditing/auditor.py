@@ -20,6 +20,7 @@ from openset.data.splits import members_of
 from openset.errors import OpenSetError
 from openset.planning.classes import THIN_CLASS
 from openset.runtime.messages import counted
+from openset.runtime.threads import side_by_side
 from openset.vectors.space import metric_for
 
 _MAX_DOUBTFUL = 40
@@ -43,7 +44,8 @@ class Auditor:
         self._labels = np.array([number[samples[row].label] for row in self._rows])
 
         modality, embeddings = found.modality, found.embeddings[self._rows]
-        checked, hints = [found.checked[row] for row in self._rows], Hints(embeddings.numpy())
+        checked = [found.checked[row] for row in self._rows]
+        hints = Hints(embeddings.numpy(), map_tasks=side_by_side)
         self._groups = modality.find_groups(
             checked, self._labels, config.calibration.burst_cut, hints
         )

@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # a worker process needs no pydantic
 Part = Literal["train", "test"]
 # Gives a result for each sample, from a function that each process runs on its part of them.
 Share = Callable[[Sequence[Sample], Callable[[Sequence[Sample]], list[Any]]], list[Any]]
+# `side_by_side`, which the caller hands in since it imports torch.
+MapTasks = Callable[[Callable[[Any], Any], Sequence[Any], int], list[Any]]
 
 
 class Opened(NamedTuple):
@@ -107,12 +109,17 @@ class Modality(ABC):
         return []
 
 
+def one_by_one(work: Callable[[Any], Any], items: Sequence[Any], size: int) -> list[Any]:
+    return [work(item) for item in items]
+
+
 class Hints(NamedTuple):
     """What may help to find the samples that belong together."""
 
     embeddings: Array | None = None
     trained: bool = False  # whether the backbone behind the embeddings trained on such data
     known: tuple[Array, Array] | None = None  # the labels and embeddings of a model's examples
+    map_tasks: MapTasks = one_by_one
 
 
 def warn_of_unreadable(errors: Mapping[str | int, str]) -> None:

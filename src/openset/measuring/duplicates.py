@@ -11,12 +11,13 @@ from openset.data.images.near_duplicates import DETAIL, stands_out_in_detail
 from openset.data.sample import NEW as NEW
 from openset.data.sample import RIVAL, Checked, fingerprints_of
 from openset.model.seen_examples import NO_HASH, SeenExamples
-from openset.vectors.geometry import CHUNK
+from openset.runtime.threads import side_by_side
 from openset.vectors.neighbours import Neighbours, kneighbors
 
 # In grey levels. Copies of photos lie within 1, and other shots of the same scene beyond 4.
 _MAX_DISTANCE = 4.0
 _MAX_SHARE_OF_RIVAL = 0.45
+_INPUTS_PER_TASK, _VALUES_PER_TASK = 64, 2**24
 
 
 class DuplicateIndex:
@@ -37,12 +38,18 @@ class DuplicateIndex:
         An inexact copy must have its original's class: with another, it was edited on purpose.
         """
         rows = self.exact_rows(samples)
+        tasks = []
         for label in labels[rows == NEW].unique():
             if len(own := (self._labels == label).nonzero()[:, 0]):
                 places = ((rows == NEW) & (labels == label)).nonzero()[:, 0]
-                for part in places.split(CHUNK):
-                    found = self._originals([samples[place] for place in part.tolist()], own)
-                    rows[part] = self._fingerprinted[found].masked_fill(found == NEW, NEW)
+                tasks += [(part, own) for part in places.split(_INPUTS_PER_TASK)]
+
+        def search(task: tuple[Tensor, Tensor]) -> None:
+            part, own = task
+            found = self._originals([samples[place] for place in part.tolist()], own)
+            rows[part] = self._fingerprinted[found].masked_fill(found == NEW, NEW)
+
+        side_by_side(search, tasks, _VALUES_PER_TASK)
         return rows
 
     def exact_rows(self, samples: Sequence[Checked]) -> Tensor:

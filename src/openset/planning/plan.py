@@ -15,6 +15,7 @@ from openset.model.classifier import OpenSetClassifier
 from openset.model.seen_examples import SeenExamples
 from openset.planning.inheritance import UNDECIDED, Inheritance
 from openset.runtime.messages import counted, log
+from openset.runtime.threads import side_by_side
 from openset.stages.fitting import TOO_FEW
 
 _TEST_SHARE = 0.2
@@ -68,7 +69,9 @@ def make_plan(
     number = {name: index for index, name in enumerate([*classes, CATCH_ALL])}
     labels = np.array([number[one.sample.label] for one in samples])
     frozen, trained = config.mode == "frozen", bool(source and source.history.backbone_trained)
-    hints = Hints(None if embeddings is None else embeddings.numpy(), trained)
+    hints = Hints(
+        None if embeddings is None else embeddings.numpy(), trained, map_tasks=side_by_side
+    )
     groups = modality.find_groups(samples, labels, config.calibration.burst_cut, hints)
 
     roles, origins = np.full(len(labels), UNDECIDED), np.full(len(labels), Origin.TRAINING)

@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from openset.data.images.bursts import videos
 from openset.data.images.bursts.clusters import Neighbourhoods, choose_cuts, cut_tree, long_bursts
 from openset.data.images.bursts.distances import (
+    BLOCK,
     VectorsOf,
     average_linkage,
     blocks,
@@ -24,7 +25,7 @@ from openset.data.images.bursts.distances import (
 )
 from openset.data.images.bursts.rules import RULES
 from openset.data.images.checked import CheckedImage, thumbnails_of
-from openset.data.modality import Hints
+from openset.data.modality import Hints, MapTasks, one_by_one
 from openset.data.sample import Array
 from openset.data.splits import UNNAMED, members_of, named_groups
 
@@ -51,7 +52,10 @@ def group_pictures(
     embeddings = None if hints.trained else hints.embeddings
     if embeddings is not None and len(rows) < len(pictures):
         embeddings = embeddings[rows]
-    number(rows, find_bursts(labels[rows], cut, embeddings=embeddings, thumbnails=thumbnails))
+    bursts = find_bursts(
+        labels[rows], cut, embeddings=embeddings, thumbnails=thumbnails, map_tasks=hints.map_tasks
+    )
+    number(rows, bursts)
 
     few = rows[np.bincount(labels[rows])[labels[rows]] < RULES.min_rows]
     if few.size and hints.embeddings is not None and hints.known:
@@ -65,6 +69,7 @@ def find_bursts(
     *,
     embeddings: Array | None = None,
     thumbnails: VectorsOf | None = None,
+    map_tasks: MapTasks = one_by_one,
 ) -> Array:
     """A burst number for each row. The rows must be in the order of their files.
 
@@ -77,19 +82,24 @@ def find_bursts(
 
     classes = members_of(labels, RULES.min_rows) if cut else []
     steady = np.zeros(len(labels), bool)  # of the step from each row to the next of its class
-    if thumbnails is not None:
-        for rows in classes:
-            own = None if embeddings is None else embeddings[rows]
-            steady[rows[:-1]] = videos.steady_steps(thumbnails(rows), own)
     in_video = np.zeros(len(labels), bool)
 
+    def find_steady(rows: Array) -> None:
+        if thumbnails is not None:
+            own = None if embeddings is None else embeddings[rows]
+            steady[rows[:-1]] = videos.steady_steps(thumbnails(rows), own)
+
     def search(vectors_of: VectorsOf, kept: list[Array]) -> Array:
-        has_both = embeddings is not None and thumbnails is not None
-        found = _Search(vectors_of, spectra_of if has_both else None, cut / RULES.usual_cut, kept)
-        for rows in classes:
+        confirming = spectra_of if embeddings is not None and thumbnails is not None else None
+        found = _Search(vectors_of, confirming, cut / RULES.usual_cut, map_tasks, kept)
+
+        def add_class(rows: Array) -> None:
             in_video[rows] |= found.add_class(rows, steady[rows[:-1]])
+
+        map_tasks(add_class, classes, _task_size(classes))
         return _split_long_videos(_numbered(found.finish(), len(labels)), labels, in_video)
 
+    map_tasks(find_steady, classes, _task_size(classes))
     vectors_of: VectorsOf = spectra_of if embeddings is None else embeddings.__getitem__
     bursts = search(vectors_of, [])
     if np.mean(np.bincount(bursts)[bursts] > 1) < RULES.second_search_share:
@@ -131,6 +141,7 @@ class _Search:
     vectors_of: VectorsOf
     spectra_of: VectorsOf | None  # to confirm long bursts, if the vectors are embeddings
     sensitivity: float
+    map_tasks: MapTasks
     bursts: list[Array]  # at first, those that are kept from an earlier search
     waiting: list[tuple[Array, Neighbourhoods, Array]] = field(default_factory=list)
 
@@ -138,7 +149,7 @@ class _Search:
         self._kept = {row for burst in self.bursts for row in burst.tolist()}
 
     def add_class(self, rows: Array, steady: Array) -> Array:
-        """Returns a mask of the rows that are frames of a video."""
+        """Returns a mask of the rows that are frames of a video. Classes may come in any order."""
         vectors = self.vectors_of(rows)
         video_of, radius = np.zeros(len(rows), dtype=int), np.zeros(len(rows))
 
@@ -146,7 +157,8 @@ class _Search:
             return self._search_block(rows[part], pair_distances(vectors[part]), video_of[part])
 
         # Videos are rare, so each block is searched as if it had none, and again if it has one.
-        found = [(part, search(part)) for part in blocks(vectors)]
+        parts = list(blocks(vectors))
+        found = list(zip(parts, self.map_tasks(search, parts, _task_size(parts)), strict=True))
         for part, block in found:
             radius[part] = block.video_radius
         for number, run in enumerate(videos.find_videos(vectors, radius, steady), start=1):
@@ -181,6 +193,12 @@ class _Search:
             near, tree = neighbourhoods.tree(distances, self.sensitivity)
             found.waiting.append((rows[rest][near], neighbourhoods, tree))
         return found
+
+
+def _task_size(parts: list[Array]) -> int:
+    """About how many float32 numbers the search of the largest part holds: its distances."""
+    rows = max(map(len, parts), default=0)
+    return 4 * rows * min(rows, BLOCK)
 
 
 def _split_long_videos(bursts: Array, labels: Array, in_video: Array) -> Array:

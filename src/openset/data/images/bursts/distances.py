@@ -12,13 +12,13 @@ from openset.data.images.near_duplicates import OPPONENT_COLOURS, SIDE
 from openset.data.sample import Array
 from openset.data.splits import members_of
 
-_BLOCK = 2000
+BLOCK = 2000
 # Keeps every ratio of distances finite, also between equal rows.
 _LEAST_DISTANCE = 1e-9
 _SAMPLE = 5000
 _IN_CACHE = 64  # thumbnails, whose spectra fit the processor's cache
 
-VectorsOf = Callable[[Array], Array]  # gives the vectors of some rows
+VectorsOf = Callable[[Array], Array]  # gives a copy of the vectors of some rows
 
 
 def spectra(thumbnails: Array) -> Array:
@@ -67,17 +67,22 @@ def average_linkage(distances: Array) -> Array:
 
 
 def blocks(vectors: Array) -> Iterator[Array]:
-    """Blocks of rows small enough to compare every pair. Halving by k-means keeps bursts whole."""
+    """Blocks of rows small enough to compare every pair. Halving by k-means keeps bursts whole.
+
+    Many vectors are scaled to unit length in place, since a copy would take much memory.
+    """
+    if len(vectors) > BLOCK:
+        vectors /= _lengths(vectors).astype(vectors.dtype)[:, None]
     pending = [np.arange(len(vectors))]
     while pending:
         rows = pending.pop()
-        if len(rows) <= _BLOCK:
+        if len(rows) <= BLOCK:
             yield rows
             continue
         from sklearn.cluster import KMeans  # it takes a second, and small data needs none
 
         halves = KMeans(2, n_init=1, max_iter=10, random_state=0, copy_x=False)
-        side = halves.fit_predict(_unit(vectors[rows]))
+        side = halves.fit_predict(vectors if len(rows) == len(vectors) else vectors[rows])
         if side.min() == side.max():
             side = np.arange(len(rows)) % 2
         pending += [rows[side == 0], rows[side == 1]]
