@@ -28,5 +28,5 @@ BENCHMARKS = {
     "precision": "speed:precision",
     "scale": "speed:scale",
     "gpu-training": "gpu:training",
-    "gpu-speed": "gpu:predicting",
+    "gpu-speed": "gpu:speed",
 }

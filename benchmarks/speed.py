@@ -18,6 +18,7 @@ from benchmarks.shared.internals import forced_bfloat16
 from benchmarks.shared.timing import python, timed
 
 Runners = Mapping[str, Callable[[Path], object]]  # each predicts a folder
+_DISTINCT_LARGE = 16  # making one takes half a second
 
 
 def photo_folder(folder: Path, files: Sequence[Path], count: int, *, large: bool = False) -> Path:
@@ -25,28 +26,31 @@ def photo_folder(folder: Path, files: Sequence[Path], count: int, *, large: bool
     (folder / "photos").mkdir(parents=True)
     grain = np.random.default_rng(0).integers(-7, 8, (3000, 4000, 1), dtype=np.int16)
     for number, file in enumerate(islice(cycle(files[:: max(1, len(files) // count)]), count)):
-        target = shutil.copyfile(file, folder / f"photos/{number}.jpg")
-        if large:
+        target = folder / f"photos/{number}.jpg"
+        if not large:
+            shutil.copyfile(file, target)
+        elif number >= _DISTINCT_LARGE:
+            shutil.copyfile(target.with_stem(str(number % _DISTINCT_LARGE)), target)
+        else:
             pixels = (np.asarray(Image.open(file).resize((4000, 3000))) + grain).clip(0, 255)
             Image.fromarray(pixels.astype(np.uint8)).save(target, quality=90)
     return folder
 
 
-def rates(runners: Runners, files: Sequence[Path], small: int, large: int) -> Iterator[Row]:
-    """The runners take turns, so that a passing load on the machine does not favour one."""
-    for size, count in (("256-pixel", small), ("12-megapixel", large)):
-        with tempfile.TemporaryDirectory() as name:
-            folder = photo_folder(Path(name), files, count, large=size != "256-pixel")
-            turns = [{k: timed(run, folder)[1] for k, run in runners.items()} for _ in range(3)]
-        for title in runners:
-            best = min(turn[title] for turn in turns)
-            yield {"Runner": title, f"{size} photos a second": count / best}
+def rates(
+    runners: Runners, files: Sequence[Path], count: int, *, large: bool = False, turns: int = 3
+) -> dict[str, float]:
+    """The best of each runner. They take turns, so that a passing load does not favour one."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = photo_folder(Path(name), files, count, large=large)
+        times = [{k: timed(run, folder)[1] for k, run in runners.items()} for _ in range(turns)]
+    return {title: count / min(turn[title] for turn in times) for title in runners}
 
 
 def predicting(setup: Setup) -> Iterator[Row]:
-    """The default backbone predicts 96 Grocery photos, and 32 that were enlarged to 12 megapixels.
-    The baseline is plain PyTorch: a DataLoader, the same network in eager float32, and the largest
-    logit. A checkpoint runs in bfloat16 where the processor has it. A rate is the best of three
+    """The default backbone predicts 192 Grocery photos, and 32 that were enlarged to 12 megapixels.
+    The baseline is plain PyTorch: a DataLoader, the same network, and the largest logit; in float32,
+    or with autocast and channels-last. A checkpoint runs in bfloat16 where the processor has it. A rate is the best of three
     runs. A cold start is a new process that predicts one photo."""
     split = setup.splits("Grocery")[0]
     model, files = split.train(device="cpu"), split.files("test")
@@ -59,7 +63,11 @@ def predicting(setup: Setup) -> Iterator[Row]:
         openset.export(model, folder / paths["ONNX int8"], int8=True, data=split.folder)
 
         runners = {k: openset.load(folder / v, device="cpu").predict for k, v in paths.items()}
-        yield from rates({"Baseline": load_baseline(baseline), **runners}, files, 96, 32)
+        rounding = load_baseline(baseline, autocast=True)
+        every = {"Baseline": load_baseline(baseline), "Baseline, autocast": rounding, **runners}
+        for size, count in (("256-pixel", 192), ("12-megapixel", 32)):
+            for title, rate in rates(every, files, count, large=count == 32).items():
+                yield {"Runner": title, f"{size} photos a second": rate}
 
         one = photo_folder(folder / "one", files, 1)
         commands = {k: ["openset", "predict", "--device=cpu", folder / v] for k, v in paths.items()}

@@ -22,8 +22,10 @@ def save_baseline(model: Any, path: Path) -> None:
     torch.save((name, classes, state, steps.size, steps.mean, steps.std), path)
 
 
-def load_baseline(path: Path, device: str = "cpu") -> Callable[[Path], torch.Tensor]:
-    """It runs in eager float32 on a CPU, and with autocast on CUDA."""
+def load_baseline(
+    path: Path, device: str = "cpu", *, autocast: bool = False
+) -> Callable[[Path], torch.Tensor]:
+    """With `autocast`, which CUDA always has, it runs in bfloat16 and channels-last."""
     name, classes, state, size, mean, std = torch.load(path, weights_only=True)
     network = timm.create_model(name, num_classes=classes).eval().to(device)
     network.load_state_dict(state)
@@ -31,12 +33,16 @@ def load_baseline(path: Path, device: str = "cpu") -> Callable[[Path], torch.Ten
     transform = transforms.Compose([resize, transforms.ToTensor(), transforms.Normalize(mean, std)])
     on_gpu, workers = device == "cuda", len(os.sched_getaffinity(0))
 
+    layout = torch.channels_last if (autocast := autocast or on_gpu) else torch.contiguous_format
+    network.to(memory_format=layout)  # type: ignore[call-overload]
+
     @torch.inference_mode()
     def predict(folder: Path) -> torch.Tensor:
         images = datasets.ImageFolder(folder, transform)
         loader = DataLoader(images, 256 if on_gpu else 16, num_workers=workers, pin_memory=on_gpu)
-        with torch.autocast(device, enabled=on_gpu):
-            logits = [network(batch.to(device, non_blocking=True)) for batch, _ in loader]
+        with torch.autocast(device, torch.bfloat16, enabled=autocast):
+            batches = (batch.to(device, non_blocking=True) for batch, _ in loader)
+            logits = [network(batch.contiguous(memory_format=layout)) for batch in batches]
         return -torch.cat(logits).amax(1).cpu()
 
     return predict

@@ -116,8 +116,11 @@ class Worker:
         self._slots[slot, : len(task.arguments)] = np.frombuffer(task.arguments, np.uint8)
         # One death may be the system's doing. Two at the same row are that input's.
         fatal = {row for row in task.crashes if task.crashes.count(row) > 1}
+        folder = os.curdir
+        with suppress(OSError):  # it may have been deleted
+            folder = os.getcwd()  # noqa: PTH109
         with suppress(OSError):  # `results` will find that the worker has died
-            self.pipe.send((slot, task.function, fatal, os.getcwd()))  # noqa: PTH109
+            self.pipe.send((slot, task.function, fatal, folder))
 
 
 def attempt(function: Callable[..., Result], *arguments: Any) -> Result:
