@@ -17,7 +17,7 @@ from benchmarks.shared.baseline import load_baseline, save_baseline
 from benchmarks.shared.data import CONFIGS, Setup, Split, measure
 from benchmarks.shared.figures import Row
 from benchmarks.shared.timing import timed
-from benchmarks.speed import rates
+from benchmarks.speed import Runners, rates
 from openset.config.schema import DEFAULT_BACKBONE
 
 DEVICE = "cuda"
@@ -50,7 +50,7 @@ def speed(setup: Setup) -> Iterator[Row]:
         yield {"Work": "`train` on Grocery, seconds", "`openset`": _outside_epochs(grocery, file)}
         model = cast(openset.OpenSetClassifier, openset.load(file, device=DEVICE))
         save_baseline(model, baseline)
-        runners = {"Baseline": load_baseline(baseline, DEVICE), "`openset`": model.predict}
+        runners: Runners = {"Baseline": load_baseline(baseline, DEVICE), "`openset`": model.predict}
         for count, title in ((PHOTOS, "`predict`"), (LARGE_PHOTOS, "`predict`, 12 megapixels")):
             found = rates(runners, files, count, large=count == LARGE_PHOTOS, turns=2)
             yield {"Work": f"{title}, photos a second", **dict(sorted(found.items(), reverse=True))}
@@ -71,8 +71,8 @@ def speed(setup: Setup) -> Iterator[Row]:
 def _outside_epochs(split: Split, output: Path, *flags: object) -> float:
     """The seconds of a whole `train`, less those from its first batch to its last epoch's line."""
     known = ",".join(split.known)
-    command = ["-m", "openset", "train", split.folder, "--known", known, "--force", "-o", output]
-    command = [sys.executable, *map(str, [*command, "--device", DEVICE, *flags])]
+    arguments = ["-m", "openset", "train", split.folder, "--known", known, "--force", "-o", output]
+    command = [sys.executable, *map(str, [*arguments, "--device", DEVICE, *flags])]
     start, environment = time.perf_counter(), {**os.environ, "OPENSET_CACHE": str(output.parent)}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         lines = [(line, time.perf_counter()) for line in process.stderr or ()]

@@ -49,9 +49,9 @@ def rates(
 
 def predicting(setup: Setup) -> Iterator[Row]:
     """The default backbone predicts 192 Grocery photos, and 32 that were enlarged to 12 megapixels.
-    The baseline is plain PyTorch: a DataLoader, the same network, and the largest logit; in float32,
-    or with autocast and channels-last. A checkpoint runs in bfloat16 where the processor has it. A rate is the best of three
-    runs. A cold start is a new process that predicts one photo."""
+    The baseline is plain PyTorch: a DataLoader, the same network, and the largest logit. It runs in
+    float32, or with autocast and channels-last. A checkpoint runs in bfloat16 where the processor
+    has it. A rate is the best of three runs. A cold start is a new process for one photo."""
     split = setup.splits("Grocery")[0]
     model, files = split.train(device="cpu"), split.files("test")
     with tempfile.TemporaryDirectory() as name:
@@ -64,7 +64,11 @@ def predicting(setup: Setup) -> Iterator[Row]:
 
         runners = {k: openset.load(folder / v, device="cpu").predict for k, v in paths.items()}
         rounding = load_baseline(baseline, autocast=True)
-        every = {"Baseline": load_baseline(baseline), "Baseline, autocast": rounding, **runners}
+        every: Runners = {
+            "Baseline": load_baseline(baseline),
+            "Baseline, autocast": rounding,
+            **runners,
+        }
         for size, count in (("256-pixel", 192), ("12-megapixel", 32)):
             for title, rate in rates(every, files, count, large=count == 32).items():
                 yield {"Runner": title, f"{size} photos a second": rate}

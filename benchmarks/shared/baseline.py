@@ -34,7 +34,7 @@ def load_baseline(
     on_gpu, workers = device == "cuda", len(os.sched_getaffinity(0))
 
     layout = torch.channels_last if (autocast := autocast or on_gpu) else torch.contiguous_format
-    network.to(memory_format=layout)  # type: ignore[call-overload]
+    network.to(memory_format=layout)
 
     @torch.inference_mode()
     def predict(folder: Path) -> torch.Tensor:
