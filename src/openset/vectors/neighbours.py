@@ -54,7 +54,8 @@ def kneighbors(
     if rows.is_cpu:
         step = min(step, max(_ENOUGH_ROWS, _CACHED_VALUES // per_row))
     # An export's batch has no fixed size, and a trace does not see into other threads.
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or len(rows) <= step:
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if torch.compiler.is_compiling() or is_traced or len(rows) <= step:
         return search(rows, excluded)
 
     def search_from(start: int) -> Neighbours:

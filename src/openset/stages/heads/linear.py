@@ -91,7 +91,8 @@ class LinearHead(Head):
         rows_of = cache(centred) if embeddings.numel() <= _MAX_KEPT_VALUES else centred
 
         def squares(part: slice) -> Tensor:
-            return weights[part] @ rows_of(part.start, part.stop).norm(dim=1).square()
+            lengths: Tensor = rows_of(part.start, part.stop).norm(dim=1)
+            return weights[part] @ lengths.square()
 
         scale = _ROW_LENGTH / sum_by_parts(squares, *shape).sqrt().clamp_min(1e-12)
         matrix, bias = torch.zeros(outputs, features), torch.zeros(outputs)
