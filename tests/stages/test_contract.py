@@ -141,3 +141,11 @@ def test_it_gets_its_own_section_of_the_config(method):
     name = pipeline.config.filter if pipeline.filter else pipeline.config.head
     section = getattr(pipeline.config, name, None)
     assert section is None or stage_of(pipeline).options is section
+
+
+def test_a_verdict_waits_for_no_value_from_the_device(method, blobs):
+    """A meta tensor has no values, so whatever would wait for a GPU fails on it."""
+    rows, labels = blobs.draw([10] * 3)
+    pipeline = fitted_pipeline(rows, labels, negatives=True, calibration={"folds": 2}, **method)
+    pipeline.to("meta")
+    assert pipeline.decide(pipeline.scores(rows.to("meta"))).p_value.shape == (30,)

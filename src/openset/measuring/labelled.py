@@ -22,6 +22,7 @@ from openset.model.evaluable import EvaluableModel
 from openset.prediction import FIELDS, Predictions, as_frame
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent
+from openset.runtime.threads import one_thread
 from openset.stages.pipeline import Verdicts
 
 COLUMNS = (*FIELDS, "truth")
@@ -131,6 +132,7 @@ def evaluate_samples(
     duplicates = DuplicateIndex(model.examples[model.examples.used])
     excluded = set(model.history.excluded)
 
+    @one_thread()
     def are_seen(rows: list[int], batch: list[Checked]) -> list[bool]:
         seen = (duplicates.rows_of(batch, labels[rows]) != NEW).tolist()
         return [was or one.digests[0] in excluded for was, one in zip(seen, batch, strict=True)]

@@ -16,6 +16,7 @@ from openset.measuring.labelled import labels_of, report_seen
 from openset.model.classifier import OpenSetClassifier
 from openset.model.seen_examples import SeenExamples
 from openset.runtime.messages import counted, listing, log
+from openset.runtime.threads import one_thread
 
 
 def new_samples(model: OpenSetClassifier, samples: Sequence[Sample], role: Role) -> list[Checked]:
@@ -25,7 +26,9 @@ def new_samples(model: OpenSetClassifier, samples: Sequence[Sample], role: Role)
     """
     checked = model.modality.check(samples)
     labels = labels_of(model, [one.sample for one in checked], negatives=True)
-    new = list(compress(checked, DuplicateIndex(model.examples).rows_of(checked, labels) == NEW))
+    with one_thread():
+        rows = DuplicateIndex(model.examples).rows_of(checked, labels)
+    new = list(compress(checked, rows == NEW))
     if not new:
         raise OpenSetError(
             f"the model was trained or calibrated on all {counted(len(checked), 'example')} "

@@ -63,5 +63,8 @@ def kneighbors(
         return search(rows[at], None if excluded is None else excluded[at])
 
     starts = range(0, len(rows), step)
-    parts = side_by_side(search_from, starts, step * per_row, is_thread_safe=rows.is_cpu)
+    if rows.is_cpu:
+        parts = side_by_side(search_from, starts, step * per_row)
+    else:
+        parts = list(map(search_from, starts))
     return Neighbours(*map(torch.cat, zip(*parts, strict=True)))
