@@ -60,7 +60,7 @@ class NeighbourTree(MergeTree):
         most = min(len(self._linked) // max(2, self._min_size), _MAX_COUNT)
         counts = np.geomspace(2, max(2, most), _COUNTS_TRIED).round().astype(int)
         tried = np.unique(counts[counts <= most]).tolist()
-        qualities = side_by_side(self._quality, tried, self._plain.numel())
+        qualities = side_by_side(self._quality, tried, self._plain.numel()) if tried else []
         return dict(zip(tried, qualities, strict=True))
 
     def _quality(self, count: int) -> _Quality:

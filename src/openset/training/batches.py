@@ -1,6 +1,8 @@
 """Batches for gradient training. Everything here pickles, as the `spawn` start method needs."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from openset.config.schema import Config
-from openset.data.sample import Array, Checked
+from openset.data.sample import Array, Checked, Sample
 from openset.data.splits import Role, members_of
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.planning.preparing import Run
@@ -28,12 +30,32 @@ class Batch(NamedTuple):
     rows: Tensor
 
 
+class _Files:
+    """Paths in one array. A forked worker would copy each page of Python objects that it read."""
+
+    def __init__(self, pictures: list[Checked]) -> None:
+        self._paths = np.array([os.fsencode(one.sample.source) for one in pictures], np.bytes_)
+
+    def __getitem__(self, row: int) -> Checked:
+        path = os.fsdecode(self._paths[row])
+        return Checked(Sample(path, path), [], 0)
+
+
+def _is_file(picture: Checked) -> bool:
+    """Whether its path is all that there is to read it from."""
+    sample = picture.sample
+    is_whole = sample.frame is None and sample.box is None
+    return picture.values is None and is_whole and isinstance(sample.source, str | Path)
+
+
 class Pictures(Dataset[Batch]):
     """Serves pixels from memory where the check kept them, and otherwise from the files."""
 
     def __init__(self, run: Run, role: Role) -> None:
         rows = np.flatnonzero(run.plan.roles == role)
-        self._pictures, self._modality = [run.plan.samples[row] for row in rows], run.model.modality
+        pictures = [run.plan.samples[row] for row in rows]
+        self._pictures = _Files(pictures) if all(map(_is_file, pictures)) else pictures
+        self._modality = run.model.modality
         self.labels = run.plan.labels[rows]
         self._resident: Tensor | None = None
 
@@ -42,7 +64,7 @@ class Pictures(Dataset[Batch]):
         self._resident = self._stack(range(len(self))).to(device)
 
     def __len__(self) -> int:
-        return len(self._pictures)
+        return len(self.labels)
 
     def __getitems__(self, rows: list[int]) -> Batch:
         indices = torch.tensor(rows)
