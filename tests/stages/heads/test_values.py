@@ -182,3 +182,16 @@ def test_blend_catches_a_look_alike_of_a_tight_class_beside_loose_ones():
     )
     assert default > 0.9
     assert without < 0.2
+
+
+@pytest.mark.parametrize("features", [16, 256])
+def test_the_solve_ends_where_the_gradient_vanishes(features):
+    rows, labels = Blobs(features=features, spread=features**0.5 / 2).draw([40, 80, 120])
+    head, weights = new_pipeline(features, 3).head, 1 / (3 * labels.bincount()[labels])
+    head.solve(rows := rows + 5, labels)
+    centred = rows - weights @ rows
+    # The penalty is on the weights for centred rows of unit length.
+    squares = head.linear.weight.square().sum() * (weights @ centred.square().sum(1))
+    loss = weights @ head.loss(head.linear(rows), labels) + head.options.penalty * squares / 3
+    loss.backward()
+    assert max(parameter.grad.abs().max() for parameter in head.linear.parameters()) < 2e-3

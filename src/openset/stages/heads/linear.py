@@ -24,7 +24,8 @@ _BUDGET = 3e11
 _ROW_LENGTH = 10.0
 # The bias has no penalty, so its loss is the flattest. In this unit it keeps pace with the weights:
 # the minimum took up to 40% fewer steps on Grocery, the signs, Omniglot and CIFAR-100 than in 1.
-_BIAS_UNIT = 3.0
+# On narrow rows the steps cost little and often run out, so another unit would move the result.
+_BIAS_UNIT, _WIDE = 3.0, 256
 _MAX_KEPT_VALUES = 2**25  # more are centred anew in each step, which saves a copy of them
 _MAX_TUNED_ROWS = 10_000
 
@@ -96,6 +97,7 @@ class LinearHead(Head):
 
         scale = _ROW_LENGTH / sum_by_parts(squares, *shape).sqrt().clamp_min(1e-12)
         matrix, bias = torch.zeros(outputs, features), torch.zeros(outputs)
+        unit = _BIAS_UNIT if features >= _WIDE else 1
         affordable = int(_BUDGET / embeddings.numel() / outputs)
         iterations = max(_MIN_ITERATIONS, min(_MAX_ITERATIONS, affordable))
         solver = torch.optim.LBFGS(
@@ -106,7 +108,7 @@ class LinearHead(Head):
         def loss_and_gradients(part: slice) -> Tensor:
             rows = rows_of(part.start, part.stop)
             # With the rows second, the product takes up to 40% less time.
-            logits = torch.addmm(_BIAS_UNIT * bias[:, None], matrix * scale, rows.T)
+            logits = torch.addmm(unit * bias[:, None], matrix * scale, rows.T)
             loss = weights[part] @ self.loss(logits.requires_grad_().T, labels[part])
             (slopes,) = torch.autograd.grad(loss, logits)
             return torch.cat([loss.detach()[None], slopes.sum(1), (slopes @ rows).flatten()])
@@ -114,7 +116,7 @@ class LinearHead(Head):
         def objective() -> Tensor:
             sums = sum_by_parts(loss_and_gradients, *shape)
             loss, of_bias, of_matrix = sums.split([1, outputs, matrix.numel()])
-            bias.grad = _BIAS_UNIT * of_bias
+            bias.grad = unit * of_bias
             matrix.grad = scale * of_matrix.view_as(matrix) + 2 * penalty * matrix
             total: Tensor = loss[0] + penalty * matrix.square().sum()
             return total
@@ -122,7 +124,7 @@ class LinearHead(Head):
         solver.step(objective)
         with torch.no_grad():
             self.linear.weight.copy_(matrix * scale)
-            self.linear.bias.copy_(_BIAS_UNIT * bias - matrix @ centre * scale)
+            self.linear.bias.copy_(unit * bias - matrix @ centre * scale)
 
 
 def log_odds_against(logits: Tensor, winner: Tensor) -> Tensor:
