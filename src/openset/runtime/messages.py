@@ -6,9 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
 log = logging.getLogger("openset")
 _SECONDS_BETWEEN_LINES = 30
 _MAX_LINES = 50
@@ -45,6 +42,9 @@ def printable(text: str) -> str:
 @contextmanager
 def progress(task: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts finished work: a bar on a terminal, else occasional lines."""
+    from rich.console import Console  # a worker process shows no progress, and starts sooner
+    from rich.progress import MofNCompleteColumn, Progress
+
     console = Console(stderr=True)
     if console.is_terminal and log.level <= logging.INFO:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
