@@ -11,7 +11,7 @@ from openset.data.images.near_duplicates import DETAIL, stands_out_in_detail
 from openset.data.sample import NEW as NEW
 from openset.data.sample import RIVAL, Checked, fingerprints_of
 from openset.model.seen_examples import NO_HASH, SeenExamples
-from openset.runtime.threads import side_by_side
+from openset.runtime.threads import one_thread, side_by_side
 from openset.vectors.neighbours import Neighbours, kneighbors
 
 # In grey levels. Copies of photos lie within 1, and other shots of the same scene beyond 4.
@@ -32,6 +32,7 @@ class DuplicateIndex:
         self._fingerprints = record.fingerprints[has_one].float()
         self._labels = record.labels[has_one]
 
+    @one_thread()
     def rows_of(self, samples: Sequence[Checked], labels: Tensor) -> Tensor:
         """Each input's row in the record, or `NEW`.
 

@@ -22,7 +22,7 @@ from openset.model.evaluable import EvaluableModel
 from openset.prediction import FIELDS, Predictions, as_frame
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent
-from openset.runtime.threads import one_thread
+from openset.runtime.threads import side_by_side
 from openset.stages.pipeline import Verdicts
 
 COLUMNS = (*FIELDS, "truth")
@@ -110,7 +110,8 @@ class Evaluation:
     def groups(self, model: EvaluableModel) -> Array:
         """The inputs that are one observation, such as a burst, share a number."""
         labels = np.unique([one.sample.label for one in self.checked], return_inverse=True)[1]
-        hints = Hints(self.embeddings.numpy(), model.history.backbone_trained)
+        trained = model.history.backbone_trained
+        hints = Hints(self.embeddings.numpy(), trained, map_tasks=side_by_side)
         cut = model.config.calibration.burst_cut
         found = model.modality.find_groups(self.checked, labels, cut, hints)
         return np.unique(found, return_inverse=True)[1]
@@ -132,7 +133,6 @@ def evaluate_samples(
     duplicates = DuplicateIndex(model.examples[model.examples.used])
     excluded = set(model.history.excluded)
 
-    @one_thread()
     def are_seen(rows: list[int], batch: list[Checked]) -> list[bool]:
         seen = (duplicates.rows_of(batch, labels[rows]) != NEW).tolist()
         return [was or one.digests[0] in excluded for was, one in zip(seen, batch, strict=True)]

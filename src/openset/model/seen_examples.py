@@ -61,6 +61,8 @@ class SeenExamples:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:  # its embeddings may be mapped from disk, and too large to copy
+            return parts[0]
         width = max(part.fingerprints.shape[1] for part in parts)
         columns = {f.name: [getattr(part, f.name) for part in parts] for f in fields(cls)}
         padding = partial(functional.pad, value=torch.nan)

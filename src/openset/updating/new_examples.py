@@ -16,7 +16,7 @@ from openset.measuring.labelled import labels_of, report_seen
 from openset.model.classifier import OpenSetClassifier
 from openset.model.seen_examples import SeenExamples
 from openset.runtime.messages import counted, listing, log
-from openset.runtime.threads import one_thread
+from openset.runtime.threads import side_by_side
 
 
 def new_samples(model: OpenSetClassifier, samples: Sequence[Sample], role: Role) -> list[Checked]:
@@ -26,8 +26,7 @@ def new_samples(model: OpenSetClassifier, samples: Sequence[Sample], role: Role)
     """
     checked = model.modality.check(samples)
     labels = labels_of(model, [one.sample for one in checked], negatives=True)
-    with one_thread():
-        rows = DuplicateIndex(model.examples).rows_of(checked, labels)
+    rows = DuplicateIndex(model.examples).rows_of(checked, labels)
     new = list(compress(checked, rows == NEW))
     if not new:
         raise OpenSetError(
@@ -76,6 +75,6 @@ def groups_of(
 ) -> Tensor:
     known = model.examples[~model.examples.synthetic].embedded
     stored = known.labels.numpy(), known.embeddings.numpy()
-    hints = Hints(embeddings.numpy(), model.history.backbone_trained, stored)
+    hints = Hints(embeddings.numpy(), model.history.backbone_trained, stored, side_by_side)
     cut = model.config.calibration.burst_cut
     return torch.from_numpy(model.modality.find_groups(checked, labels.numpy(), cut, hints))

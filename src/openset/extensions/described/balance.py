@@ -9,6 +9,7 @@ import torch
 from openset.data.splits import Role, take_groups
 from openset.extensions.described.generator import Generator
 from openset.extensions.described.naming import DESCRIBED, DescribedClasses, DescribedScore
+from openset.runtime.threads import one_thread
 from openset.stages.examples import Examples
 from openset.stages.stage import Task
 from openset.vectors.geometry import balancing_weights
@@ -23,6 +24,7 @@ class Balance(NamedTuple):
     raw_scores: torch.Tensor  # of the pretended classes' rows that the described side won
 
 
+@one_thread()
 def choose_balance(generator: Generator, real: Examples, task: Task) -> Balance:
     """A bias with nearly the best harmonic mean of the two sides' accuracies in `task`."""
     rng, classes = np.random.default_rng(task.seed), real.labels.unique()
