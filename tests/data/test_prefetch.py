@@ -176,3 +176,63 @@ def test_a_script_needs_no_guard_and_a_kill_leaves_nothing(kill, tmp_path):
         kill(process.pid, signal.SIGKILL)
         # The pipes end only once every process that inherited them has.
         assert process.communicate(timeout=30) == (b"", b"")
+
+
+def test_workers_follow_pillows_setting_for_truncated_files(
+    model, photos, tmp_path, monkeypatch, eager_workers
+):
+    Image.open(photos / "test/red/1-0.png").resize((200, 200)).save(path := tmp_path / "cut.jpg")
+    path.write_bytes(path.read_bytes()[:-300])
+    for allowed in (False, True):
+        monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", allowed)
+        assert [p.status == "error" for p in model.predict([path] * 3)] == [not allowed] * 3
+    assert eager_workers
+
+
+@on_linux
+def test_a_deleted_working_folder_stops_no_job(tmp_path, monkeypatch, eager_workers):
+    read_all(slowly, 10)
+    (folder := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+    assert errors_among(read_all(slowly)) == EXPECTED_ERRORS
+
+
+def test_ctrl_c_while_workers_start_leaves_the_pool_free(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pool, "Worker", interrupt)
+    fresh = pool.Pool()
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            fresh.borrow(b"")
+
+
+_FORKING = """
+import os, sys
+from worker_readers import numbers, portable, slowly
+from openset.data.prefetch import read_ahead
+
+def readers():
+    results = read_ahead(numbers(600), slowly, portable, 4)
+    return {reader for _, values, reader in results if values is not None}
+
+before = readers()
+if not os.fork():
+    sys.exit()
+os.wait()
+print(len(before), readers() == before)
+"""
+
+
+@on_linux
+def test_neither_the_working_folders_files_nor_a_fork_disturb_the_workers(tmp_path):
+    (tmp_path / "script.py").write_text(_FORKING)
+    (folder := tmp_path / "data").mkdir()
+    (folder / "random.py").write_text("print('this file ran')")
+    paths = [str(Path(__file__).parents[1]), *filter(None, sys.path)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    command = [sys.executable, tmp_path / "script.py"]
+    ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("3 True\n", "")

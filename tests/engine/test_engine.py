@@ -93,3 +93,16 @@ def test_embeddings_that_outgrow_memory_are_mapped_from_a_file(monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=100))
     with pytest.raises(openset.OpenSetError, match="TMPDIR"):
         Engine(Decoder(IMAGES), MeanColour()).collect(greys(10))
+
+
+def test_workers_use_the_new_cache_after_the_old_one_was_cleared(monkeypatch, eager_workers):
+    monkeypatch.setenv("OPENSET_WORKERS", "2")
+
+    def computed():
+        Engine(Decoder(IMAGES), runtime := MeanColour(), EmbeddingCache("mean")).collect(greys(9))
+        return sum(runtime.sizes)
+
+    assert (computed(), computed()) == (9, 0)
+    openset.cache(clear=True)
+    assert (computed(), computed()) == (9, 0)
+    assert eager_workers

@@ -10,7 +10,9 @@ import torch
 
 import openset
 from openset.backbones.encoders import ImageEncoder
+from openset.backbones.families import find_architecture
 from openset.config.merging import make_config
+from openset.data.images.preprocessing import Preprocessing
 from openset.engine import accelerating, torch_runtime
 from openset.stages.pipeline import Pipeline
 
@@ -73,6 +75,9 @@ def test_the_copy_in_bfloat16_follows_the_weights(on_device, model, photos, roun
     with torch.no_grad():
         on_device.encoder.backbone[0].weight.neg_()
     assert np.abs(on_device.embed(inputs) - before).max() > 0.1
+    on_device.encoder(torch.rand(2, 3, 16, 16).to(on_device.device))
+    on_device.encoder.backbone[0].weight.data.neg_()  # as a fused optimiser writes
+    assert on_device.embed(inputs) == pytest.approx(before)
 
 
 @pytest.mark.device
@@ -95,17 +100,26 @@ def test_a_long_job_compiles_once_and_goes_on_if_that_fails(
     assert calls == []
     monkeypatch.setattr(torch_runtime, "_WAIT_THAT_REPAYS", 0)
     assert scores(on_device, noise(35)) == pytest.approx(expected)
-    assert calls == [8] * (1 if fails else 5)
+    assert calls == [8] * (1 if fails else 3)  # the first two batches had started by then
 
 
 @pytest.mark.parametrize(
-    "name", ["test_convnext", "test_resnet", "test_vit", "test_convnext:earlier", "siglip2"]
+    "name",
+    [
+        "test_convnext",
+        "test_resnet",
+        "test_vit",
+        "test_convnext:earlier",
+        "siglip2",
+        "test_vit+siglip2",
+    ],
 )
 def test_each_kind_of_network_runs_and_traces_with_bfloat16_weights(name, tiny_siglip, monkeypatch):
     config = make_config(
         {"backbone": name, "mode": "scratch", "pooling": "centre", "image_size": 64}
     )
-    encoder = ImageEncoder.start(config, [], None).eval()
+    steps = Preprocessing(64)
+    encoder = ImageEncoder(find_architecture(config).build(64, download=False), steps).eval()
     values = encoder.made_up_values(2)
     with torch.no_grad():
         rounded, exact = accelerating.with_bfloat16_weights(encoder), encoder.embed_values(values)

@@ -42,6 +42,7 @@ class Encoder(nn.Module, ABC):
     input_name: ClassVar[str]  # of the values, in an export
     has_network: ClassVar[bool] = True
     anchor: Tensor
+    passes_with_gradients = 0  # after one of those, any copy of the weights may be out of date
 
     def __init__(self, modality: Modality) -> None:
         super().__init__()
@@ -171,6 +172,8 @@ class ImageEncoder(Encoder):
 
     def features(self, images: Tensor) -> Tensor:
         """Of one view of each image, blank or not."""
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            self.passes_with_gradients += 1
         features: Tensor = self.backbone(
             ((images - self.mean) / self.std).contiguous(memory_format=self._layout)
         )

@@ -75,7 +75,7 @@ class _Reader(Generic[Item]):
             self._seconds = max(seconds / len(chunk), 1e-6)
             self._bytes = max(self._bytes, getattr(results[-1][0], "nbytes", 0))
             # Even a slow consumer waits for its first batch.
-            if (done := done + len(chunk)) > self._batch_size and not self._function:
+            if (done := done + len(chunk)) > self._batch_size and not self._has_pool:
                 waited += time.perf_counter() - start
                 enough = _WORTH_REUSING if POOL.workers else _WORTH_STARTING
                 if waited * max(1, length_hint(items) / done) > enough and self._portable(
@@ -91,7 +91,7 @@ class _Reader(Generic[Item]):
             POOL.give_back(is_busy=bool(self._pending))
 
     def _borrow_pool(self) -> None:
-        self._function = pickle.dumps(partial(_read_portable, self._read))
+        self._function = self._function or pickle.dumps(partial(_read_portable, self._read))
         self._has_pool = POOL.borrow(self._function)
 
     def _fill(self, items: Iterator[Item]) -> bool:

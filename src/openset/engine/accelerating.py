@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from openset.backbones.encoders import Encoder
 from openset.runtime.devices import is_out_of_memory
@@ -18,25 +19,26 @@ Network = Callable[[Tensor], Tensor]
 def state_of(encoder: Encoder) -> object:
     """It changes whenever a weight is moved or written, or the preprocessing is replaced."""
     weights = [(w.data_ptr(), w.is_inference() or w._version) for w in encoder.parameters()]
-    return weights, encoder.modality.stored()
+    # A fused optimiser writes weights without counting their versions.
+    return weights, encoder.passes_with_gradients, encoder.modality.stored()
 
 
 def with_bfloat16_weights(encoder: Any) -> Encoder | None:
     """A copy that needs no autocast, or None for a network that mixes in float32 of its own.
 
     Autocast rounds the weights anew for each batch, and normalises in float32 between the layers.
-    The pixels' normalisation and the batch normalisations' statistics stay in float32 here too.
+    The pixels' normalisation, batch normalisations and buffers stay in float32 here too.
     """
     shared: dict[int, Any] = {id(encoder.modality): encoder.modality}
     for layer in encoder.backbone.modules():
-        for tensor in (*layer.parameters(recurse=False), *layer.buffers(recurse=False)):
-            value = tensor.detach()
-            if value.is_floating_point() and not isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                value = value.bfloat16()
-            is_weight = isinstance(tensor, nn.Parameter)
-            shared[id(tensor)] = nn.Parameter(value, requires_grad=False) if is_weight else value
+        dtype = torch.float32 if isinstance(layer, _BatchNorm) else torch.bfloat16
+        for weights in layer.parameters(recurse=False):
+            shared[id(weights)] = nn.Parameter(weights.detach().to(dtype), requires_grad=False)
+        shared |= {id(buffer): buffer for buffer in layer.buffers(recurse=False)}
     copy: Encoder = deepcopy(encoder, shared).eval()
-    copy.get_submodule("backbone").register_forward_pre_hook(_to_bfloat16)
+    for layer in copy.modules():
+        if isinstance(layer, nn.Conv2d) and layer.in_channels == 3:  # it takes the picture
+            layer.register_forward_pre_hook(_to_bfloat16)
     try:
         copy.embed_values(encoder.made_up_values(1).to(encoder.device))
     except RuntimeError as error:
@@ -46,7 +48,7 @@ def with_bfloat16_weights(encoder: Any) -> Encoder | None:
     return copy
 
 
-def _to_bfloat16(network: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+def _to_bfloat16(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0].bfloat16()
 
 

@@ -1,5 +1,6 @@
 """Decodes samples ahead of the network, and embeds those that the cache lacks. Imports no torch."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
@@ -68,6 +69,7 @@ class Engine:
         """`starts` are the batches' positions. A GPU has the next batch while one is yielded."""
         decode = partial(self.decoder.decode, cache=self.cache)
         decoded = read_ahead(samples, decode, self.decoder.portable, size)
+        waited = 0.0
         started: deque[Callable[[], Embedded]] = deque()
         with self.cache or nullcontext(), closing(decoded):
             for start in starts:
@@ -80,7 +82,9 @@ class Engine:
                 finish = self.runtime.start(values, self.then) if len(values) else None
                 started.append(partial(self._finish, batch, found, finish))
                 if len(started) > self.runtime.batches_ahead:
-                    yield started.popleft()()
+                    before, batch = time.perf_counter(), started.popleft()()
+                    self.runtime.note_wait(waited := waited + time.perf_counter() - before)
+                    yield batch
             yield from (finish() for finish in started)
 
     def collect(

@@ -50,6 +50,10 @@ class Runtime(ABC):
         """How many batches it can work on while the caller does something else."""
         return 0
 
+    def note_wait(self, seconds: float) -> None:
+        """Told how long a stream has waited for it so far, which may make compiling worthwhile."""
+        return
+
     def warm_up(self, then: Then | None = None) -> None:
         """Do now what the first batch of each size would otherwise have to wait for."""
         return

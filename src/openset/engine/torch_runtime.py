@@ -1,8 +1,6 @@
 """Runs an encoder in torch."""
 
 import hashlib
-import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
@@ -34,7 +32,7 @@ _MAX_LANES = 32
 _FULL_ENOUGH = 0.75  # a batch that would leave more cores idle is computed by all together
 _LARGE_NETWORK = 10_000_000  # weights
 # On an H100, compiling takes up to 19 s and saves a third of the network's time. So it is done once
-# the process has waited as long for the device as would have repaid it.
+# one job has waited as long for the device as would have repaid it.
 _WAIT_THAT_REPAYS = 60
 _EMBEDDINGS = ""  # their name among the outputs
 
@@ -46,10 +44,10 @@ class TorchRuntime(Runtime):
         self.encoder, self.config = encoder, config
         self._n_weights = sum(weights.numel() for weights in encoder.parameters())
         self._halving = Halving()
-        self._state: object = None  # of the encoder, when the next three were last reset
+        self._state: object = None  # of the encoder, when the next two were last reset
         self._rounded: Encoder | None = None
         self._compiled: Network | None = None
-        self._waited = 0.0
+        self._is_worth_compiling = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_state": None, "_rounded": None, "_compiled": None}
@@ -115,12 +113,13 @@ class TorchRuntime(Runtime):
         arrive = download({name: rows[:count] for name, rows in tensors.items()}, device)
 
         def finish(source: Array = values) -> Outputs:  # the upload may still be reading `source`
-            start = time.perf_counter()
             arrays = arrive()
-            self._waited += time.perf_counter() - start
             return Outputs(arrays.pop(_EMBEDDINGS), arrays)
 
         return finish
+
+    def note_wait(self, seconds: float) -> None:
+        self._is_worth_compiling = seconds > _WAIT_THAT_REPAYS
 
     def warm_up(self, then: Then | None = None) -> None:
         largest = 1 if self.encoder.device.type == "cpu" else self.batch_size
@@ -134,9 +133,9 @@ class TorchRuntime(Runtime):
         encoder = self._prepared()
         if not self._rounded or len(batch) != self.batch_size or self._halving.has_halved:
             return self._run(encoder.embed_values, batch)
-        if self._waited > _WAIT_THAT_REPAYS:
+        if self._is_worth_compiling and not self._compiled:
             with self._precision():
-                self._compiled, self._waited = compiled(encoder.embed_values, batch), -math.inf
+                self._compiled = compiled(encoder.embed_values, batch) or encoder.embed_values
         return self._run(self._compiled or encoder.embed_values, batch)
 
     @torch.no_grad()
@@ -150,7 +149,8 @@ class TorchRuntime(Runtime):
         if encoder.device.type == "cpu":
             self._state = self._rounded = self._compiled = None
         elif (state := state_of(encoder)) != self._state:
-            self._state, self._rounded, self._compiled, self._waited = state, None, None, 0.0
+            self._state, self._rounded, self._compiled = state, None, None
+            self._is_worth_compiling = False
             with true_float32(encoder.device), memory_advice():
                 self._rounded = with_bfloat16_weights(encoder) if self.uses_bfloat16 else None
         return self._rounded or encoder

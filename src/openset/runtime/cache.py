@@ -83,9 +83,9 @@ class EmbeddingCache:
             self._database.execute("PRAGMA synchronous = OFF")  # the checksums guard each entry
             self._database.executescript(_SCHEMA)
 
-    def __reduce__(self) -> tuple[type, tuple[str, Path]]:
-        """Another process opens a connection of its own."""
-        return type(self), (self._recipe, self._folder)
+    def __reduce__(self) -> tuple[type, tuple[str, Path], dict[str, int]]:
+        """A worker opens a connection of its own for each run, since the file may be a new one."""
+        return type(self), (self._recipe, self._folder), {"_run": self._run}
 
     def __enter__(self) -> None:
         """Meanwhile `put` writes on its own thread, so that a GPU does not wait for the disk."""

@@ -45,6 +45,9 @@ class Pool:
                     self.workers.append(Worker(size, function))
         except OSError as error:
             self._give_up(error)
+        except BaseException:  # Ctrl-C, after which a notebook goes on
+            self.give_back(is_busy=True)
+            raise
         self.turns = cycle(self.workers)
         return True
 
@@ -66,9 +69,9 @@ class Pool:
         self._borrowed.release()
 
     def forget(self) -> None:
-        """In a forked child, whose copies of the pipes would keep the parent's workers alive."""
+        """In a forked child. The workers stay the parent's."""
         for worker in self.workers:
-            worker.pipe.close()
+            worker.disown()
         Pool.__init__(self)
 
     def _give_up(self, error: Exception) -> None:

@@ -4,21 +4,24 @@ joblib's loky starts it without importing `__main__`. The memory has no name, an
 when its pipe closes, so a kill leaves nothing behind. An executor would leave its named semaphores.
 """
 
+import multiprocessing.process
 import os
 import pickle
 import signal
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from multiprocessing import Pipe, heap
+from threading import Lock
 from typing import Any
 
 import numpy as np
 from joblib.externals.loky.backend import get_context, reduction
+from PIL import ImageFile
 
 from openset.errors import OpenSetError, UnreadableInputError
 
@@ -26,6 +29,7 @@ SLOTS = 3  # the tasks that a worker may have waiting
 SLOT_BYTES = 2**22
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _BETWEEN_TASKS = -1
+_SAFE_PATH, _environment = "PYTHONSAFEPATH", Lock()
 
 Result = tuple[Any, Any]  # an array or None, and whatever else was found
 pool_size = 0  # within a worker, the number of workers
@@ -90,13 +94,18 @@ class Worker:
         self._process.terminate()
         self._process.join()
 
+    def disown(self) -> None:
+        """In a forked child, which would keep the worker's pipe open, and stop it as it exits."""
+        self.pipe.close()
+        vars(multiprocessing.process)["_children"].discard(self._process)
+
     def _start(self) -> None:
         self.pipe, theirs = Pipe()
         self._ready, self._row[0] = False, _BETWEEN_TASKS
         self._process = get_context("loky").Process(
             target=_work, args=(theirs, *self._arguments), daemon=True, env=_ONE_THREAD
         )
-        with theirs:
+        with theirs, _safe_path():
             self._process.start()
 
     def _restart(self, task: Task) -> None:
@@ -119,8 +128,9 @@ class Worker:
         folder = os.curdir
         with suppress(OSError):  # it may have been deleted
             folder = os.getcwd()  # noqa: PTH109
+        settings = folder, ImageFile.LOAD_TRUNCATED_IMAGES  # the user's program may change these
         with suppress(OSError):  # `results` will find that the worker has died
-            self.pipe.send((slot, task.function, fatal, folder))
+            self.pipe.send((slot, task.function, fatal, settings))
 
 
 def attempt(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -141,7 +151,7 @@ def _work(pipe: Any, memory: Any, size: int, first_function: bytes) -> None:
     with suppress(EOFError, OSError):  # the main process has ended
         pipe.send(True)
         while True:
-            slot, function, fatal, folder = pipe.recv()
+            slot, function, fatal, (folder, ImageFile.LOAD_TRUNCATED_IMAGES) = pipe.recv()
             outcome: Any
             try:
                 os.chdir(folder)
@@ -168,6 +178,22 @@ def _run(function: Callable[..., Result], slot: Any, at: Any, fatal: Collection[
             values, offset = None, offset + values.nbytes
         results.append((values, rest))
     return results, places, time.thread_time() - start
+
+
+@contextmanager
+def _safe_path() -> Iterator[None]:
+    """Python would otherwise import a worker's first modules from the working folder.
+
+    loky's own helper processes take no environment but this process's.
+    """
+    with _environment:
+        is_new = _SAFE_PATH not in os.environ
+        os.environ.setdefault(_SAFE_PATH, "1")
+        try:
+            yield
+        finally:
+            if is_new:
+                del os.environ[_SAFE_PATH]
 
 
 def _shared_memory(size: int) -> Any:
