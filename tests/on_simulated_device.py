@@ -19,4 +19,4 @@ trainer.Trainer = gan.Trainer = simulated_device.trainer
 def pytest_configure():
     os.environ["OPENSET_WORKERS"] = "16"
     prefetch.usable_cores = lambda: 16
-    prefetch._WORTH_STARTING = prefetch._WORTH_REUSING = 0
+    prefetch._WORTH_STARTING = prefetch._WORTH_REUSING = prefetch._LEAST_SHARE = 0

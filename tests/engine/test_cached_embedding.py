@@ -5,12 +5,16 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import picture, write_classes
 
+import openset
 from openset.backbones.encoders import ImageEncoder
 from openset.config.merging import make_config
+from openset.data.images.checking import cache_of_checks, check_images
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.sources import read_samples
+from openset.data.sample import Sample
 from openset.engine.torch_runtime import TorchRuntime, embed_checked
 
 FROZEN = make_config({"mode": "frozen"})
@@ -100,3 +104,29 @@ def test_a_cache_that_cannot_be_written_is_done_without(samples, tmp_path, caplo
     (tmp_path / "cache").write_text("a file")
     assert embedded(samples)[0].isfinite().all()
     assert caplog.text.count("without caching") == 1
+
+
+def test_a_second_frozen_run_decodes_nothing_and_gives_the_same_model(
+    photos, frozen, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OPENSET_CACHE", str(tmp_path / "cache"))
+    uncached, first = (openset.train(photos, frozen, cache=cache) for cache in (False, True))
+    other_size = openset.train(photos, frozen, image_size=24)
+    assert not torch.equal(other_size.examples.hashes[:, 1], first.examples.hashes[:, 1])
+
+    monkeypatch.setattr("openset.data.images.reading.decode_file", None)
+    second = openset.train(photos, frozen)
+    assert second.id == first.id == uncached.id
+    assert torch.equal(second.examples.hashes, uncached.examples.hashes)
+    assert torch.equal(second.examples.fingerprints, uncached.examples.fingerprints)
+
+
+def test_a_deep_images_check_is_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENSET_CACHE", str(tmp_path / "cache"))
+    values = np.random.default_rng(0).integers(0, 4000, (16, 16), np.uint16)
+    Image.fromarray(values).save(tmp_path / "deep.png")
+    deep, digests = [Sample(0, tmp_path / "deep.png")], set()
+    for top in (4095, 65535):
+        steps = Preprocessing(16, integer_range=(0, top))
+        digests.add(check_images(deep, steps, cache=cache_of_checks(steps))[0][0].pixel_digest)
+    assert len(digests) == 2

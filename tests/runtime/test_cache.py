@@ -88,3 +88,10 @@ def test_a_limit_that_is_no_number_is_refused(run, monkeypatch):
     monkeypatch.setenv("OPENSET_CACHE_MB", "5 GB")
     outcome = run("cache")
     assert (outcome.status, "OPENSET_CACHE_MB" in outcome.err) == (2, True)
+
+
+def test_entries_that_give_way_displace_no_embedding(monkeypatch):
+    monkeypatch.setenv("OPENSET_CACHE_MB", "1")
+    hits_in_a_pass(range(200))
+    EmbeddingCache("checks", gives_way=True).put(dict.fromkeys(range(500), ENTRY))
+    assert hits_in_a_pass(range(200)) == 200

@@ -193,7 +193,7 @@ class ImageEncoder(Encoder):
         self.backbone.to(memory_format=layout)
 
     def _are_blank(self, images: Tensor) -> Tensor:
-        patches = functional.avg_pool2d(images, patch_side(self._size)).flatten(2)
+        patches = functional.avg_pool2d(images, patch_side(self._size)).flatten(2).contiguous()
         return (patches.amax(2) - patches.amin(2)).amax(1) <= MAX_CONTRAST / 255
 
     def embed_values(self, values: Tensor) -> Tensor:

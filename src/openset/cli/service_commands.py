@@ -7,7 +7,6 @@ import typer
 
 import openset
 from openset.cli import options as o
-from openset.runtime.allocator import share_one_heap
 from openset.serving.limits import STORE_MEGABYTES
 
 Host = Annotated[str, typer.Option(help="Any address but loopback needs a token.")]
@@ -26,7 +25,6 @@ def serve(
     **flags: Any,
 ) -> None:
     """Predict over HTTP, and review and learn the rejects in a browser."""
-    share_one_heap()
     flags |= {"host": host, "port": port, "store": store, "store_mb": store_mb}
     openset.serve(model, keep_images=not no_images, **flags)
 

@@ -30,8 +30,10 @@ MAX_AHEAD = 2048  # samples, whatever the number of cores
 _MAX_THREADS = 32
 _CHUNK_SECONDS = 0.02
 _LOCKED_SECONDS = 2e-4  # about how long reading one image holds the interpreter's lock
-# Workers are used once the consumer has waited this long in all, or is expected to.
+# Workers are used once the consumer has lost so many seconds, or is expected to, and such a share
+# of its time. It loses time by waiting for a result, or for the lock that the threads hold.
 _WORTH_STARTING, _WORTH_REUSING = 0.2, 0.02
+_LEAST_SHARE = 0.05
 
 
 def read_ahead(
@@ -66,7 +68,7 @@ class _Reader(Generic[Item]):
         self._has_pool = self._in_workers = False
 
     def results(self, items: Iterator[Item]) -> Iterator[tuple[Item, Array | None, Any]]:
-        done, waited = 0, 0.0
+        done, lost, began = 0, 0.0, time.perf_counter()
         while self._fill(items):
             chunk, finish = self._pending[0]
             start = time.perf_counter()
@@ -76,10 +78,14 @@ class _Reader(Generic[Item]):
             self._bytes = max(self._bytes, getattr(results[-1][0], "nbytes", 0))
             # Even a slow consumer waits for its first batch.
             if (done := done + len(chunk)) > self._batch_size and not self._has_pool:
-                waited += time.perf_counter() - start
+                now, locked = time.perf_counter(), min(seconds, len(chunk) * _LOCKED_SECONDS)
+                lost += max(now - start, locked)
                 enough = _WORTH_REUSING if POOL.workers else _WORTH_STARTING
-                if waited * max(1, length_hint(items) / done) > enough and self._portable(
-                    chunk[-1]
+                is_worth_it = lost * max(1, length_hint(items) / done) > enough
+                if (
+                    is_worth_it
+                    and lost > _LEAST_SHARE * (now - began)
+                    and self._portable(chunk[-1])
                 ):
                     self._borrow_pool()
             for item, (values, rest) in zip(chunk, self._completed(chunk, results), strict=True):

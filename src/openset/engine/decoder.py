@@ -32,8 +32,8 @@ class Decoder:
         Raises `UnreadableInputError`. A sample whose check kept its values is not read again.
         """
         if isinstance(given, Checked):
-            if self._has_values(given):
-                cached = cache.get(given.digests[0]) if cache else None
+            cached = cache.get(given.digests[0]) if cache else None
+            if cached or self._has_values(given):
                 found = Decoded(given.digests[0], cached, given if self.checks else None)
                 return None if cached else given.values, found
             given = given.sample

@@ -25,7 +25,7 @@ from openset.runtime.scratch import large_array
 from openset.runtime.threads import side_by_side
 
 # How many of the modality's batches, which suit a CPU's cache, make one batch.
-_BFLOAT16_FACTOR, _GPU_FACTOR, _LARGE_GPU_FACTOR = 4, 8, 64
+_BFLOAT16_FACTOR, _GPU_FACTOR, _LARGE_GPU_FACTOR = 3, 8, 64
 _LARGE_GPU = 15 * 2**30  # bytes
 _MAX_GPU_BATCH = 1024
 _MAX_LANES = 32

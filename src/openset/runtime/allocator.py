@@ -13,20 +13,15 @@ def keep_freed_memory() -> None:
     """glibc gives each large tensor back to the system, which then clears every page anew.
 
     That costs a network on the CPU about a tenth of its time. This changes the whole process, so
-    only a program of our own calls it.
+    only a program of our own calls it, before other threads start.
     """
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(setting, _KEPT_BYTES)
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # only the first heap keeps large tensors
 
 
 def collect_seldom() -> None:
     """Python's cycle collector would walk all of torch's objects many times, and at the exit."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-
-
-def share_one_heap() -> None:
-    """Only the main thread's heap keeps large tensors. Call this before other threads start."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

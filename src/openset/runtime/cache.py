@@ -68,7 +68,9 @@ def cache(*, clear: bool = False) -> CacheSize:
 class EmbeddingCache:
     """Bytes by an input's hash. `recipe` stands for the weights and the preprocessing."""
 
-    def __init__(self, recipe: str, folder: Path | None = None) -> None:
+    def __init__(self, recipe: str, folder: Path | None = None, *, gives_way: bool = False) -> None:
+        """With `gives_way`, its entries count as the oldest, so they displace no embedding."""
+        self._gives_way = gives_way
         self._folder = folder or _folder().absolute()
         self._recipe, self._limit, self._works = recipe, _limit(), True
         self._writer: ThreadPoolExecutor | None = None
@@ -76,7 +78,7 @@ class EmbeddingCache:
         self._run = time.time_ns()
         self._hits, self.n_hits = array("q"), 0  # they join this run only once room is made
         with self._or_go_without():
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
             self._database = sqlite3.connect(self._folder / _FILES[0], 60, check_same_thread=False)
             if _OLD_TABLE in _own_tables(self._database):
                 self._database.execute("DROP TABLE IF EXISTS entries")
@@ -117,7 +119,8 @@ class EmbeddingCache:
     def _write(self, values: Mapping[int, bytes], hits: Sequence[int]) -> None:
         self._hits.extend(hits)
         keyed = {f"{self._recipe}{digest}": value for digest, value in values.items()}
-        rows = [(key, self._run, zlib.crc32(key.encode() + v), v) for key, v in keyed.items()]
+        run = 0 if self._gives_way else self._run
+        rows = [(key, run, zlib.crc32(key.encode() + v), v) for key, v in keyed.items()]
         if self._works and rows:
             with self._or_go_without(), self._database as database:
                 database.executemany("REPLACE INTO entries VALUES (?, ?, ?, ?)", rows)

@@ -2,6 +2,7 @@
 
 import io
 import math
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -22,6 +23,7 @@ from openset.data.sample import Array, Checked, Sample, digest_of_array
 from openset.runtime.scratch import ScratchFile
 
 _THUMBNAIL = (SIDE, SIDE, 3)
+_HEADER = struct.Struct("<q??")
 
 
 @dataclass(slots=True)
@@ -45,6 +47,15 @@ class CheckedImage(Checked):
     @classmethod
     def edited_from(cls, samples: Sequence[Self], fingerprints: Array) -> list[int]:
         return find_originals(thumbnails_of(samples), fingerprints)
+
+    @classmethod
+    def from_bytes(cls, sample: Sample, digest: int, content: bytes) -> Self:
+        pixel_digest, blank, grey = _HEADER.unpack_from(content)
+        return cls(sample, [digest], pixel_digest, None, blank, grey, content[_HEADER.size :])
+
+    def to_bytes(self) -> bytes:
+        assert isinstance(self.held_in, bytes)
+        return _HEADER.pack(self.pixel_digest, self.is_blank, self.is_grey) + self.held_in
 
     @property
     def thumbnail(self) -> Array:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from openset.data.images.bit_depth import ValueExtent, choose_range, extent_of
 from openset.data.images.checked import CheckedImage, checked_image, move_to_disk
@@ -18,6 +20,7 @@ from openset.data.prefetch import none_readable, read_ahead
 from openset.data.sample import Array, Sample
 from openset.data.splits import members_of
 from openset.errors import OpenSetError, UnreadableInputError
+from openset.runtime.cache import EmbeddingCache
 from openset.runtime.messages import counted, log, progress, warn_with_lines
 
 _BATCH = 16
@@ -32,22 +35,29 @@ def check_images(
     *,
     fix_ranges: bool = False,
     kept: int = 0,
+    cache: EmbeddingCache | None = None,
     share: Share = lambda samples, work: work(samples),
 ) -> tuple[list[CheckedImage], Preprocessing]:
     """The usable images, and the preprocessing, with value ranges chosen if `fix_ranges`.
 
-    The first `kept` images keep their pixels.
+    The first `kept` images keep their pixels. An image that the `cache` has is not decoded.
     """
     keeping = set(samples[:kept])
 
     def read_part(advance: Callable[[int], None], part: Sequence[Sample]) -> list[Any]:
-        outcomes, read = [], partial(_check, preprocessing, defers_deep=fix_ranges)
+        outcomes, fresh = [], {}
+        read = partial(_check, preprocessing, cache, defers_deep=fix_ranges)
         for sample, pixels, outcome in read_ahead(part, read, portable_image, _BATCH):
+            if isinstance(outcome, _ForCache):
+                outcome = outcome.image
+                fresh[outcome.digests[0]] = outcome.to_bytes()
             if pixels is not None and sample in keeping:
                 outcome.values = pixels.copy()
             outcomes.append(outcome)
             if not len(outcomes) % _BATCH:
                 advance(_BATCH)
+        if cache:
+            cache.put(fresh)
         return outcomes
 
     def read_all(wanted: Sequence[Sample]) -> Iterator[Any]:
@@ -84,16 +94,37 @@ def check_images(
     return images, preprocessing
 
 
+def cache_of_checks(preprocessing: Preprocessing) -> EmbeddingCache:
+    settings = (
+        version("openset"),
+        version("pillow"),
+        preprocessing.size,
+        preprocessing.colour_managed,
+    )
+    return EmbeddingCache(f"check {settings} ", gives_way=True)
+
+
+class _ForCache(NamedTuple):
+    image: CheckedImage
+
+
 def _check(
-    preprocessing: Preprocessing, sample: Sample, *, defers_deep: bool
-) -> tuple[Array | None, CheckedImage | ValueExtent]:
+    preprocessing: Preprocessing, cache: EmbeddingCache | None, sample: Sample, *, defers_deep: bool
+) -> tuple[Array | None, CheckedImage | _ForCache | ValueExtent]:
     with open_image(sample.source, preprocessing.colour_managed) as image:
+        digest = sample.digest(image.digest()) if cache else None
+        if cache and digest and (cached := cache.get(digest)):
+            return None, CheckedImage.from_bytes(_NO_SAMPLE, digest, cached)
         decoded = image.decode(preprocessing.size)
         # A deep image is read again once the range of all of them is known.
         if defers_deep and (extent := extent_of(decoded)):
             return None, extent
-        pixels, digest = to_square(decoded, preprocessing), sample.digest(image.digest())
-    return pixels, checked_image(_NO_SAMPLE, digest, pixels)
+        pixels = to_square(decoded, preprocessing)
+        digest = digest or sample.digest(image.digest())
+    checked = checked_image(_NO_SAMPLE, digest, pixels)
+    # The pixels of a deep image depend on that range, and so on the other images.
+    is_lasting = cache and isinstance(decoded.picture, Image.Image)
+    return pixels, _ForCache(checked) if is_lasting else checked
 
 
 def _without_duplicates(images: Sequence[CheckedImage]) -> list[CheckedImage]:

@@ -14,7 +14,7 @@ from PIL import Image
 from openset.data.archives import Member
 from openset.data.folders import as_file, unique_name
 from openset.data.images.checked import checked_image
-from openset.data.images.checking import check_images
+from openset.data.images.checking import cache_of_checks, check_images
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import (
@@ -56,10 +56,12 @@ class Images(Modality):
     ) -> list[Checked]:
         # Kept pixels are not decoded a second time.
         kept = config.training.memory_mb * 2**20 // math.prod(self.shape)
-        found = check_images(
-            samples, self.preprocessing, fix_ranges=may_adapt, kept=kept, share=share
+        # A frozen run may find its embeddings in the cache, and then needs no pixels at all.
+        is_cached = config.cache and config.mode == "frozen"
+        cache = cache_of_checks(self.preprocessing) if is_cached else None
+        pictures, steps = check_images(
+            samples, self.preprocessing, fix_ranges=may_adapt, kept=kept, cache=cache, share=share
         )
-        pictures, steps = found
         rejects_blank = may_adapt or steps.rejects_blank is not False
         self.preprocessing = replace(steps, rejects_blank=rejects_blank, grey=True)
         self.admit(pictures)
