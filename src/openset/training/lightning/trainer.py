@@ -1,8 +1,9 @@
 """The processes, logger and Lightning trainer that `train` sets up from the config."""
 
 import logging
+import math
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from openset.model.file import read_checkpoint, write_checkpoint
 from openset.planning.preparing import Run
 from openset.runtime.devices import has_fast_bfloat16, memory_advice, name_of
 from openset.runtime.messages import log, progress, silenced
+from openset.runtime.threads import one_thread
 from openset.training.launching import layout_of
 from openset.training.lightning.network import NetworkTraining
 from openset.training.optimiser import epochs_of
@@ -30,6 +32,9 @@ from openset.training.optimiser import epochs_of
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
 _PRECISIONS = {"32-true": "float32", "16-mixed": "float16", "bf16-mixed": "bfloat16"}
 _LONG_RUN = 100_000  # images seen; a shorter run of a small network gains little from bfloat16
+# Weights x pixels x batch. Below this, a step of small-cnn on CIFAR-10 was as fast on one thread as
+# on two, and three times as fast beside another busy process, such as a loader.
+_TINY_STEP = 2e9
 
 
 def launch(device: torch.device, devices: int, nodes: int) -> torch.device:
@@ -83,12 +88,22 @@ def train_network(
         )
         try:
             # A smaller batch would train another network, so that choice is the user's.
-            with memory_advice(f"lower training.batch_size from {config.training.batch_size}"):
+            advice = f"lower training.batch_size from {config.training.batch_size}"
+            with (
+                memory_advice(advice),
+                one_thread() if _has_tiny_steps(run.model) else nullcontext(),
+            ):
                 trainer.fit(module, ckpt_path=resume_from)
         except SystemExit:
             if trainer.interrupted:  # Lightning turns Ctrl-C and SIGTERM into an exit
                 raise KeyboardInterrupt from None
             raise
+
+
+def _has_tiny_steps(model: OpenSetClassifier) -> bool:
+    weights = sum(one.numel() for one in model.encoder.parameters())
+    work = weights * math.prod(model.modality.shape[:2]) * model.config.training.batch_size
+    return model.device.type == "cpu" and work < _TINY_STEP
 
 
 def _precision(model: OpenSetClassifier, images_seen: int) -> Any:
@@ -97,7 +112,9 @@ def _precision(model: OpenSetClassifier, images_seen: int) -> Any:
         return asked
     if model.device.type == "cuda":
         return "bf16-mixed" if is_fast else "16-mixed"
-    is_worth_it = model.runtime.uses_bfloat16 or images_seen >= _LONG_RUN
+    is_worth_it = model.runtime.uses_bfloat16 or (
+        images_seen >= _LONG_RUN and not _has_tiny_steps(model)
+    )
     return "bf16-mixed" if is_fast and is_worth_it else "32-true"
 
 
