@@ -1,6 +1,5 @@
 """Time, memory, and the machine that gave them."""
 
-import os
 import platform
 import re
 import subprocess
@@ -26,11 +25,16 @@ def timed(work: Callable[..., T], *arguments: object, **options: object) -> tupl
 def python(*arguments: object) -> tuple[float, float]:
     """The seconds and the peak gigabytes of a new Python process. For Linux."""
     command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
+    peak = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=REPOSITORY) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+        # The peak that `wait4` reports starts from that of this process.
+        while process.poll() is None:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = int(found[1]) if found else peak
+            time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - start, peak * 1024 / 1e9
 
 
 def machine() -> str:

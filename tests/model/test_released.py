@@ -84,7 +84,7 @@ def test_a_run_begun_in_format_1_is_finished_from_its_network(data, tmp_path):
     trained_on = model.examples.hashes[rows, 0][model.examples.roles[rows] == 1]
     assert set(trained_on.tolist()) == set(saved["openset"]["history"]["splits"]["train"].tolist())
     for name, weights in model.encoder.state_dict().items():
-        assert torch.equal(weights, saved["state_dict"][f"classifier.encoder.{name}"])
+        assert torch.equal(weights.cpu(), saved["state_dict"][f"classifier.encoder.{name}"])
 
 
 def test_its_field_examples_count_once_when_most_come_again(data, tmp_path):
