@@ -26,15 +26,14 @@ PHOTOS, LARGE_PHOTOS, REQUESTS = 24_000, 512, 15_000
 
 def training(setup: Setup) -> Iterator[Row]:
     """CIFAR-10 trains from scratch on all its images with `configs/cifar10-gpu.yaml`, on the last
-    three splits. Grocery is fine-tuned with the default settings, on the first three splits."""
-    for title, splits, config, settings in (
-        ("CIFAR-10, from scratch", setup.splits("CIFAR-10, whole")[-3:], "cifar10-gpu.yaml", {}),
-        ("Grocery, fine-tuned", setup.splits("Grocery")[:3], None, {"mode": "finetune"}),
+    three splits. Grocery is fine-tuned with `configs/photos-finetune-gpu.yaml`, on the first
+    three splits."""
+    for title, splits, config in (
+        ("CIFAR-10, from scratch", setup.splits("CIFAR-10, whole")[-3:], "cifar10-gpu.yaml"),
+        ("Grocery, fine-tuned", setup.splits("Grocery")[:3], "photos-finetune-gpu.yaml"),
     ):
         for split in splits:
-            model, seconds = timed(
-                split.train, config and CONFIGS / config, device=DEVICE, **settings
-            )
+            model, seconds = timed(split.train, CONFIGS / config, device=DEVICE)
             yield {"Data": title, **measure(model, split.folder), "Seconds to train": seconds}
 
 
@@ -78,5 +77,5 @@ def _outside_epochs(split: Split, output: Path, *flags: object) -> float:
         lines = [(line, time.perf_counter()) for line in process.stderr or ()]
     if process.returncode:
         raise RuntimeError("".join(line for line, _ in lines))
-    epochs = [at for line, at in lines if line.startswith(("Training on the ", "Epoch "))] or [0]
+    epochs = [at for line, at in lines if line.startswith(("Training for ", "Epoch "))] or [0]
     return time.perf_counter() - start - (epochs[-1] - epochs[0])

@@ -12,9 +12,9 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import normalize
 
 import openset
-from benchmarks.shared.data import Setup, measure, percent
+from benchmarks.shared.data import Setup, percent
 from benchmarks.shared.figures import Row
-from benchmarks.shared.internals import embed
+from benchmarks.shared.internals import embed, observe
 
 
 def cleanlab_figures(embeddings: Any, labels: Any, is_wrong: Any) -> dict[str, float]:
@@ -60,15 +60,22 @@ def audit(setup: Setup) -> Iterator[Row]:
 
 
 def verdict(setup: Setup) -> Iterator[Row]:
-    """The catch that training estimates, and the ends of its range, stand beside the catch on the
-    unknown test images. Each figure is the mean of five splits, and the last column is the share of
-    the splits whose range held the measured catch."""
+    """Training estimates the share of the unknown inputs that it will catch, and the share of the
+    unknown classes that it will mostly catch. Each estimate stands beside the share on the unknown
+    test images. Each figure is the mean of five splits."""
     for data in ("Grocery", "Signs", "ETH-80", "CIFAR-10"):
         for split in setup.splits(data):
             model = split.train()
             stated = openset.info(model)["verdict"]
-            caught = measure(model, split.folder, ["Unknowns caught"])
-            low, high = stated["catch_range"]
-            estimate = percent({"Estimate": stated["catch"], "From": low, "To": high})
-            held = estimate["From"] <= caught["Unknowns caught"] <= estimate["To"]
-            yield {"Data": data, **estimate, **caught, "Range held": 100.0 * held}
+            by_class = [
+                np.mean([p.prediction.status == "unknown" for p in observe(model, files)])
+                for files in (split.files("test", [name]) for name in split.unknown)
+            ]
+            shares = {
+                "Inputs, estimated": stated["catch"],
+                "Inputs, measured": np.mean(by_class),
+                "Classes, estimated": 1
+                - len(stated["mostly_missed"]) / len(stated["catch_by_class"]),
+                "Classes, measured": np.mean(np.array(by_class) > 0.5),
+            }
+            yield {"Data": data, **percent(shares)}

@@ -1,17 +1,16 @@
-# A long run for a GPU:
+# The recipe of cifar10-gpu.yaml, three times as long. It has not been run, and may gain nothing:
 # openset train torchvision:CIFAR10 -c configs/cifar10-gpu-long.yaml --hold-out 4
-backbone: small-cnn
-small_cnn:
-  width: 256
+backbone: small-resnet
+small_resnet:
+  width: 128
 training:
-  epochs: 600
+  epochs: 480
   batch_size: 1024
 calibration:
   held_out: 0.05
 augment:
   flip: true
-  shift: 0.125
-  zoom: 0
-  rotate: 0
-  specks: 4
-  erase: 0.4
+  light: 0.5
+  colour: 1
+  turns: 0.6
+  specks: 0

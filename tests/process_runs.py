@@ -30,7 +30,16 @@ def train(folder, mode, output):
     settings = {
         "device": "cpu",
         "training": {"epochs": 2, "batch_size": 8},
-        "augment": {"shift": 0, "zoom": 0, "rotate": 0, "light": 0, "specks": 0},
+        "augment": {
+            "shift": 0,
+            "zoom": 0,
+            "rotate": 0,
+            "light": 0,
+            "specks": 0,
+            "erase": 0,
+            "colour": 0,
+            "flip": False,
+        },
     }
     return openset.train(
         folder / "data", settings, backbone=backbone, mode=mode, output=output

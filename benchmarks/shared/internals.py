@@ -1,6 +1,6 @@
 """Every private name of `openset` that a benchmark uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,15 @@ import numpy as np
 from torch import Tensor
 
 from openset import OpenSetClassifier
+from openset.config.merging import make_config
 from openset.data.images.bursts import find_bursts
 from openset.data.sample import Array, Sample
 from openset.data.splits import Role
-from openset.evaluation.comparison import Trial
+from openset.evaluation.comparison import Trial, try_methods
 from openset.monitoring.drift import Monitor, Observation
 from openset.runtime.allocator import keep_freed_memory
+from openset.runtime.devices import choose_device
+from openset.training.modes.choose import choose_mode
 
 __all__ = ["Monitor", "Observation", "Trial", "keep_freed_memory"]
 
@@ -42,6 +45,17 @@ def linear_probe(trial: Trial) -> tuple[Any, Tensor, Tensor]:
     """The head's linear layer, and the embeddings and labels that it was fitted on."""
     fitted = trial.examples[trial.examples.have(Role.FIT)]
     return trial.model.pipeline.head.linear.cpu(), fitted.embeddings, fitted.labels
+
+
+def metrics_by_head(trial: Trial, heads: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """On the trial's network. A head with another loss gets a linear layer of its own."""
+    methods = [make_config(trial.model.config, {"head": head}) for head in heads]
+    return ((method.head, metrics) for method, metrics in try_methods(trial, methods))
+
+
+def chosen_mode(data: Path, **settings: Any) -> str:
+    """What `--mode auto` would go on to train."""
+    return str(choose_mode(data, {"mode": "auto", **settings}, choose_device("auto")).config.mode)
 
 
 def forced_bfloat16(on: bool) -> AbstractContextManager[object]:

@@ -14,13 +14,18 @@ def table(spread, counts=(60,) * 8, classes=8):
 
 
 @pytest.mark.parametrize("spread", [0.2, 0.7, 1.5])
-def test_the_range_holds_the_share_that_is_caught(spread, caplog):
+def test_the_left_out_classes_foretell_the_share_that_is_caught(spread, caplog):
     rows, labels, unknown = table(spread)
     model = openset.train((rows, labels))
     outlook = openset.info(model)["verdict"]
     caught = np.mean([p.status == "unknown" for p in model.predict(unknown)])
-    low, high = outlook["catch_range"]
-    assert low <= caught <= high < low + 0.85
+    assert outlook["catch"] == pytest.approx(caught, abs=0.2)
+    shares = outlook["catch_by_class"]
+    assert outlook["mostly_missed"] == [name for name in shares if shares[name] <= 0.5]
+    mostly_caught = len(shares) - len(outlook["mostly_missed"]) or "none"
+    (line,) = (line for line in outlook["lines"] if "Of 8 known classes" in line)
+    assert f"it mostly caught {mostly_caught}," in line
+    assert ("It mostly missed" in line) == (mostly_caught not in (8, "none"))
     assert outlook["lines"][0].startswith("Do not count on it") == (spread > 1)
     assert ("Do not count on it" in caplog.text) == (spread > 1)
 

@@ -34,6 +34,14 @@ def test_a_model_trained_on_the_device_runs_on_the_cpu(device, photos, tmp_path)
     )
 
 
+def test_the_residual_network_learns_with_every_augmentation(device, photos):
+    """On CUDA, a graph holds this step."""
+    changes = {"flip": True, "light": 0.5, "colour": 0.2, "turns": 0.3}
+    settings = {"backbone": "small-resnet", "augment": changes, "training": {"epochs": 12}}
+    model = openset.train(photos, TINY, device=device, **settings)
+    assert openset.evaluate(model, photos).metrics["closed_accuracy"] > 0.9
+
+
 def test_finetuning_and_a_user_s_trainer(device, photos, frozen, tmp_path):
     module = openset.OpenSetModule(frozen, mode="finetune")
     data = openset.OpenSetDataModule(photos)

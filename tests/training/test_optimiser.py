@@ -3,7 +3,8 @@ import torch
 from support import TINY
 
 import openset
-from openset.training.optimiser import MuonAndAdamW, depths_of, evened, make_schedule
+from openset.training.finetuning import depths_of
+from openset.training.optimiser import MuonAndAdamW, evened, make_schedule
 
 
 @pytest.mark.parametrize(

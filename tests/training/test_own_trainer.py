@@ -121,7 +121,10 @@ def test_the_best_checkpoint_is_a_finished_model_of_its_own_epoch(photos, tmp_pa
     module, trainer = openset.OpenSetModule(TINY), own_trainer(tmp_path, callbacks=[best])
     data = openset.OpenSetDataModule(photos)
     trainer.fit(module, data)
-    assert same_weights(module.model.encoder, openset.train(photos, TINY).encoder)
+    # The examples that choose an epoch are not those that calibrate it.
+    assert openset.info(module.model)["splits"].keys() == {"train", "validation", "calibration"}
+    same_split = openset.train(photos, TINY, training={"validation_share": 0.1})
+    assert same_weights(module.model.encoder, same_split.encoder)
 
     metrics = openset.evaluate(best.best_model_path, photos).metrics
     assert metrics["known_rejected"] < 0.2

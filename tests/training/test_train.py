@@ -21,7 +21,7 @@ def test_a_seed_reproduces_a_run(photos):
 
 def test_the_splits_are_disjoint_and_complete(model):
     splits = openset.info(model)["splits"]
-    assert splits.keys() == {"train", "validation", "calibration"}
+    assert splits.keys() == {"train", "calibration"}
     assert sum(splits.values()) == len(model.examples.hashes[:, 0].unique()) == 150
     assert len(model.pipeline.calibration.scores) == splits["calibration"]
 
@@ -56,7 +56,16 @@ def test_only_finetuning_changes_pretrained_weights(photos, frozen, mode, change
 def test_keep_best_restores_the_epoch_of_the_lowest_validation_loss(tmp_path):
     # Labels that mean nothing make the validation loss rise as the network learns them.
     write_classes(tmp_path, {"a": 40, "b": 40}, colours={"a": "red", "b": "red"})
-    still = {"shift": 0, "zoom": 0, "rotate": 0, "light": 0, "specks": 0}
+    still = {
+        "shift": 0,
+        "zoom": 0,
+        "rotate": 0,
+        "light": 0,
+        "specks": 0,
+        "erase": 0,
+        "colour": 0,
+        "flip": False,
+    }
     model = openset.train(tmp_path, TINY, training={"epochs": 20, "keep": "best"}, augment=still)
     losses = [point["val_loss"] for point in model.history.curves]
     rows = model.stored[model.stored.roles == Role.TUNE]

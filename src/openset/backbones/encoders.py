@@ -28,7 +28,7 @@ from openset.runtime.devices import (
 )
 
 _SCRATCH_SIZES = 16, 64
-_SMALLEST_FINETUNE_SIZE = 128
+_SMALLEST_FINETUNE_SIZE = 160
 _SIZE_STEP = 32
 _IMAGENET = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -84,6 +84,10 @@ class Encoder(nn.Module, ABC):
         """Take over what the modality needs of the config."""
         return
 
+    def average_with_mirror_image(self) -> None:
+        """From now on, embed each input as the mean of itself and its mirror image."""
+        raise NotImplementedError
+
     def use_plain_layout(self) -> None:
         """Keep tensors in torch's usual order in memory, until the next move to a device."""
         return
@@ -137,9 +141,7 @@ class ImageEncoder(Encoder):
             own_size = typical_size(samples, _SMALLEST_FINETUNE_SIZE, size)
             size = min(size, -(-own_size // _SIZE_STEP) * _SIZE_STEP)
         steps = published or (Preprocessing(size) if architecture else _IMAGENET)
-        # A second view costs little beside the training, and evens out what the network got wrong.
-        steps = replace(steps, size=size, mirrored=config.mode == "scratch" and config.augment.flip)
-        steps = replace(steps, colour_managed=True)
+        steps = replace(steps, size=size, colour_managed=True)
         return cls(
             starting_network(architecture, size) if architecture else cast(nn.Module, own), steps
         )
@@ -184,6 +186,9 @@ class ImageEncoder(Encoder):
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._use_layout(memory_format_for(self.device))
         return self
+
+    def average_with_mirror_image(self) -> None:
+        self.modality.preprocessing = replace(self.modality.preprocessing, mirrored=True)
 
     def use_plain_layout(self) -> None:
         self._use_layout(torch.contiguous_format)

@@ -21,7 +21,7 @@ from openset.runtime.messages import listing
 
 _WITHOUT_DOWNLOAD = (
     "Run once with a network connection, or pass a copy with --weights FILE. `train` can also "
-    "reuse a model's with --from MODEL, or start from scratch with --backbone small-cnn."
+    "reuse a model's with --from MODEL, or start from scratch with --backbone small-resnet."
 )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from openset.backbones.families import Architecture
-from openset.config.schema import EARLIER, SMALL_CNN, Config
+from openset.config.schema import EARLIER, SMALL_CNN, SMALL_RESNET, Config
 from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError
 
@@ -22,7 +22,7 @@ class TimmArchitecture(Architecture):
         # Only table names pass: timm would follow a `hf-hub:` name in a model file to the network.
         name = config.backbone
         if not timm.is_model(name):
-            raise self.no_such_name([SMALL_CNN, *timm.list_models()])
+            raise self.no_such_name([SMALL_CNN, SMALL_RESNET, *timm.list_models()])
         try:
             self._card: Any = get_pretrained_cfg(name)
         except RuntimeError:

@@ -70,7 +70,7 @@ OptionalData = Annotated[str | None, _DATA]
 _INPUTS = "Images, folders, archives, lists of images, or feature tables."
 Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_inputs)]
 NewModel = Annotated[Path, output_flag("The new model file.")]
-_BACKBONES = "auto, siglip2, small-cnn, a timm name or torchvision:NAME."
+_BACKBONES = "auto, siglip2, small-resnet, small-cnn, a timm name or torchvision:NAME."
 _GROUP = "The table's column that names each row's subject, such as a patient. Default: found."
 _LAYOUTS = "Where DATA can be read in two ways: what gives the labels."
 _ENCODING = typer.Option(

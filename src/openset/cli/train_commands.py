@@ -55,7 +55,11 @@ def train(
         str | None, o.flag(f"Default: {DEFAULT_FILTER}.", "|".join(FILTERS.names))
     ] = None,
     mode: Annotated[
-        str | None, o.flag("Default: frozen where there are weights.", "frozen|finetune|scratch")
+        str | None,
+        o.flag("Default: frozen where there are weights.", "frozen|finetune|scratch|auto"),
+    ] = None,
+    time_budget: Annotated[
+        float | None, o.flag("With --mode auto: try only the modes that fit in it.", "MINUTES")
     ] = None,
     known: Annotated[str | None, o.flag("Train on these classes only.", "A,B,...")] = None,
     hold_out: Annotated[int | None, o.flag("Leave out this many classes, by seed.")] = None,
@@ -70,6 +74,7 @@ def train(
 ) -> None:
     """Train a model and calibrate its threshold."""
     flags |= {"known": known, "hold_out": hold_out, "threshold": threshold}
+    flags |= {"time_budget": time_budget}
     settings = o.settings_from(head=head, filter=filter, mode=mode, **flags)
     # With --from the head is not known yet, so check with one that allows every threshold.
     make_config({"head": "softmax"} if source else None, settings)

@@ -64,6 +64,7 @@ BACKBONE_FAMILIES = NameTable(
     {
         "*+*": "backbones.joined:JoinedArchitecture",
         "small-cnn": "backbones.small_cnn:SmallCnnArchitecture",
+        "small-resnet": "backbones.small_resnet:SmallResNetArchitecture",
         "siglip2": "backbones.siglip:SiglipArchitecture",
         "torchvision:*": "backbones.torchvision_models:TorchvisionArchitecture",
         "*:earlier": "backbones.timm_models:EarlierStageArchitecture",
@@ -76,7 +77,7 @@ POST_PROCESSORS = NameTable({"described": "extensions.described.naming:Described
 AUXILIARY_NETWORKS = NameTable({"pairs": "extensions.pairwise.network:PairNetwork"})
 AUXILIARY_TASKS = NameTable(
     {
-        "turns": "extensions.single_class.turns:Turns",
+        "turns": "extensions.turns.task:Turns",
         "decoder": "extensions.pairwise.training:PairwiseTask",
     }
 )

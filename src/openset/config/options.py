@@ -98,13 +98,18 @@ class SmallCnnOptions(Options):
     width: Count = 32
 
 
+class SmallResNetOptions(Options):
+    width: Count = 32
+
+
 class TrainingOptions(Options):
     epochs: Count | None = None
-    batch_size: Annotated[int, Field(ge=2)] = 64
+    batch_size: Annotated[int, Field(ge=2)] | None = None
     learning_rate: Positive | None = None
     weight_decay: NonNegative = 0.05
     fixed_share: Annotated[float, Field(ge=0, lt=1)] = 1 / 3
     keep: Literal["last", "best"] = "last"
+    validation_share: Annotated[float, Field(ge=0, le=0.3)] | None = None
     precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
     logger: Literal["csv", "tensorboard", "none"] = "csv"
     workers: Annotated[int, Field(ge=0)] | None = None
@@ -114,18 +119,21 @@ class TrainingOptions(Options):
 
 
 class AugmentOptions(Options):
-    shift: Fraction = 0.08
-    zoom: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    rotate: Annotated[float, Field(ge=0, le=180)] = 8.0
-    # Off by default: a mirrored digit or letter is another class.
-    flip: bool = False
-    light: Fraction = 0.15
-    erase: Fraction = 0.0
-    specks: Annotated[int, Field(ge=0, le=1000)] = 2
+    """A run decides what is left open, by its mode and its images."""
+
+    shift: Fraction | None = None
+    zoom: Annotated[float, Field(ge=0, lt=1)] | None = None
+    rotate: Annotated[float, Field(ge=0, le=180)] | None = None
+    flip: bool | None = None
+    light: Fraction | None = None
+    colour: Fraction | None = None
+    erase: Fraction | None = None
+    specks: Annotated[int, Field(ge=0, le=1000)] | None = None
+    turns: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
 class CalibrationOptions(Options):
     folds: Annotated[int, Field(ge=2, le=50)] | None = None
-    held_out: Annotated[float, Field(gt=0, le=0.3)] = 0.1
+    held_out: Annotated[float, Field(gt=0, le=0.3)] | None = None
     filter_share: Share = 0.03
     burst_cut: Fraction = 0.5

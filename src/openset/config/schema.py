@@ -12,6 +12,7 @@ from openset.config.options import Count, Options, Share
 DEFAULT_BACKBONE = "convnext_tiny.fb_in22k"
 DEFAULT_FILTER = "lof"
 SMALL_CNN = "small-cnn"
+SMALL_RESNET = "small-resnet"
 EARLIER = ":earlier"
 JOINED = "+"
 AUTO_BACKBONE = "auto"
@@ -20,7 +21,7 @@ NO_BACKBONE = "none"
 NO_GROUP = "none"
 _TABLE_DEFAULTS = {"backbone": NO_BACKBONE, "mode": "frozen", "head": "knn"}
 
-Mode = Literal["frozen", "finetune", "scratch"]
+Mode = Literal["frozen", "finetune", "scratch", "auto"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 OptionsT = TypeVar("OptionsT", bound=BaseModel)
 
@@ -32,6 +33,7 @@ class Config(Options):
     weights: Path | None = None
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     mode: Mode | None = None
+    time_budget: options.Positive | None = None
     pooling: Literal["centre", "average"] | None = None
     head: str = "blend"
     filter: str = DEFAULT_FILTER
@@ -56,6 +58,7 @@ class Config(Options):
     augment: options.AugmentOptions = options.AugmentOptions()
     calibration: options.CalibrationOptions = options.CalibrationOptions()
     small_cnn: options.SmallCnnOptions = options.SmallCnnOptions()
+    small_resnet: options.SmallResNetOptions = options.SmallResNetOptions()
     blend: options.BlendOptions = options.BlendOptions()
     softmax: options.SoftmaxOptions = options.SoftmaxOptions()
     openmax: options.OpenMaxOptions = options.OpenMaxOptions()
@@ -158,6 +161,10 @@ class Config(Options):
             conflicts.append("weights: mode scratch starts without any; use finetune")
         if self.backbone == AUTO_BACKBONE and (self.weights or self.mode == "scratch"):
             conflicts.append("backbone: auto chooses among published weights; name a backbone")
+        if self.time_budget and self.mode != "auto":
+            conflicts.append(
+                "time_budget: it limits the choice of mode auto, so it needs that mode"
+            )
         if conflicts:
             raise ValueError("\n  ".join(conflicts))
         return self

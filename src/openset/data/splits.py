@@ -14,6 +14,9 @@ from openset.data.sample import Array, as_digest
 NEVER_HELD_OUT = -1
 UNNAMED = 0
 _MAX_HELD_OUT = 5000
+# By default. A network lost nothing without a fifth of a small data set, and beyond this many
+# groups the true reject rate is within a point of 5%.
+_USUAL_SHARE, _ENOUGH_GROUPS = 0.2, 2000
 _MAX_SHARE = 0.3
 
 
@@ -24,6 +27,7 @@ class Role(IntFlag):
     FIT = 1
     TUNE = 2
     CALIBRATE = 4
+    HELD_OUT = TUNE | CALIBRATE
     CROSS = FIT | TUNE | CALIBRATE
     REPORT = 8  # held out only to show how it fares
 
@@ -48,6 +52,7 @@ SPLIT_NAMES = {
     Role.FIT: "train",
     Role.TUNE: "validation",
     Role.CALIBRATE: "calibration",
+    Role.HELD_OUT: "calibration",
     Role.CROSS: "cross-validation",
     Role.SET_ASIDE: "test",
 }
@@ -80,21 +85,34 @@ def take_groups(labels: Array, groups: Array, share: float, rng: np.random.Gener
 
 
 def split_for_training(
-    labels: Array, groups: Array, share: float, reject_rate: float, rng: np.random.Generator
+    labels: Array,
+    groups: Array,
+    share: float | None,
+    validation_share: float,
+    reject_rate: float,
+    rng: np.random.Generator,
 ) -> Array:
     """Roles for a network that is trained: calibration and validation rows never reach it."""
-    usual = min(share, _MAX_HELD_OUT / len(labels))
+    n_groups, most = len(np.unique(groups)), _MAX_HELD_OUT / len(labels)
+    usual = min(share or min(_USUAL_SHARE, _ENOUGH_GROUPS / n_groups), most)
     # Twice the groups that the rate needs, where the data can spare them. One too few would halve
     # the rate, so the share grows until there are enough.
     needed = 2 / reject_rate
-    part = max(usual, min(needed / len(np.unique(groups)), _MAX_SHARE))
+    part = max(usual, min(needed / n_groups, _MAX_SHARE))
     taken = take_groups(labels, groups, part, rng)
     while len(np.unique(groups[taken])) < needed - 1 and (part := 1.1 * part) <= _MAX_SHARE:
         taken = take_groups(labels, groups, part, rng)
-    roles = np.where(taken, Role.CALIBRATE, Role.FIT)
-    rest = np.flatnonzero(roles == Role.FIT)
-    roles[rest[take_groups(labels[rest], groups[rest], usual, rng)]] = Role.TUNE
+    roles = np.where(taken, Role.HELD_OUT, Role.FIT)
+    if validation_share:
+        rest = np.flatnonzero(roles == Role.FIT)
+        taken = take_groups(labels[rest], groups[rest], min(validation_share, most), rng)
+        roles[rest[taken]] = Role.TUNE
     return roles
+
+
+def validation_role(roles: Any) -> Role:
+    """Without a part for validation alone, the calibration rows show how the training goes."""
+    return Role.TUNE if (roles == Role.TUNE).any() else Role.HELD_OUT
 
 
 def assign_folds(

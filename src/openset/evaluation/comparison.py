@@ -33,7 +33,7 @@ from openset.metrics.figures import compute_metrics
 from openset.model.classifier import OpenSetClassifier
 from openset.outputs import check_output_folder
 from openset.planning.classes import class_names, find_classes
-from openset.planning.preparing import backbone_search, prepare
+from openset.planning.preparing import backbone_search, plan_run, prepare
 from openset.planning.settings import resolve_config, resolve_data
 from openset.runtime.files import PATH_TYPES, StrPath
 from openset.runtime.messages import counted, log, quiet
@@ -123,7 +123,7 @@ def _rank_methods(
             with quiet(logging.WARNING if number == 1 and not index else logging.ERROR):
                 split = {"known": known, "hold_out": 0, "seed": base.seed + number - 1}
                 trial = _make_trial(data, resolve_config([sharing[0], split], None, None))
-                for method, metrics in _try_methods(trial, sharing):
+                for method, metrics in try_methods(trial, sharing):
                     results[method.head, method.filter].append(metrics)
             for name, score in (peers(trial) if peers and not index else {}).items():
                 verdicts = trial.test.verdicts._replace(score=score)
@@ -166,7 +166,7 @@ def _make_trial(data: Any, config: Config) -> Trial:
 
 
 @torch.no_grad()
-def _try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, dict[str, Any]]]:
+def try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, dict[str, Any]]]:
     model, test = trial.model, trial.test
     perturbed = _perturbed(model, test.samples)
     shared: SharedFits = {}
@@ -210,11 +210,11 @@ def _rank_backbones(
     config, *_ = [resolve_config([settings, {"mode": "frozen"}], name, None) for name in names]
     with quiet(logging.WARNING):
         all_known = config.model_copy(update={"hold_out": 0})
-        run = prepare(data, all_known, None, None, start_processes(config))
+        run = plan_run(data, all_known, None, None, start_processes(config))
 
     classes = run.plan.classes
     rounds = _rounds(data, config, classes, ROUNDS if splits is None else splits)
-    search = backbone_search(run.model.encoder, run.plan, run.first_embeddings, config, rounds)
+    search = backbone_search(run.encoder, run.plan, run.embeddings, config, rounds)
     if not search.rounds:
         raise OpenSetError(
             f"comparing backbones needs {MIN_CLASSES} classes, with some examples to spare"

@@ -1,13 +1,13 @@
 """What a model's held-out examples say of its accuracy, its true reject rate and its catch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
 import torch
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv
 from torch import Tensor
 
 from openset.data.splits import Origin, Role
@@ -69,21 +69,16 @@ def rate_range(rate: float, count: int) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class EstimateTuning:
-    """The spreads were chosen on the training images of five data sets. The rest are judgements."""
+    """`trained` was chosen on the training images of five data sets. The rest are judgements."""
 
     # A few scenes, such as a clip's, show too little of how a class varies to estimate the catch.
     least_independent: int = 19
     suspect_share: float = 0.012
     typical_errors: float = 0.2  # the least share of the errors that must look typical
     most_errors: float = 0.2  # a weaker model says little about the labels
-    # The spreads below are of arcsin(sqrt(share)), whose noise is the same at every share.
-    usual_spread: float = 0.33  # between classes
-    prior_classes: int = 4
-    method_error: float = 0.15
     # A network that trained on the left-out classes sets them further apart than it would a new
-    # one. Its estimate is lowered by this factor, and is less sure.
+    # one. So the arcsine of the root of each share is lowered by this factor.
     trained: float = 0.75
-    trained_error: float = 0.22
 
 
 TUNED = EstimateTuning()
@@ -100,21 +95,6 @@ def catch_by_class(model: OpenSetClassifier, left_out: Sequence[LeftOut]) -> dic
     if model.history.backbone_trained:
         shares = {n: math.sin(TUNED.trained * math.asin(s**0.5)) ** 2 for n, s in shares.items()}
     return dict(sorted(shares.items(), key=lambda pair: pair[1]))
-
-
-def catch_range(model: OpenSetClassifier, by_class: Mapping[str, float]) -> list[float]:
-    """For the mean over as many new classes as were left out."""
-    shares, count = np.array(list(by_class.values())), len(by_class)
-    freedom = count - 1 + TUNED.prior_classes
-    squares = count * np.arcsin(np.sqrt(shares)).var() + TUNED.prior_classes * TUNED.usual_spread**2
-    error = TUNED.trained_error if model.history.backbone_trained else TUNED.method_error
-    reach = stdtrit(freedom, 0.95) * math.sqrt(2 * squares / freedom / count + error**2)
-    # A few classes may happen to hold no pair that looks alike, or nothing else. So each end
-    # counts one more class, which was never caught or always.
-    means = (shares.sum() + np.array([0, 1])) / (count + 1)
-    angles = np.arcsin(np.sqrt(means)) + np.array([-reach, reach])
-    low, high = np.sin(angles.clip(0, np.pi / 2)) ** 2
-    return [float(low), float(high)]
 
 
 def held_out_accuracy(model: OpenSetClassifier) -> tuple[float | None, list[float] | None]:

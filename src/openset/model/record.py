@@ -28,6 +28,7 @@ class History:
     # By class. A later list of new classes need not repeat them.
     descriptions: dict[str, str] = field(default_factory=dict)
     backbone_chosen: bool = False  # by trying several on this data
+    mode_chosen: bool = False
     left_out: list[LeftOut] = field(default_factory=list)  # how known classes fared as new ones
     excluded: list[int] = field(default_factory=list)  # hashes of what `--exclude` left out
     parent: str | None = None  # the ID of the model that this one was made from

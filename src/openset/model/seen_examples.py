@@ -1,5 +1,6 @@
 """The one record of what a model has seen. docs/model-file.md lists its columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -129,8 +130,10 @@ class SeenExamples:
 
     def split_sizes(self) -> dict[str, int]:
         roles = self.roles.masked_fill(self.cross_validated, Role.CROSS)[self.hashed]
-        sizes = {name: int((roles == role).sum()) for role, name in SPLIT_NAMES.items()}
-        return {name: size for name, size in sizes.items() if size}
+        sizes: Counter[str] = Counter()
+        for role, name in SPLIT_NAMES.items():
+            sizes[name] += int((roles == role).sum())
+        return dict(+sizes)
 
     def roles_open_to(self, groups: Tensor, wanted: Role) -> Tensor:
         """What new examples of these groups may be used for, if no group is to be on two sides."""

@@ -113,7 +113,7 @@ class Inheritance:
                     "Run `openset calibrate` on them again.",
                     count,
                 )
-            trained_on = self._fixed_role & (record.roles != Role.CALIBRATE)
+            trained_on = self._fixed_role & ((record.roles & Role.CALIBRATE) == 0)
             return record[trained_on & absent].without_embeddings()
         if field.any():
             log.info("Keeping the calibration on %s from the field.", count)

@@ -19,6 +19,7 @@ from openset.runtime.threads import side_by_side
 from openset.stages.fitting import TOO_FEW
 
 _TEST_SHARE = 0.2
+VALIDATION_SHARE = 0.1
 
 
 @dataclass
@@ -48,6 +49,11 @@ class Plan:
     @property
     def used_rows(self) -> Array:
         return np.flatnonzero(self.roles != Role.SET_ASIDE)
+
+    @property
+    def n_training(self) -> int:
+        """How many rows a network trains on."""
+        return int((self.roles == Role.FIT).sum())
 
     def examples(self, embeddings: Tensor | None = None) -> SeenExamples:
         """`embeddings` are those of the `used_rows`."""
@@ -115,5 +121,13 @@ def _decide_roles(plan: Plan, config: Config, *, set_test_aside: bool) -> None:
     if np.isin(labels[field], labels[~field & np.isin(roles, [UNDECIDED, Role.FIT])]).all():
         roles[field] = Role.CROSS
     if (rest := np.flatnonzero(roles == UNDECIDED)).size:
-        share, rate = config.calibration.held_out, config.reject_rate
-        roles[rest] = split_for_training(labels[rest], groups[rest], share, rate, rng)
+        shares = config.calibration.held_out, _validation_share(config)
+        roles[rest] = split_for_training(
+            labels[rest], groups[rest], *shares, config.reject_rate, rng
+        )
+
+
+def _validation_share(config: Config) -> float:
+    """Examples that choose the epoch must not also set its threshold."""
+    given = config.training.validation_share
+    return VALIDATION_SHARE * (config.training.keep == "best") if given is None else given

@@ -1,12 +1,12 @@
 """Before any training: reads and splits the data, and builds an unfitted model for it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ from openset.model.seen_examples import SeenExamples
 from openset.planning.classes import choose_classes, usable_classes
 from openset.planning.inheritance import learned_classes, with_learned_classes
 from openset.planning.plan import Plan, make_plan
+from openset.planning.recipe import trains_own_layer, with_augmentation
 from openset.runtime.devices import memory_advice
 from openset.runtime.messages import counted, log, quiet
 from openset.runtime.processes import ALONE, Processes
@@ -43,6 +44,16 @@ class Run:
     model: OpenSetClassifier
     plan: Plan
     first_embeddings: Tensor | None = None  # of a pretrained backbone, before it is fine-tuned
+
+
+class Planned(NamedTuple):
+    """A run before it has a model."""
+
+    config: Config  # with the backbone and the size of image decided
+    plan: Plan
+    encoder: Encoder
+    embeddings: Tensor | None  # by the network as it starts, unless that is from scratch
+    history: History
 
 
 class TrainingData:
@@ -98,8 +109,42 @@ def prepare(
     own_backbone: nn.Module | None,
     source: OpenSetClassifier | None,
     device: torch.device,
+    set_aside: Collection[int] | None = None,
 ) -> Run:
-    """`source` is the model whose backbone is reused."""
+    """`source` is the model whose backbone is reused.
+
+    `set_aside` has the hashes of the examples for `evaluate`, if they are chosen already.
+    """
+    config, plan, encoder, embeddings, history = plan_run(
+        data, config, own_backbone, source, device, set_aside
+    )
+    model = unfitted_model(config, plan, encoder, history, source)
+    record_descent(model, source.id if source else None, "train --from" if source else "train")
+    if source:
+        _inherit(model, source)
+    log.info(
+        "Training on %s of %s%s, with %s.",
+        counted(len(plan.used_rows), model.modality.noun),
+        counted(len(plan.classes), "class"),
+        " and the catch-all" if plan.catch_all else "",
+        model.title,
+    )
+    if config.mode == "frozen":
+        for network in model.auxiliary_networks.values():
+            network.require_trained()
+    return Run(model, plan, embeddings)
+
+
+def plan_run(
+    data: Any,
+    config: Config,
+    own_backbone: nn.Module | None,
+    source: OpenSetClassifier | None,
+    device: torch.device,
+    set_aside: Collection[int] | None = None,
+) -> Planned:
+    if config.mode == "auto":
+        raise OpenSetError("only `train` can choose a mode; name frozen, finetune or scratch")
     torch.manual_seed(config.seed)
     processes = Processes.current()
     if is_auto := config.backbone == AUTO_BACKBONE:
@@ -119,11 +164,14 @@ def prepare(
     classes = usable_classes(loaded.samples, [one.sample for one in checked])
     if source:
         classes = with_learned_classes(source, classes, unknown_classes, config)
-    embeddings = None  # before fine-tuning, they find the bursts and start the linear layer
-    if config.mode == "frozen" or (config.mode == "finetune" and not trained):
-        embeddings = loaded.embed(checked)
+    # Before fine-tuning, they start the last layer and, unless the network knows them, find bursts.
+    embeddings = None if config.mode == "scratch" else loaded.embed(checked)
+    hints = None if config.mode == "finetune" and trained else embeddings
 
-    plan = make_plan(modality, checked, classes, embeddings, config, source, set_test_aside)
+    aside: bool | Array = set_test_aside
+    if set_aside is not None:
+        aside = np.array([one.digests[0] in set_aside for one in checked])
+    plan = make_plan(modality, checked, classes, hints, config, source, aside)
     if is_auto:
         all_known = config.model_copy(update={"hold_out": 0})  # those classes are out already
         search = backbone_search(encoder, plan, embeddings, all_known)
@@ -136,23 +184,10 @@ def prepare(
 
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
     history.backbone_chosen = is_auto or bool(source and source.history.backbone_chosen)
+    history.mode_chosen = bool(source and source.history.mode_chosen)
     history.excluded = _hashes_of(loaded.excluded, modality, config, processes)
     history.excluded += source.history.excluded if source else []
-    model = _unfitted_model(config, plan, encoder, history, source)
-    record_descent(model, source.id if source else None, "train --from" if source else "train")
-    if source:
-        _inherit(model, source)
-    log.info(
-        "Training on %s of %s%s, with %s.",
-        counted(len(plan.used_rows), modality.noun),
-        counted(len(classes), "class"),
-        " and the catch-all" if plan.catch_all else "",
-        model.title,
-    )
-    if config.mode == "frozen":
-        for network in model.auxiliary_networks.values():
-            network.require_trained()
-    return Run(model, plan, embeddings)
+    return Planned(config, plan, encoder, embeddings, history)
 
 
 def backbone_search(
@@ -186,7 +221,7 @@ def _hashes_of(
     return []
 
 
-def _unfitted_model(
+def unfitted_model(
     config: Config,
     plan: Plan,
     encoder: Encoder,
@@ -198,6 +233,10 @@ def _unfitted_model(
     classes, rows = plan.classes, plan.examples()
     per_class = source.pipeline.task.trained_per_class if source else 0
     if config.mode != "frozen":
+        config = with_augmentation(config, plan)
+        if config.mode == "scratch" and config.augment.flip:
+            # A second view costs little beside the training, and evens out the network's errors.
+            encoder.average_with_mirror_image()
         sizes = np.bincount(plan.labels[plan.roles == Role.FIT])[: len(classes)]
         # Pretraining, and not these examples, decides what a fine-tuned network answers to.
         per_class = int(np.median(sizes)) if config.mode == "scratch" else max(per_class, 1)
@@ -210,7 +249,7 @@ def _unfitted_model(
         length_matters=encoder.modality.length_matters,
         trained_per_class=per_class,
         described=plan.described,
-        trained_layer=config.mode != "frozen" and not _fits_on_field(rows),
+        trained_layer=trains_own_layer(config, plan) and not _fits_on_field(rows),
         **encoder.task_fields(config),
     )
     record = ModelRecord(config=config, classes=classes, task=task, history=history, examples=rows)
@@ -230,6 +269,8 @@ def _inherit(model: OpenSetClassifier, source: OpenSetClassifier) -> None:
         return
     history = model.history
     history.unknown_classes = in_order([*history.unknown_classes, *source.history.unknown_classes])
+    if model.config.mode != "frozen" and not model.task.trained_layer:
+        return
     if model.config.mode == "frozen":
         history.curves = list(source.history.curves)
         keep_auxiliary_networks(source, model)

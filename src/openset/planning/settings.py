@@ -20,7 +20,8 @@ from openset.model.classifier import OpenSetClassifier
 from openset.planning.inheritance import learned_classes
 from openset.runtime.messages import listing, log
 
-_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "small_cnn", "features", "standardise")
+_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "features", "standardise")
+_FIXED_BY_SOURCE += ("small_cnn", "small_resnet")
 _NOT_INHERITED = {"mode", "weights", "known", "hold_out", "exclude", "training", "augment", "cache"}
 
 
@@ -34,6 +35,11 @@ def resolve_config(
     own = given.get("custom")
     if isinstance(own, dict) and (idle := own.keys() - {*HEADS.registered, *FILTERS.registered}):
         log.warning("custom is for registered methods, so it ignores %s.", listing(sorted(idle)))
+    if given.get("mode") == "auto" and (source or isinstance(backbone, nn.Module)):
+        raise OpenSetError(
+            "mode auto leaves classes out of training, and a network that you bring may know "
+            "them already; name frozen or finetune"
+        )
     if source:
         return _inherit(given, source)
     if isinstance(backbone, nn.Module):

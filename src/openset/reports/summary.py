@@ -14,7 +14,6 @@ from openset.data.tables.modality import Tables
 from openset.measuring.held_out import (
     ClassFigures,
     catch_by_class,
-    catch_range,
     class_figures,
     held_out_accuracy,
     independent_examples,
@@ -28,19 +27,21 @@ from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent
 
 _LITTLE = 1 / 3  # of a new class, caught
+_MOSTLY = 0.5
 _GOOD_CATCH = 0.8
 _GOOD_ACCURACY = 0.97
 _WEAK_ACCURACY = 0.9
-_MOST_WEAK = 3
-_FEW_EXAMPLES = 20
+_MOST_WEAK, _MOST_MISSED = 3, 5
+# With fewer in a class, or independent ones in all, no trained network is likely to win.
+_FEW_EXAMPLES, _FEW_INDEPENDENT = 20, 100
 
 
 class Outlook(TypedDict):
     accuracy: float | None
     accuracy_range: list[float] | None
     catch: float | None
-    catch_range: list[float] | None
     catch_by_class: dict[str, float]  # of each known class, when it was left out
+    mostly_missed: list[str]  # of those classes, from the least caught
     weakest: list[str]
     advice: str
     lines: list[str]  # all of it in words
@@ -57,7 +58,7 @@ def outlook_of(model: OpenSetClassifier, *, advises: bool = True) -> Outlook:
         accuracy=accuracy,
         accuracy_range=accuracy_range,
         catch=catch,
-        catch_range=catch_range(model, by_class) if by_class else None,
+        mostly_missed=[name for name, share in by_class.items() if share <= _MOSTLY],
         catch_by_class=by_class,
         weakest=weak[:_MOST_WEAK],
         advice="",
@@ -89,15 +90,19 @@ def _accuracy_line(outlook: Outlook) -> str:
 
 
 def _catch_line(outlook: Outlook) -> str:
-    if outlook["catch"] is None or outlook["catch_range"] is None:
+    if outlook["catch"] is None:
         return (
             "There is no estimate of how much of a new class it would catch. "
             "To measure that, run `openset evaluate` on data with a class that it lacks."
         )
-    share = _about(outlook["catch"], outlook["catch_range"])
-    if catches_little(outlook):
-        return f"Do not count on it to notice a new, similar class: it would catch only {share}."
-    return f"Of a new, similar class it would catch {share}."
+    tried, missed = len(outlook["catch_by_class"]), outlook["mostly_missed"]
+    warning = "Do not count on it to notice a new, similar class. " * catches_little(outlook)
+    which = f" It mostly missed {listing(missed, _MOST_MISSED)}." if 0 < len(missed) < tried else ""
+    return (
+        f"{warning}Of {counted(tried, 'known class')} that were each left out as if new, it mostly "
+        f"caught {tried - len(missed) or 'none'}, and {outlook['catch']:.0%} of all their examples."
+        f"{which}"
+    )
 
 
 def _advice(
@@ -121,17 +126,18 @@ def _advice(
         )
     if (outlook["catch"] or 0) >= _GOOD_CATCH and (outlook["accuracy"] or 1) >= _GOOD_ACCURACY:
         return "none", ""
-    if model.encoder.has_network and len(sizes) > 2 and not history.backbone_chosen:
-        is_own = model.config.mode == "scratch" or model.config.weights
-        how = "`--backbone auto`" + (", and without `--mode` or `--weights`" if is_own else "")
-        return "backbone", f"What would help most: try other networks, with {how}."
-    if (
-        model.encoder.has_network
-        and not history.backbone_trained
-        and usual >= _FEW_EXAMPLES
-        and len(sizes) > 1
-    ):
-        return "finetune", "What would help most: train the network too, with `--mode finetune`."
+    if model.encoder.has_network and len(sizes) > 2:
+        may_train = not (history.backbone_trained or history.mode_chosen) and usual >= _FEW_EXAMPLES
+        if may_train and calibration.independent_examples >= _FEW_INDEPENDENT:
+            both = "" if history.backbone_chosen or model.config.weights else " --backbone auto"
+            return (
+                "mode",
+                f"What would help most: try training the network, with `--mode auto{both}`.",
+            )
+        if not history.backbone_chosen:
+            is_own = model.config.weights or (history.backbone_trained and not history.mode_chosen)
+            how = "`--backbone auto`" + (", and without `--mode` or `--weights`" if is_own else "")
+            return "backbone", f"What would help most: try other networks, with {how}."
     names = listing(outlook["weakest"]) or "each class"
     return "more-examples", f"What would help most: more examples of {names}."
 

@@ -34,6 +34,16 @@ def percent(fraction: float | None) -> str:
     return "n/a" if fraction is None else f"{round(100 * fraction, digits):g}%"
 
 
+def duration(seconds: float) -> str:
+    """Of an estimate: `about 40 seconds`, `about 3 minutes`, `about 2.5 hours`."""
+    if seconds < 90:
+        return f"about {max(10, 10 * round(seconds / 10))} seconds"
+    minutes = round(seconds / 60)
+    return (
+        f"about {minutes} minutes" if minutes < 120 else f"about {round(minutes / 60, 1):g} hours"
+    )
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that a file name cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
@@ -74,6 +84,23 @@ def quiet(level: int = logging.ERROR, logger: logging.Logger = log) -> Iterator[
         yield
     finally:
         logger.setLevel(earlier)
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """Each warning shows once, for work that reads the same data several times."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        is_repeat = record.levelno >= logging.WARNING and record.getMessage() in said
+        said.add(record.getMessage())
+        return not is_repeat
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 @contextmanager

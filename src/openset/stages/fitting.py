@@ -48,11 +48,17 @@ TOO_FEW = (
 @one_thread()
 @torch.no_grad()
 def fit_pipeline(
-    pipeline: Pipeline, examples: Examples, shared: SharedFits | None = None
+    pipeline: Pipeline,
+    examples: Examples,
+    shared: SharedFits | None = None,
+    *,
+    tunes_by_folds: bool = True,
 ) -> HeldOut:
     """Fit on the FIT rows, tune on the TUNE rows, and calibrate on the CALIBRATE rows.
 
     Rows that are fitted on and held out at once are scored by a copy fitted without their fold.
+    Rows that both tune and calibrate are scored by a copy tuned without their fold, unless an
+    estimate can do without `tunes_by_folds`.
     Pipelines that differ only in head or filter can share their fits through `shared`.
     Returns the scores of all held-out rows, the negatives among them.
     """
@@ -72,6 +78,8 @@ def fit_pipeline(
 
     pipeline.filter_allowance, pipeline.class_offsets = FilterAllowance(), ClassOffsets()
     copies = _fit_copies(pipeline, examples, folds, shared)
+    if tunes_by_folds:
+        copies, folds = _with_tuning_folds(copies, examples, folds)
 
     def gather(rows: Tensor, measure: Measure) -> Tensor:
         """`measure` of each of the rows, by the copy that never saw it, in row order."""
@@ -254,6 +262,24 @@ def _fit_copies(
     with progress("Fitting", len(copies)) if numbers else nullcontext(lambda _: None) as advance:
         fit_each(fit_copy, range(len(copies)), pipeline.config, examples)
     return copies
+
+
+def _with_tuning_folds(
+    copies: list[tuple[Pipeline, Tensor]], examples: Examples, folds: Tensor
+) -> tuple[list[tuple[Pipeline, Tensor]], Tensor]:
+    """Deals out the groups that were held out of training, each fold to a copy of the whole fit."""
+    *others, (pipeline, apart) = copies
+    rows = apart & (examples.roles == Role.HELD_OUT)
+    if not rows.any():
+        return copies, folds
+    # In the order of the classes, so that each class is spread over the folds.
+    _, firsts, members = np.unique(examples.groups[rows], return_index=True, return_inverse=True)
+    places = np.lexsort((firsts, examples.labels[rows].numpy()[firsts])).argsort()
+    own = torch.from_numpy(places[members] % _FOLDS) + int(folds.max()) + 1
+    folds = folds.masked_scatter(rows, own)
+    for fold in own.unique():
+        others.append((deepcopy(pipeline, {id(pipeline.filter): pipeline.filter}), folds == fold))
+    return [*others, (pipeline, apart & ~rows)], folds
 
 
 def _scaled(pipeline: Pipeline, examples: Examples) -> Examples:

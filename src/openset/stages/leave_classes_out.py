@@ -51,13 +51,13 @@ def fit_without(
     those to show its own threshold, so it can borrow that from the `whole` pipeline.
     """
     apart = torch.isin(examples.groups, examples.groups[tested & ~left_out])
-    roles = torch.where(tested, Role.TUNE | Role.CALIBRATE, (examples.roles & Role.FIT) * ~apart)
+    roles = torch.where(tested, Role.HELD_OUT, (examples.roles & Role.FIT) * ~apart)
     rest = replace(examples, roles=roles)[~left_out & (roles > 0)]
     present, labels = rest.labels.unique(return_inverse=True)
     n_classes = int((present < task.n_classes).sum())
     changes = {"n_classes": n_classes, "catch_all": len(present) > n_classes}
     pipeline = Pipeline(config, replace(task, **changes, trained_layer=False, described=()))  # type: ignore[arg-type]
-    fit_pipeline(pipeline, replace(rest, labels=labels))
+    fit_pipeline(pipeline, replace(rest, labels=labels), tunes_by_folds=False)
     if whole:
         pipeline.borrow_class_thresholds(whole, present[:n_classes])
     return pipeline

@@ -27,7 +27,9 @@ class Task:
     trained_layer: bool = False  # a head's linear layer trained with the backbone, so it stays
     described: tuple[int, ...] = ()  # classes whose examples are all synthetic
     zero_is_blank: bool = False  # an embedding of zeros stands for an input with no content
-    trained_per_class: int = 0  # examples of the median class that the backbone trained on
+    # Examples of the median class that the backbone trained on from scratch. It is 1 where other
+    # data shaped the backbone too, or a class came later.
+    trained_per_class: int = 0
     scaled: tuple[int, ...] = ()  # features that are standardised before the filter and the head
 
     @property

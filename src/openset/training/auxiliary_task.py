@@ -11,8 +11,7 @@ from openset.model.classifier import OpenSetClassifier
 class AuxiliaryTask(nn.Module, ABC):
     """It exists only while training, and its parameters train with the head's."""
 
-    # If set, the network learns this many classes of the task's own in place of the data's.
-    n_classes: ClassVar[int | None] = None
+    is_static: ClassVar[bool] = False  # its work never depends on a value, so a graph can hold it
 
     def __init__(self, model: OpenSetClassifier) -> None:
         super().__init__()
@@ -23,6 +22,10 @@ class AuxiliaryTask(nn.Module, ABC):
 
     def change_batch(self, images: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         return images, labels
+
+    def extend_logits(self, logits: Tensor, embeddings: Tensor) -> Tensor:
+        """With those of any classes that `change_batch` adds."""
+        return logits
 
     def loss(self, model: Any, embeddings: Tensor, images: Tensor, labels: Tensor) -> Tensor | int:
         """Added to each row's loss."""

@@ -12,16 +12,14 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from openset.config.schema import Config
 from openset.data.sample import Array, Checked, Sample
-from openset.data.splits import Role, members_of
+from openset.data.splits import Role, members_of, validation_role
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.planning.preparing import Run
+from openset.planning.recipe import batch_size_of
 from openset.runtime.cores import usable_cores
 from openset.runtime.processes import Processes
 
-_MIN_STEPS_PER_EPOCH = 8
 _MAX_WORKERS = 32
-# Fine-tuning makes few passes, so it needs more steps in each.
-_FINETUNE_STEPS, _SMALL_BATCH = 64, 16
 
 
 class Batch(NamedTuple):
@@ -68,7 +66,10 @@ class Pictures(Dataset[Batch]):
 
     def __getitems__(self, rows: list[int]) -> Batch:
         indices = torch.tensor(rows)
-        pixels = self._stack(rows) if self._resident is None else self._resident[indices]
+        if self._resident is None:
+            pixels = self._stack(rows)
+        else:  # a blocking copy would wait for the steps that the device has yet to finish
+            pixels = self._resident[indices.to(self._resident.device, non_blocking=True)]
         return Batch(pixels, torch.from_numpy(self.labels[rows]), indices)
 
     def _stack(self, rows: Iterable[int]) -> Tensor:
@@ -99,10 +100,7 @@ class BalancedSampler(DistributedSampler[int]):
         super().__init__(dataset, processes.size, processes.rank, seed=config.seed)
         self._classes = members_of(dataset.labels)
         self._current_epoch = epoch
-        whole_batch = min(config.training.batch_size, len(dataset) // _MIN_STEPS_PER_EPOCH)
-        if config.mode == "finetune":
-            whole_batch = min(whole_batch, max(_SMALL_BATCH, len(dataset) // _FINETUNE_STEPS))
-        self.batch_size = max(2, whole_batch // processes.size)
+        self.batch_size = batch_size_per_process(config, len(dataset))
         self._steps = -(-len(dataset) // (self.batch_size * processes.size))
 
     def __len__(self) -> int:
@@ -117,6 +115,10 @@ class BalancedSampler(DistributedSampler[int]):
         yield from rng.permutation(rows)[self.rank : total : self.num_replicas].tolist()
 
 
+def batch_size_per_process(config: Config, n_images: int) -> int:
+    return max(2, batch_size_of(config, n_images) // Processes.current().size)
+
+
 def training_batches(run: Run) -> DataLoader[Batch]:
     dataset, config, history = Pictures(run, Role.FIT), run.model.config, run.model.history
     # On resuming, Lightning starts the workers before it restores its own epoch count.
@@ -125,7 +127,7 @@ def training_batches(run: Run) -> DataLoader[Batch]:
 
 
 def validation_batches(run: Run) -> DataLoader[Batch] | list[Any]:
-    dataset = Pictures(run, Role.TUNE)
+    dataset = Pictures(run, validation_role(run.plan.roles))
     return _loader(run, dataset, batch_size=run.model.batch_size) if len(dataset) else []
 
 

@@ -1,18 +1,20 @@
-"""The training recipes: how long, at which rates, and which layers."""
+"""Which optimiser trains a network, and at which rates."""
 
 import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from openset.config.schema import Config
+from openset.backbones.families import trains_with_muon
+from openset.data.splits import Role
+from openset.planning.preparing import Run
 
 _MOMENTUM = 0.6
 _ITERATIONS = 3
@@ -21,44 +23,33 @@ _A, _B, _C = 3.4445, -4.775, 2.0315
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """Chosen on training images: those of CIFAR-10 from scratch, and of the signs to fine-tune."""
+class Rates:
+    """Chosen on the training images of CIFAR-10, the signs, ETH-80 and Grocery."""
 
-    scratch_epochs: int = 20
-    finetune_epochs: tuple[int, int] = 3, 10
-    finetune_images: int = 1800  # seen in all; within those epochs
-    scratch_rate: float = 4e-3
-    rate_beside_muon: float = 1e-2
-    finetune_rate: float = 4e-4
+    scratch: float = 4e-3
+    beside_muon: float = 1e-2
+    finetune: float = 4e-4
+    finetune_groups: int = 100  # on fewer independent examples, that rate spoils good features
     muon_factor: int = 15
     muon_steps: int = 500  # a longer run needs a lower rate
-    finetune_head_factor: int = 10
-    lowest_layer_factor: float = 0.3  # early layers find edges, which need little change
+    finetune_head_factor: float = 2.5
     warm_up_share: float = 0.1
 
 
-RECIPE = Recipe()
+RATES = Rates()
 
 
-def epochs_of(config: Config, n_images: int) -> int:
-    fewest, most = RECIPE.finetune_epochs
-    finetuning = max(fewest, min(most, round(RECIPE.finetune_images / n_images)))
-    usual = finetuning if config.mode == "finetune" else RECIPE.scratch_epochs
-    return config.training.epochs or usual
-
-
-def depths_of(backbone: nn.Module) -> dict[nn.Parameter, float]:
-    """From near 0 for the first layer to 1 for the last. A bias goes with the weights before it."""
-    parameters = list(backbone.parameters())
-    counts = list(accumulate(int(parameter.ndim > 1) for parameter in parameters))
-    return {p: count / max(1, counts[-1]) for p, count in zip(parameters, counts, strict=True)}
-
-
-def make_optimiser(
-    config: Config, backbone: nn.Module, head: nn.Module, steps: int, *, muon: bool
-) -> Optimizer:
-    usual = RECIPE.finetune_rate if config.mode == "finetune" else RECIPE.scratch_rate
-    rate = config.training.learning_rate or (RECIPE.rate_beside_muon if muon else usual)
+def make_optimiser(run: Run, head: nn.Module, steps: int, dtype: torch.dtype) -> Optimizer:
+    """`head` holds the new layers, and `dtype` is the one that the network computes in."""
+    config, backbone, plan = run.model.config, run.model.encoder, run.plan
+    muon, usual = trains_with_muon(config), RATES.scratch
+    if config.mode == "finetune":
+        n_groups = len(np.unique(plan.groups[plan.roles == Role.FIT]))
+        usual = RATES.finetune * min(1, math.sqrt(n_groups / RATES.finetune_groups))
+    rate = config.training.learning_rate or (RATES.beside_muon if muon else usual)
+    # One kernel for all weights, where torch has one that needs no gradient scaler's help.
+    fused = next(backbone.parameters(), torch.empty(0)).device.type in ("cpu", "cuda")
+    fused &= dtype != torch.float16
 
     def groups(parameters: Iterable[nn.Parameter], rate: float) -> list[dict[str, Any]]:
         trained = [parameter for parameter in parameters if parameter.requires_grad]
@@ -68,26 +59,24 @@ def make_optimiser(
         return [{"params": p, "lr": rate, "weight_decay": decay} for decay, p in kinds.items() if p]
 
     if config.mode == "finetune":
-        layers: dict[float, list[nn.Parameter]] = {}
-        for parameter, depth in depths_of(backbone).items():
-            layers.setdefault(depth, []).append(parameter)
-        span = 1 - config.training.fixed_share
-        found = groups(head.parameters(), rate * RECIPE.finetune_head_factor)
-        for depth, layer in layers.items():
-            found += groups(layer, rate * RECIPE.lowest_layer_factor ** ((1 - depth) / span))
-        return AdamW(found)
+        new = groups(head.parameters(), rate * RATES.finetune_head_factor)
+        return AdamW([*new, *groups(backbone.parameters(), rate)], fused=fused)
     if not muon:
-        return AdamW(groups([*backbone.parameters(), *head.parameters()], rate))
+        return AdamW(groups([*backbone.parameters(), *head.parameters()], rate), fused=fused)
     filters = [parameter for parameter in backbone.parameters() if parameter.ndim == 4]
     others = [parameter for parameter in backbone.parameters() if parameter.ndim < 4]
-    muon_rate = rate * RECIPE.muon_factor * min(1, math.sqrt(RECIPE.muon_steps / max(1, steps)))
+    muon_rate = rate * RATES.muon_factor * min(1, math.sqrt(RATES.muon_steps / max(1, steps)))
     muon_group = {"params": filters, "lr": muon_rate, "muon": True}
-    return MuonAndAdamW([*groups([*others, *head.parameters()], rate), muon_group])
+    optimiser = MuonAndAdamW(
+        [*groups([*others, *head.parameters()], rate), muon_group], fused=fused
+    )
+    optimiser.evens_in = dtype if dtype == torch.bfloat16 else torch.float32
+    return optimiser
 
 
 def make_schedule(optimiser: Optimizer, steps: int, taken: int) -> LambdaLR:
     """A straight rise and fall over all the steps, moved on by those that a resumed run took."""
-    warm_up = max(1, round(RECIPE.warm_up_share * steps))
+    warm_up = max(1, round(RATES.warm_up_share * steps))
 
     def share(step: int) -> float:
         return max(0, min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1)))
@@ -103,11 +92,13 @@ class MuonAndAdamW(AdamW):
     """Muon (Jordan et al. 2024) for convolutions, beside AdamW for all other weights.
 
     A step follows the momentum with its singular values evened out. torch's own Muon takes only
-    matrices, and computes in bfloat16, which is slow on most processors.
+    matrices, and always computes in bfloat16, which is slow on most processors.
 
     Groups marked `muon` must hold convolutions that a batch normalisation follows.
     Their size then says nothing, so it is held fixed, and the rate is a share of it.
     """
+
+    evens_in = torch.float32
 
     def step(self, closure: Any = None) -> Any:
         # First, while it can see every group: Lightning's closure also clears the gradients.
@@ -131,7 +122,7 @@ class MuonAndAdamW(AdamW):
         if not state:  # AdamW expects a count of steps in every state that it loads
             state.update(momentum=torch.zeros_like(weight), step=torch.tensor(0.0))
         momentum = state["momentum"].mul_(_MOMENTUM).add_(gradient)
-        direction = evened(gradient.add(momentum, alpha=_MOMENTUM).flatten(1))
+        direction = evened(gradient.add(momentum, alpha=_MOMENTUM).flatten(1).to(self.evens_in))
         weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(direction.view_as(weight), alpha=rate)
 
 

@@ -69,13 +69,20 @@ def train(
     if source is not None and not isinstance(source, OpenSetClassifier):
         source = read_model(source, own_backbone)
 
-    resolved = resolve_config([settings], backbone, source)
+    settings |= {"backbone": backbone} if isinstance(backbone, str) else {}
+    resolved = resolve_config([settings], own_backbone, source)
     logger = logger_for(resolved, last_epoch and last_epoch.parent)
     device = start_processes(resolved)
-    run = prepare(data, resolved, own_backbone, source, device)
-    if resume_from:
-        take_up(run, read_checkpoint(resume_from))
-    if resolved.mode != "frozen":
+    interrupted = read_checkpoint(resume_from) if resume_from else None
+    if resolved.mode == "auto":
+        from openset.training.modes.choose import prepare_best_mode
+
+        run = prepare_best_mode(data, settings, device, interrupted)
+    else:
+        run = prepare(data, resolved, own_backbone, source, device)
+    if interrupted:
+        take_up(run, interrupted)
+    if run.model.config.mode != "frozen":
         from openset.training.lightning.trainer import train_network
 
         train_network(run, logger, last_epoch, resume_from)

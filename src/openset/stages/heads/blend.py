@@ -37,7 +37,7 @@ from openset.vectors.space import COSINE, LEAST_SHRINKAGE, Space
 
 
 class Weights(NamedTuple):
-    """How much each view counts. No one mix suits all data, so three are interpolated."""
+    """How much each view counts. No one mix suits all data, so they are interpolated in pairs."""
 
     logit: float = 0
     reach: float = 0
@@ -60,18 +60,19 @@ _SHARPNESS_CHOICES = torch.logspace(0, 6.5, 14, base=2)
 class BlendTuning(NamedTuple):
     """Chosen on training images, after some test figures had been seen.
 
-    The images were those of Grocery, the signs, ETH-80, CIFAR-100 and Omniglot and, for
-    `well_trained`, of CIFAR-10.
+    The images were those of Grocery, the signs, ETH-80, CIFAR-100 and Omniglot. The mixes for
+    a network from scratch come from the first three, CIFAR-10 and MNIST.
     """
 
     many_classes: Weights = Weights(logit=1, reach=1, distance=0.5, angle=3)
     # A few means span little of a pretrained space, so the examples themselves add more.
     few_classes: Weights = Weights(logit=1, reach=1, distance=1.0, angle=3.5, neighbour=2.5)
     # A network that has seen thousands of each class answers strongly only to what it knows. One
-    # that has seen dozens answers to anything, and only the direction of its answer tells.
+    # that has seen dozens answers to anything, and no one view is best on all data.
     well_trained: Weights = Weights(logit=1, boundary=2, length=1)
+    little_trained: Weights = Weights(1, 0.5, 0.5, 1, 0.5, 0.5, 0.5)
     few_to_many_classes: tuple[int, int] = 10, 30
-    few_to_many_examples: tuple[int, int] = 500, 2500
+    few_to_many_examples: tuple[int, int] = 200, 1000
     neighbours: int = 3
     # A few groups say little about a class's radius, so each borrows this many average ones.
     prior_groups: int = 4
@@ -202,11 +203,13 @@ def choose_weights(options: BlendOptions, task: Task) -> Tensor:
     given = {name: weight for name, weight in given.items() if weight is not None}
     if given or not task.metric.is_angular:
         return torch.tensor(TUNED.many_classes._replace(**given))
-    mixes = TUNED.few_classes, TUNED.many_classes, TUNED.well_trained
-    few, many, trained = torch.tensor(mixes).unbind()
-    if task.trained_per_class:
-        return many.lerp(trained, _how_far(task.trained_per_class, TUNED.few_to_many_examples))
-    return few.lerp(many, _how_far(task.n_classes, TUNED.few_to_many_classes))
+    if task.trained_per_class > 1:
+        ends = TUNED.little_trained, TUNED.well_trained
+        share = _how_far(task.trained_per_class, TUNED.few_to_many_examples)
+    else:
+        ends = TUNED.few_classes, TUNED.many_classes
+        share = _how_far(task.n_classes, TUNED.few_to_many_classes)
+    return torch.lerp(*torch.tensor(ends), share)
 
 
 def _how_far(count: int, ends: tuple[int, int]) -> float:

@@ -11,6 +11,7 @@ from openset.config.merging import ConfigSource
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier, model_in, read_model
 from openset.model.file import RECORD_KEY, STATE_PREFIX, stored_record
+from openset.planning.plan import VALIDATION_SHARE
 from openset.planning.preparing import prepare
 from openset.planning.settings import resolve_config
 from openset.runtime.files import StrPath
@@ -75,7 +76,12 @@ class OpenSetModule(EvaluationSteps):
         if not isinstance(data, OpenSetDataModule):
             raise OpenSetError("calibration needs an OpenSetDataModule's splits; pass one to fit")
         (backbone, source), device = self._given, self.trainer.strategy.root_device
-        self.adopt(prepare(data.data, self.config, backbone, self.classifier or source, device))
+        config = self.config
+        is_monitored = any(getattr(one, "monitor", None) for one in self.trainer.callbacks)  # type: ignore[attr-defined]
+        if is_monitored and config.training.validation_share is None:
+            training = config.training.model_copy(update={"validation_share": VALIDATION_SHARE})
+            config = config.model_copy(update={"training": training})
+        self.adopt(prepare(data.data, config, backbone, self.classifier or source, device))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -1,7 +1,7 @@
 """Trains a prepared run's backbone by gradient."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -9,9 +9,7 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from torchmetrics import MeanMetric
 
-from openset.backbones.encoders import as_images
 from openset.backbones.families import trains_with_muon
 from openset.config.methods import AUXILIARY_TASKS
 from openset.config.options import SoftmaxOptions
@@ -20,61 +18,73 @@ from openset.errors import NotFittedError, OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.file import RECORD_KEY, stored_record
 from openset.planning.preparing import Run
+from openset.planning.recipe import trains_by_cosines
 from openset.runtime.processes import Processes
 from openset.stages.examples import take_rows
 from openset.stages.heads.linear import LinearHead
 from openset.stages.heads.softmax import SoftmaxHead
-from openset.training.augment import augment
 from openset.training.auxiliary_task import AuxiliaryTask
-from openset.training.batches import Batch, training_batches, validation_batches
-from openset.training.optimiser import depths_of, make_optimiser, make_schedule
+from openset.training.batches import (
+    Batch,
+    batch_size_per_process,
+    training_batches,
+    validation_batches,
+)
+from openset.training.finetuning import CosineLayer, fixed_in_finetuning, use_stochastic_depth
+from openset.training.optimiser import make_optimiser, make_schedule
+from openset.training.step import Step, captured
 from openset.vectors.geometry import balancing_weights
 
 BEST_KEY = "openset_best"
+_MIXED_PRECISIONS = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 class NetworkTraining(LightningModule):
     """Its attributes' names are keys in the checkpoints of unfinished runs."""
 
+    captures_step = False  # only a trainer that is known to suit a CUDA graph sets this
+
     def __init__(self) -> None:
         super().__init__()
         self.classifier: OpenSetClassifier | None = None
-        self.stand_in: LinearHead | None = None  # trains in place of a head that has no loss
-        self.train_loss = MeanMetric(nan_strategy="disable")
-        self.train_accuracy = MeanMetric(nan_strategy="disable")
+        self.stand_in: nn.Module | None = None  # trains in place of the head's linear layer
+        self._steps: list[nn.Module] = []  # in a list, so that no weight is saved twice
+        self._sums: Tensor | int = 0  # of the losses, the hits and the rows, within an epoch
         self._validated: list[Tensor] = []
         self._best: dict[str, Any] = {}
         self._steps_taken = 0
         self._fixed: list[nn.Parameter] = []
 
     def adopt(self, run: Run) -> Self:
-        self.run, self.classifier, self.stand_in = run, run.model, None
-        kinds = {
-            n: kind for n, kind in AUXILIARY_TASKS.load_all().items() if kind.is_needed(run.model)
-        }
-        if not run.model.pipeline.head.trains_by_gradient:
-            task = run.model.pipeline.task
-            for kind in kinds.values():
-                task = replace(task, n_classes=kind.n_classes or task.n_classes)
-            self.stand_in = SoftmaxHead(task, SoftmaxOptions())
-        for name in AUXILIARY_TASKS.names:
-            self.add_module(name, kinds[name](run.model) if name in kinds else None)
-        if run.model.config.mode == "finetune":
-            self._start_finetuning(keeps_classes=not any(k.n_classes for k in kinds.values()))
-        return self
-
-    def _start_finetuning(self, *, keeps_classes: bool) -> None:
-        """A random head would first bend good features to suit itself (Kumar et al. 2022)."""
-        plan, embeddings = self.run.plan, self.run.first_embeddings
-        if embeddings is not None and keeps_classes:
-            rows = plan.roles == Role.FIT
-            self._head.cpu().solve(take_rows(embeddings, rows), torch.from_numpy(plan.labels[rows]))
-        share, depths = self.model.config.training.fixed_share, depths_of(self.model.encoder)
-        self._fixed = [
-            p for p, depth in depths.items() if share and depth <= share and p.requires_grad
-        ]
+        self.run, self.classifier, model = run, run.model, run.model
+        for name, kind in AUXILIARY_TASKS.load_all().items():
+            self.add_module(name, kind(model) if kind.is_needed(model) else None)
+        if model.config.mode == "frozen":
+            return self
+        if model.config.mode == "finetune":
+            self._fixed = fixed_in_finetuning(model.encoder, model.config.training.fixed_share)
+            use_stochastic_depth(model.encoder)
         for parameter in self._fixed:
             parameter.requires_grad_(False)
+        self._steps = [Step(model, *self._last_layer(), self._auxiliary_tasks)]
+        return self
+
+    def _last_layer(self) -> tuple[nn.Module, Callable[[Tensor, Tensor], Tensor]]:
+        """The layer that gives the logits in training, and their loss."""
+        run, head, self.stand_in = self.run, self.model.pipeline.head, None
+        if not isinstance(head, LinearHead):
+            head = self.stand_in = SoftmaxHead(self.model.task, SoftmaxOptions())
+        if run.first_embeddings is None or self.model.task.n_outputs == 1:
+            return head.linear, head.loss
+        rows = run.plan.roles == Role.FIT
+        examples = take_rows(run.first_embeddings, rows), torch.from_numpy(run.plan.labels[rows])
+        if trains_by_cosines(self.model.config, len(self.model.classes)):
+            self.stand_in = CosineLayer(*examples, self.model.task.n_outputs)
+            head.linear.requires_grad_(False)  # DDP would wait for its gradients
+            self._fixed += head.linear.parameters()
+            return self.stand_in, head.loss
+        head.cpu().solve(*examples)
+        return head.linear, head.loss
 
     @property
     def model(self) -> OpenSetClassifier:
@@ -92,13 +102,15 @@ class NetworkTraining(LightningModule):
         steps = self.trainer.estimated_stepping_batches
         if not 0 <= steps < float("inf"):
             raise OpenSetError("the learning rate follows a schedule: set max_epochs or max_steps")
-        new = nn.ModuleList(
-            [self._head, *self.model.auxiliary_networks.values(), *self._auxiliary_tasks]
-        )
-        config, muon = self.model.config, trains_with_muon(self.model.config)
-        optimiser = make_optimiser(config, self.model.encoder, new, int(steps), muon=muon)
+        optimiser = make_optimiser(self.run, self._step.new_layers, int(steps), self._computes_in)
         schedule = make_schedule(optimiser, int(steps), self._steps_taken)
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_fit_start(self) -> None:
+        # Before any loader starts, since a thread that pins memory would spoil the capture.
+        if self.captures_step:
+            size = batch_size_per_process(self.model.config, self.run.plan.n_training)
+            self._steps.append(captured(self._step, size, self._computes_in))
 
     def on_train_start(self) -> None:
         self.train()
@@ -116,14 +128,13 @@ class NetworkTraining(LightningModule):
         return None
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        images = augment(as_images(batch.pixels), self.model.config.augment)
-        losses, correct = self._step(images, batch)
-        self.train_loss.update(losses.detach())
-        self.train_accuracy.update(correct)
-        return losses.mean()
+        losses, correct = self._steps[-1](*batch)
+        # These stay on the device, since reading one would wait for the step to end.
+        self._sums += torch.stack([losses.detach(), correct, torch.ones_like(correct)]).sum(1)
+        return cast(Tensor, losses.mean())
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.note_validated(batch.rows, batch.labels, *self._step(as_images(batch.pixels), batch))
+        self.note_validated(batch.rows, batch.labels, *self._step(*batch))
 
     def note_validated(self, rows: Tensor, labels: Tensor, losses: Tensor, correct: Tensor) -> None:
         columns = rows, labels, losses, correct
@@ -139,10 +150,9 @@ class NetworkTraining(LightningModule):
         self.log_dict(metrics, prog_bar=True, sync_dist=True)
 
     def on_train_epoch_end(self) -> None:
-        point = {}
-        for name in ("train_loss", "train_accuracy"):
-            point[name] = float(getattr(self, name).compute())
-            getattr(self, name).reset()
+        sums = Processes.current().gather(cast(Tensor, self._sums).cpu())
+        (losses, hits, rows), self._sums = torch.stack(sums).sum(0).tolist(), 0
+        point = {"train_loss": losses / rows, "train_accuracy": hits / rows}
         if not np.isfinite(point["train_loss"]):
             raise OpenSetError("the loss became NaN or infinite; lower training.learning_rate")
         self.log_dict(point, prog_bar=True, sync_dist=True)
@@ -160,6 +170,7 @@ class NetworkTraining(LightningModule):
         if self._best:
             self.load_state_dict(self._best["state"])
         self._best, self._steps_taken = {}, 0
+        del self._steps[1:]
         while self._fixed:
             self._fixed.pop().requires_grad_(True)
         self.finish_auxiliary_tasks()
@@ -178,20 +189,20 @@ class NetworkTraining(LightningModule):
             checkpoint["lr_schedulers"] = []  # the step alone decides where the schedule stands
 
     @property
-    def _head(self) -> LinearHead:
-        return cast(LinearHead, self.stand_in or self.model.pipeline.head)
+    def has_static_step(self) -> bool:
+        """Whether it is known to run the same kernels for every batch."""
+        is_plain = type(self.model.pipeline.head).__module__.startswith("openset.")
+        is_plain &= all(task.is_static for task in self._auxiliary_tasks)
+        return is_plain and trains_with_muon(self.model.config)
+
+    @property
+    def _step(self) -> Step:
+        return cast(Step, self._steps[0])
+
+    @property
+    def _computes_in(self) -> torch.dtype:
+        return _MIXED_PRECISIONS.get(self.trainer.precision, torch.float32)
 
     @property
     def _auxiliary_tasks(self) -> list[AuxiliaryTask]:
         return [child for child in self.children() if isinstance(child, AuxiliaryTask)]
-
-    def _step(self, images: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        labels = batch.labels
-        for task in self._auxiliary_tasks:
-            images, labels = task.change_batch(images, labels, batch.rows)
-        embeddings = self.model.encoder(images)
-        logits = self._head.linear(embeddings).float()
-        losses = self._head.loss(logits, labels)
-        for task in self._auxiliary_tasks:
-            losses = losses + task.loss(self.model, embeddings, images, labels)
-        return losses, (logits.argmax(1) == labels).float()

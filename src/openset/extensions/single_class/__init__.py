@@ -1,1 +1,0 @@
-"""Training a backbone on one class."""

@@ -1,0 +1,1 @@
+"""Quarter turns of the training pictures, as extra classes."""

@@ -1,0 +1,1 @@
+"""`--mode auto`: tries training the network, and stays frozen unless that clearly wins."""

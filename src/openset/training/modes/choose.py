@@ -1,0 +1,175 @@
+"""The choice among the modes, within a time budget, and the words that explain it."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from openset.backbones.families import find_architecture
+from openset.choosing import auto
+from openset.config.schema import AUTO_BACKBONE, JOINED, SMALL_RESNET, Config
+from openset.data.sample import Array
+from openset.data.splits import Role
+from openset.model.file import RECORD_KEY
+from openset.planning.preparing import Planned, Run, plan_run, prepare
+from openset.planning.settings import resolve_config
+from openset.runtime.messages import counted, duration, log, percent, quiet, without_repeats
+from openset.runtime.processes import Processes
+from openset.stages.stage import Task
+from openset.training.modes.rounds import Gain, Rounds, auroc_of
+from openset.training.modes.trial import Trial
+
+
+@dataclass(frozen=True)
+class ModeTuning:
+    """These are judgements, checked on the signs, ETH-80 and Grocery."""
+
+    # A gain must be this many points, or that share of what is missing, and beyond its error.
+    least_gain: float = 0.01
+    least_share_gained: float = 0.25
+    behind: float = 0.1  # the best mode, by so much that more rounds will not make up for it
+    no_room: float = 0.997
+
+
+TUNED = ModeTuning()
+
+
+class Choice(NamedTuple):
+    config: Config
+    set_aside: set[int] | None = None  # hashes of the examples that no trial has seen
+
+
+def prepare_best_mode(
+    data: Any, settings: dict[str, Any], device: torch.device, interrupted: Mapping[str, Any] | None
+) -> Run:
+    """`interrupted` is the checkpoint of a run that is resumed, whose choice stands."""
+    with without_repeats():
+        if interrupted:
+            earlier = interrupted[RECORD_KEY]["config"]
+            choice = Choice(config_for(settings, earlier["mode"], earlier["backbone"]))
+        else:
+            choice = choose_mode(data, settings, device)
+        run = prepare(data, choice.config, None, None, device, choice.set_aside)
+    history = run.model.history
+    history.mode_chosen, history.backbone_chosen = True, settings.get("backbone") == AUTO_BACKBONE
+    return run
+
+
+def choose_mode(data: Any, settings: dict[str, Any], device: torch.device) -> Choice:
+    """`settings` are the user's, with `mode: auto`."""
+    start, given = time.monotonic(), resolve_config([settings], None, None)
+    if given.backbone != AUTO_BACKBONE and not _has_weights(given):
+        log.info("Choosing mode scratch, since %s has no pretrained weights.", given.backbone)
+        return Choice(config_for(settings, "scratch", given.backbone))
+
+    frozen = plan_run(data, config_for(settings, "frozen", given.backbone), None, None, device)
+    plan, kept = frozen.plan, config_for(settings, "frozen", frozen.config.backbone)
+    aside = {plan.samples[row].digests[0] for row in (plan.roles == Role.SET_ASIDE).nonzero()[0]}
+    if not (rounds := Rounds(plan, given.seed)).drawn:
+        log.warning("Keeping mode frozen: there are too few examples or classes to try others.")
+        return Choice(kept, aside)
+    baseline = Processes.current().run_on_first(lambda: _frozen_placements(frozen, rounds))
+    if auroc_of(baseline) > TUNED.no_room:
+        auroc = percent(auroc_of(baseline))
+        log.info("Keeping mode frozen: its AUROC of %s leaves no room for a clear gain.", auroc)
+        return Choice(kept, aside)
+
+    rivals = [config_for(settings, "scratch", SMALL_RESNET)]
+    if JOINED not in (tuned := given.backbone):  # fine-tuning two networks would take too long
+        tuned = auto.SHORT_LIST[0] if tuned == AUTO_BACKBONE else tuned
+        rivals.append(config_for(settings, "finetune", tuned))
+    trials = [Trial(config, frozen, rounds) for config in rivals]
+    left = given.time_budget and 60 * given.time_budget - (time.monotonic() - start)
+    affordable = Processes.current().run_on_first(lambda: _affordable(trials, left))
+    placements = _try([trials[index] for index in affordable], rounds, baseline)
+    gains = [(trial.config, rounds.gain(own, baseline)) for trial, own in placements.items()]
+    winner = best_of(kept, auroc_of(baseline), gains)
+    log.info("%s", _conclusion(kept, auroc_of(baseline), gains, winner))
+    return Choice(winner, aside)
+
+
+def config_for(settings: dict[str, Any], mode: str | None, backbone: str) -> Config:
+    """As if the user had named that mode and backbone."""
+    named = {"mode": mode, "backbone": backbone, "time_budget": None}
+    return resolve_config(
+        [settings, named, {"weights": None} if mode == "scratch" else {}], None, None
+    )
+
+
+def best_of(frozen: Config, auroc: float, gains: list[tuple[Config, Gain]]) -> Config:
+    least = min(TUNED.least_gain, TUNED.least_share_gained * (1 - auroc))
+    clear = [(config, gain) for config, gain in gains if gain.mean > max(least, gain.error)]
+    return max(clear, key=lambda pair: pair[1].mean)[0] if clear else frozen
+
+
+def _has_weights(config: Config) -> bool:
+    return bool(config.weights) or find_architecture(config).has_published_weights
+
+
+def _frozen_placements(frozen: Planned, rounds: Rounds) -> list[Array]:
+    assert frozen.embeddings is not None
+    config, embeddings = frozen.config, frozen.embeddings[rounds.rows]
+    published = config.threshold == "published"
+    task = Task(embeddings.shape[1], len(frozen.plan.classes), False, published, config.seed)
+    return [rounds.placements(one, embeddings, config, task) for one in rounds.drawn]
+
+
+def _affordable(trials: list[Trial], seconds_left: float | None) -> list[int]:
+    """The trials that fit in the time, together with a full run of whichever wins."""
+    costs = [(trial.seconds_for_rounds(), trial.seconds_for_full_run()) for trial in trials]
+    chosen, trying, training = [], 0.0, 0.0
+    for index in sorted(range(len(trials)), key=lambda index: sum(costs[index])):
+        rounds, full_run = costs[index]
+        if seconds_left is not None and trying + rounds + max(training, full_run) > seconds_left:
+            mode, needed = trials[index].config.mode, duration(rounds + full_run)
+            log.warning("The time budget has no room for mode %s, which needs %s.", mode, needed)
+        else:
+            chosen.append(index)
+            trying, training = trying + rounds, max(training, full_run)
+    if chosen:
+        log.info(
+            "Trying %s will take %s. Training the winner will then take up to %s.",
+            " and ".join(f"mode {trials[index].config.mode}" for index in chosen),
+            duration(trying),
+            duration(training).removeprefix("about "),
+        )
+    return chosen
+
+
+def _try(trials: list[Trial], rounds: Rounds, baseline: list[Array]) -> dict[Trial, list[Array]]:
+    """Each trial's placements, in as many rounds as it stayed within reach of the best."""
+    placements: dict[Trial, list[Array]] = {trial: [] for trial in trials}
+    for number, one in enumerate(rounds.drawn, start=1):
+        for trial in trials:
+            left_out = counted(len({*rounds.labels}) - len(one.known), "class")
+            details = number, len(rounds.drawn), trial.config.mode, left_out
+            log.info("Round %d of %d: mode %s, with %s left out.", *details)
+            with quiet(logging.ERROR):
+                placements[trial].append(trial.placements(one))
+        gains = [rounds.gain(placements[trial], baseline).mean for trial in trials]
+        floor = max([0, *gains]) - TUNED.behind
+        trials = [trial for trial, gain in zip(trials, gains, strict=True) if gain > floor]
+    return placements
+
+
+def _conclusion(
+    frozen: Config, auroc: float, gains: list[tuple[Config, Gain]], winner: Config
+) -> str:
+    if not gains:
+        return "Keeping mode frozen: no other was tried."
+    lines = [
+        f"With known classes passing for unknown ones, {frozen.backbone} (frozen) has an AUROC of "
+        f"{percent(auroc)}.",
+        *(
+            f"  {config.backbone} ({config.mode}): {100 * mean:+.1f} ± {100 * error:.1f} points"
+            for config, (mean, error) in gains
+        ),
+        "Keeping mode frozen: no other is clearly better."
+        if winner is frozen
+        else f"Choosing mode {winner.mode}, with {winner.backbone}: it gains the most, "
+        "and more than the noise.",
+    ]
+    return "\n".join(lines)
