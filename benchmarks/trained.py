@@ -49,7 +49,8 @@ def cifar10(setup: Setup) -> Iterator[Row]:
     best = max(peers, key=lambda name: sum(others[name] for _, others in runs))
     for figures, others in runs:
         yield {"Method": "`blend`", **figures}
-        yield from ({"Method": f"`{h}`", "AUROC": others[f"`{h}`"]} for h in SEEDS_HEADS)
+        for head in (f"`{name}`" for name in SEEDS_HEADS):
+            yield {"Method": head, "AUROC": others[head]}
         yield {"Method": f"pytorch-ood's {best}", "AUROC": others[best]}
 
 

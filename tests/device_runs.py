@@ -22,10 +22,12 @@ import openset
 from openset.backbones.timm_models import TimmArchitecture
 from openset.choosing import auto
 from openset.config.methods import BACKBONE_FAMILIES, FILTERS, HEADS
+from openset.training.modes import choose, rounds
 
 # One of each family.
 BACKBONES = {
     "small-cnn": "small-cnn",
+    "small-resnet": "small-resnet",
     "siglip2": "siglip2",
     "torchvision:*": "torchvision:shufflenet_v2_x0_5",
     "*": "test_convnext.r160_in1k",
@@ -115,6 +117,12 @@ def steps(folder):
         with patch.object(auto, "SHORT_LIST", [BACKBONES["*"], "siglip2"]):
             made(openset.train(data, frozen, backbone="auto"))
         openset.compare(data, frozen, backbones=[BACKBONES["*"], "siglip2"], splits=1)
+        with (
+            patch.object(choose, "TUNED", choose.ModeTuning(no_room=2)),
+            patch.object(rounds, "_MAX_ROUNDS", 1),
+        ):
+            small = {"training": {"epochs": 1}, "small_resnet": {"width": 4}}
+            made(openset.train(data, frozen | small, backbone=BACKBONES["*"], mode="auto"))
 
     def the_simulation_notices():
         with pytest.raises(RuntimeError, match="both the CPU and the device"):
@@ -123,6 +131,7 @@ def steps(folder):
     yield "the simulation", the_simulation_notices
     yield "train", trained(output=path, augment={"flip": True, "erase": 0.2})
     yield "one class", trained(known=["red"])
+    yield "turns", trained(augment={"turns": 0.5, "colour": 1, "flip": True})
     yield "finetune", trained(path, mode="finetune", training={"epochs": 1, "keep": "best"})
     for head in HEADS.names:
         yield head, trained(path, head=head)

@@ -130,3 +130,15 @@ def test_a_deep_images_check_is_not_cached(tmp_path, monkeypatch):
         steps = Preprocessing(16, integer_range=(0, top))
         digests.add(check_images(deep, steps, cache=cache_of_checks(steps))[0][0].pixel_digest)
     assert len(digests) == 2
+
+
+def test_a_check_that_passed_a_truncated_file_does_not_vouch_for_it_later(tmp_path, monkeypatch):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(cut := tmp_path / "cut.jpg")
+    cut.write_bytes(cut.read_bytes()[:1500])
+    samples, steps = [Sample(0, cut)], Preprocessing(16)
+    with monkeypatch.context() as patch:
+        patch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+        assert check_images(samples, steps, cache=cache_of_checks(steps))[0]
+    with pytest.raises(openset.OpenSetError):
+        check_images(samples, steps, cache=cache_of_checks(steps))

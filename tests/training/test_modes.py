@@ -2,20 +2,23 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import rows_in_record
+from support import Blobs, rows_in_record
 
 import openset
 from openset import OpenSetError
+from openset.choosing.search import score_rounds
 from openset.data.splits import Role
+from openset.stages.stage import Task
 from openset.training.lightning.network import NetworkTraining
 from openset.training.modes import choose, trial
-from openset.training.modes.choose import best_of
-from openset.training.modes.rounds import Gain
+from openset.training.modes.choose import Tried, best_of
+from openset.training.modes.rounds import Rounds
 
 
 @pytest.fixture(scope="module")
@@ -54,20 +57,44 @@ def one_round(monkeypatch):
 
 
 def always(mode):
-    return lambda frozen, auroc, gains: next(c for c, _ in gains if c.mode == mode)
+    return lambda candidates, rounds: next(one for one in candidates if one.config.mode == mode)
+
+
+def six_classes():
+    labels = np.arange(6).repeat(40)
+    plan = SimpleNamespace(classes=range(6), labels=labels, groups=np.arange(240))
+    plan.used_rows = np.arange(240)
+    return Rounds(plan, seed=0)
 
 
 @pytest.mark.parametrize(
-    ("auroc", "gains", "winner"),
+    ("aurocs", "winner"),
     [
-        (0.8, {"a": (0.05, 0.02), "b": (0.08, 0.02)}, "b"),
-        (0.8, {"a": (0.05, 0.02), "b": (0.08, 0.09)}, "a"),
-        (0.8, {"a": (0.005, 0.001), "b": (-0.1, 0.01)}, "frozen"),
-        (0.99, {"a": (0.005, 0.001)}, "a"),
+        ([0.8, 0.85, 0.9], 2),
+        ([0.8, 0.85, 0.855], 1),  # the slower one adds too little
+        ([0.8, 0.805, 0.7], 0),
+        ([0.99, 0.995], 1),
+        ([0.8, [1, 0.7, 1, 0.7, 0.9, 0.7]], 0),  # large, but it rests on a few classes
     ],
 )
-def test_only_a_gain_beyond_the_noise_wins(auroc, gains, winner):
-    assert best_of("frozen", auroc, [(name, Gain(*gain)) for name, gain in gains.items()]) == winner
+def test_only_a_gain_beyond_the_noise_wins(aurocs, winner):
+    rounds = six_classes()
+    candidates = [
+        Tried(name, [np.resize(by_class, 6)[rounds.labels[one.tested]] for one in rounds.drawn])
+        for name, by_class in enumerate(aurocs)
+    ]
+    assert best_of(candidates, rounds).config == winner
+
+
+def test_the_placements_give_the_auroc():
+    rounds, config = six_classes(), openset.Config()
+    (embeddings, _), one = Blobs(classes=6, spread=1.0).draw([40] * 6), rounds.drawn[0]
+    placements = rounds.placements(one, embeddings, config, Task(16, 6))
+    expected = score_rounds(embeddings, rounds.labels, rounds.groups, [one], config).auroc
+    is_known = np.isin(rounds.labels[one.tested], one.known)
+    assert 0.55 < expected < 0.99
+    assert placements[is_known].mean() == pytest.approx(placements[~is_known].mean(), abs=1e-4)
+    assert placements.mean() == pytest.approx(expected, abs=0.03)  # that one tunes on its own rows
 
 
 def test_a_clear_winner_is_named_and_is_the_model_of_its_mode(run, stripes, settings, tmp_path):

@@ -1,9 +1,10 @@
 import pytest
+import timm
 import torch
 from support import TINY
 
 import openset
-from openset.training.finetuning import depths_of
+from openset.training.finetuning import depths_of, fixed_in_finetuning, use_stochastic_depth
 from openset.training.optimiser import MuonAndAdamW, evened, make_schedule
 
 
@@ -62,3 +63,20 @@ def test_a_network_that_trained_on_mirror_images_sees_both_alike(photos):
     model = openset.train(photos, TINY, augment={"flip": True}, training={"epochs": 1})
     images = torch.rand(4, 3, 16, 16)
     assert torch.allclose(model.encoder(images), model.encoder(images.flip(3)), atol=1e-5)
+
+
+def test_finetuning_fixes_depthwise_filters_and_skips_blocks_only_in_training():
+    network = timm.create_model("test_convnext", num_classes=0)
+    names = {weights: name for name, weights in network.named_parameters()}
+    fixed = {names[weights] for weights in fixed_in_finetuning(network, 0.01)}
+    assert fixed and fixed == {name for name in names.values() if "conv_dw" in name}
+    assert not fixed_in_finetuning(network, 0)
+
+    images = torch.rand(1, 3, 32, 32).expand(64, -1, -1, -1)
+    for layer in network.modules():
+        if getattr(layer, "gamma", None) is not None:
+            torch.nn.init.ones_(layer.gamma)
+    before = network(images)
+    use_stochastic_depth(network)
+    assert not torch.allclose(network(images), before, atol=1e-3)
+    assert torch.equal(network.eval()(images), before)

@@ -207,3 +207,10 @@ def test_a_head_declares_what_it_can_do(photos, frozen):
 def test_a_frozen_run_needs_no_trainer(photos, frozen, monkeypatch):
     monkeypatch.setattr(Trainer, "__init__", None)
     assert openset.train(photos, frozen).classes == ["blue", "green", "red"]
+
+
+def test_a_trainer_may_clip_gradients_in_mixed_precision(photos, tmp_path):
+    module = openset.OpenSetModule(TINY)
+    trainer = own_trainer(tmp_path, precision="bf16-mixed", gradient_clip_val=1.0)
+    trainer.fit(module, openset.OpenSetDataModule(photos))
+    assert openset.evaluate(module.model, photos).metrics["closed_accuracy"] > 0.9

@@ -161,6 +161,8 @@ class Config(Options):
             conflicts.append("weights: mode scratch starts without any; use finetune")
         if self.backbone == AUTO_BACKBONE and (self.weights or self.mode == "scratch"):
             conflicts.append("backbone: auto chooses among published weights; name a backbone")
+        if self.mode == "auto" and self.pcn.validation:
+            conflicts.append("pcn: it trains with the backbone, so name mode finetune or scratch")
         if self.time_budget and self.mode != "auto":
             conflicts.append(
                 "time_budget: it limits the choice of mode auto, so it needs that mode"

@@ -95,9 +95,9 @@ def split_for_training(
     """Roles for a network that is trained: calibration and validation rows never reach it."""
     n_groups, most = len(np.unique(groups)), _MAX_HELD_OUT / len(labels)
     usual = min(share or min(_USUAL_SHARE, _ENOUGH_GROUPS / n_groups), most)
-    # Twice the groups that the rate needs, where the data can spare them. One too few would halve
-    # the rate, so the share grows until there are enough.
-    needed = 2 / reject_rate
+    # Three times the groups that the rate needs, where the data can spare them. One too few would
+    # cost a third of the rate, so the share grows until there are enough.
+    needed = 3 / reject_rate
     part = max(usual, min(needed / n_groups, _MAX_SHARE))
     taken = take_groups(labels, groups, part, rng)
     while len(np.unique(groups[taken])) < needed - 1 and (part := 1.1 * part) <= _MAX_SHARE:

@@ -20,8 +20,8 @@ from openset.model.classifier import OpenSetClassifier
 from openset.planning.inheritance import learned_classes
 from openset.runtime.messages import listing, log
 
-_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "features", "standardise")
-_FIXED_BY_SOURCE += ("small_cnn", "small_resnet")
+_WIDTHS = "small_cnn", "small_resnet"
+_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "features", "standardise", *_WIDTHS)
 _NOT_INHERITED = {"mode", "weights", "known", "hold_out", "exclude", "training", "augment", "cache"}
 
 

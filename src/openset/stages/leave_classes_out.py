@@ -36,6 +36,24 @@ class LeftOut:
     rejected: float  # the share, for a fixed threshold that no score can stand for
 
 
+def pipeline_without(
+    config: Config, task: Task, examples: Examples, left_out: Tensor, tested: Tensor
+) -> tuple[Pipeline, Examples, Tensor]:
+    """An unfitted pipeline for the rows but those of the mask `left_out`.
+
+    Also gives those rows with their labels renumbered, and the old label of each class. The
+    `tested` rows are held out, which saves fitting by folds.
+    """
+    apart = torch.isin(examples.groups, examples.groups[tested & ~left_out])
+    roles = torch.where(tested, Role.HELD_OUT, (examples.roles & Role.FIT) * ~apart)
+    rest = replace(examples, roles=roles)[~left_out & (roles > 0)]
+    present, labels = rest.labels.unique(return_inverse=True)
+    n_classes = int((present < task.n_classes).sum())
+    changes = {"n_classes": n_classes, "catch_all": len(present) > n_classes}
+    pipeline = Pipeline(config, replace(task, **changes, trained_layer=False, described=()))  # type: ignore[arg-type]
+    return pipeline, replace(rest, labels=labels), present[:n_classes]
+
+
 def fit_without(
     config: Config,
     task: Task,
@@ -45,21 +63,15 @@ def fit_without(
     *,
     whole: Pipeline | None = None,
 ) -> Pipeline:
-    """A pipeline for the rows but those of the mask `left_out`, with their labels renumbered.
+    """That pipeline, fitted.
 
-    The `tested` rows set its threshold, which saves fitting by folds. A small class has too few of
-    those to show its own threshold, so it can borrow that from the `whole` pipeline.
+    A small class has too few `tested` rows to show its own threshold, so it can borrow that from
+    the `whole` pipeline.
     """
-    apart = torch.isin(examples.groups, examples.groups[tested & ~left_out])
-    roles = torch.where(tested, Role.HELD_OUT, (examples.roles & Role.FIT) * ~apart)
-    rest = replace(examples, roles=roles)[~left_out & (roles > 0)]
-    present, labels = rest.labels.unique(return_inverse=True)
-    n_classes = int((present < task.n_classes).sum())
-    changes = {"n_classes": n_classes, "catch_all": len(present) > n_classes}
-    pipeline = Pipeline(config, replace(task, **changes, trained_layer=False, described=()))  # type: ignore[arg-type]
-    fit_pipeline(pipeline, replace(rest, labels=labels), tunes_by_folds=False)
+    pipeline, rest, old_labels = pipeline_without(config, task, examples, left_out, tested)
+    fit_pipeline(pipeline, rest, tunes_by_folds=False)
     if whole:
-        pipeline.borrow_class_thresholds(whole, present[:n_classes])
+        pipeline.borrow_class_thresholds(whole, old_labels)
     return pipeline
 
 

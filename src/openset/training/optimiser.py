@@ -39,7 +39,9 @@ class Rates:
 RATES = Rates()
 
 
-def make_optimiser(run: Run, head: nn.Module, steps: int, dtype: torch.dtype) -> Optimizer:
+def make_optimiser(
+    run: Run, head: nn.Module, steps: int, dtype: torch.dtype, *, clips: bool
+) -> Optimizer:
     """`head` holds the new layers, and `dtype` is the one that the network computes in."""
     config, backbone, plan = run.model.config, run.model.encoder, run.plan
     muon, usual = trains_with_muon(config), RATES.scratch
@@ -47,9 +49,8 @@ def make_optimiser(run: Run, head: nn.Module, steps: int, dtype: torch.dtype) ->
         n_groups = len(np.unique(plan.groups[plan.roles == Role.FIT]))
         usual = RATES.finetune * min(1, math.sqrt(n_groups / RATES.finetune_groups))
     rate = config.training.learning_rate or (RATES.beside_muon if muon else usual)
-    # One kernel for all weights, where torch has one that needs no gradient scaler's help.
-    fused = next(backbone.parameters(), torch.empty(0)).device.type in ("cpu", "cuda")
-    fused &= dtype != torch.float16
+    # One kernel for all weights. Lightning cannot clip its gradients, nor Muon share its scaler.
+    fused = run.model.device.type in ("cpu", "cuda") and not clips and dtype != torch.float16
 
     def groups(parameters: Iterable[nn.Parameter], rate: float) -> list[dict[str, Any]]:
         trained = [parameter for parameter in parameters if parameter.requires_grad]

@@ -8,7 +8,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from openset.data.images.bit_depth import ValueExtent, choose_range, extent_of
 from openset.data.images.checked import CheckedImage, checked_image, move_to_disk
@@ -100,6 +100,7 @@ def cache_of_checks(preprocessing: Preprocessing) -> EmbeddingCache:
         version("pillow"),
         preprocessing.size,
         preprocessing.colour_managed,
+        ImageFile.LOAD_TRUNCATED_IMAGES,  # with it, Pillow passes a file that it would refuse
     )
     return EmbeddingCache(f"check {settings} ", gives_way=True)
 

@@ -209,7 +209,8 @@ def choose_weights(options: BlendOptions, task: Task) -> Tensor:
     else:
         ends = TUNED.few_classes, TUNED.many_classes
         share = _how_far(task.n_classes, TUNED.few_to_many_classes)
-    return torch.lerp(*torch.tensor(ends), share)
+    first, second = torch.tensor(ends).unbind()
+    return first.lerp(second, share)
 
 
 def _how_far(count: int, ends: tuple[int, int]) -> float:

@@ -102,7 +102,8 @@ class NetworkTraining(LightningModule):
         steps = self.trainer.estimated_stepping_batches
         if not 0 <= steps < float("inf"):
             raise OpenSetError("the learning rate follows a schedule: set max_epochs or max_steps")
-        optimiser = make_optimiser(self.run, self._step.new_layers, int(steps), self._computes_in)
+        new, clips = self._step.new_layers, bool(self.trainer.gradient_clip_val)
+        optimiser = make_optimiser(self.run, new, int(steps), self._computes_in, clips=clips)
         schedule = make_schedule(optimiser, int(steps), self._steps_taken)
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -19,7 +19,7 @@ from openset.planning.settings import resolve_config
 from openset.runtime.messages import counted, duration, log, percent, quiet, without_repeats
 from openset.runtime.processes import Processes
 from openset.stages.stage import Task
-from openset.training.modes.rounds import Gain, Rounds, auroc_of
+from openset.training.modes.rounds import Rounds, auroc_of
 from openset.training.modes.trial import Trial
 
 
@@ -40,6 +40,11 @@ TUNED = ModeTuning()
 class Choice(NamedTuple):
     config: Config
     set_aside: set[int] | None = None  # hashes of the examples that no trial has seen
+
+
+class Tried(NamedTuple):
+    config: Config
+    placements: list[Array]  # of each round that it had
 
 
 def prepare_best_mode(
@@ -77,6 +82,7 @@ def choose_mode(data: Any, settings: dict[str, Any], device: torch.device) -> Ch
         log.info("Keeping mode frozen: its AUROC of %s leaves no room for a clear gain.", auroc)
         return Choice(kept, aside)
 
+    # The small network comes first, since it also predicts many times faster.
     rivals = [config_for(settings, "scratch", SMALL_RESNET)]
     if JOINED not in (tuned := given.backbone):  # fine-tuning two networks would take too long
         tuned = auto.SHORT_LIST[0] if tuned == AUTO_BACKBONE else tuned
@@ -85,10 +91,10 @@ def choose_mode(data: Any, settings: dict[str, Any], device: torch.device) -> Ch
     left = given.time_budget and 60 * given.time_budget - (time.monotonic() - start)
     affordable = Processes.current().run_on_first(lambda: _affordable(trials, left))
     placements = _try([trials[index] for index in affordable], rounds, baseline)
-    gains = [(trial.config, rounds.gain(own, baseline)) for trial, own in placements.items()]
-    winner = best_of(kept, auroc_of(baseline), gains)
-    log.info("%s", _conclusion(kept, auroc_of(baseline), gains, winner))
-    return Choice(winner, aside)
+    tried = [Tried(trial.config, own) for trial, own in placements.items()]
+    winner = best_of([first := Tried(kept, baseline), *tried], rounds)
+    log.info("%s", _conclusion(first, tried, winner, rounds))
+    return Choice(winner.config, aside)
 
 
 def config_for(settings: dict[str, Any], mode: str | None, backbone: str) -> Config:
@@ -99,10 +105,20 @@ def config_for(settings: dict[str, Any], mode: str | None, backbone: str) -> Con
     )
 
 
-def best_of(frozen: Config, auroc: float, gains: list[tuple[Config, Gain]]) -> Config:
-    least = min(TUNED.least_gain, TUNED.least_share_gained * (1 - auroc))
-    clear = [(config, gain) for config, gain in gains if gain.mean > max(least, gain.error)]
-    return max(clear, key=lambda pair: pair[1].mean)[0] if clear else frozen
+def best_of(candidates: list[Tried], rounds: Rounds) -> Tried:
+    """A later one must clearly beat both the first and the best so far."""
+
+    def beats(ours: Tried, theirs: Tried) -> bool:
+        gain = rounds.gain(ours.placements, theirs.placements)
+        missing = 1 - auroc_of(theirs.placements)
+        return gain.mean > max(
+            min(TUNED.least_gain, TUNED.least_share_gained * missing), gain.error
+        )
+
+    best = first = candidates[0]
+    for candidate in candidates[1:]:
+        best = candidate if beats(candidate, first) and beats(candidate, best) else best
+    return best
 
 
 def _has_weights(config: Config) -> bool:
@@ -136,7 +152,7 @@ def _affordable(trials: list[Trial], seconds_left: float | None) -> list[int]:
             duration(trying),
             duration(training).removeprefix("about "),
         )
-    return chosen
+    return sorted(chosen)
 
 
 def _try(trials: list[Trial], rounds: Rounds, baseline: list[Array]) -> dict[Trial, list[Array]]:
@@ -155,21 +171,21 @@ def _try(trials: list[Trial], rounds: Rounds, baseline: list[Array]) -> dict[Tri
     return placements
 
 
-def _conclusion(
-    frozen: Config, auroc: float, gains: list[tuple[Config, Gain]], winner: Config
-) -> str:
-    if not gains:
+def _conclusion(frozen: Tried, others: list[Tried], winner: Tried, rounds: Rounds) -> str:
+    if not others:
         return "Keeping mode frozen: no other was tried."
     lines = [
-        f"With known classes passing for unknown ones, {frozen.backbone} (frozen) has an AUROC of "
-        f"{percent(auroc)}.",
-        *(
-            f"  {config.backbone} ({config.mode}): {100 * mean:+.1f} ± {100 * error:.1f} points"
-            for config, (mean, error) in gains
-        ),
+        f"With known classes passing for unknown ones, {frozen.config.backbone} (frozen) has an "
+        f"AUROC of {percent(auroc_of(frozen.placements))}."
+    ]
+    for config, placements in others:
+        gain, error = rounds.gain(placements, frozen.placements)
+        points = f"{100 * gain:+.1f} ± {100 * error:.1f} points"
+        lines.append(f"  {config.backbone} ({config.mode}): {points}")
+    lines.append(
         "Keeping mode frozen: no other is clearly better."
         if winner is frozen
-        else f"Choosing mode {winner.mode}, with {winner.backbone}: it gains the most, "
-        "and more than the noise.",
-    ]
+        else f"Choosing mode {winner.config.mode}, with {winner.config.backbone}: its gain is "
+        "beyond the noise, and no slower network is clearly better."
+    )
     return "\n".join(lines)

@@ -16,7 +16,8 @@ from openset.data.splits import Role, balanced_sample, members_of, rotating_spli
 from openset.planning.plan import Plan
 from openset.runtime.threads import one_thread
 from openset.stages.examples import Examples
-from openset.stages.leave_classes_out import fit_without
+from openset.stages.fitting import fit_pipeline
+from openset.stages.leave_classes_out import pipeline_without
 from openset.stages.stage import Task
 
 _MAX_CLASSES, _MAX_IMAGES = 60, 2400
@@ -64,22 +65,27 @@ class Rounds:
         """
         is_new, tested = ~np.isin(self.labels, one.known), one.tested
         examples = Examples.of(embeddings, self.labels, self.groups, Role.FIT)
-        pipeline = fit_without(config, task, examples, *map(torch.from_numpy, (is_new, tested)))
+        masks = map(torch.from_numpy, (is_new, tested))
+        pipeline, rest, _ = pipeline_without(config, task, examples, *masks)
+        held_out = fit_pipeline(pipeline, rest)
         scores, is_new = pipeline.predict(embeddings[tested]).score.numpy(), is_new[tested]
-        below = rankdata(scores)
+        # The known rows have tuned the head, so only their scores out of fold are fair.
+        scores[~is_new] = pipeline.class_offsets(held_out.scores, held_out.nearest).numpy()
+        below: Array = rankdata(scores)
         for kind in is_new, ~is_new:
             below[kind] = (below[kind] - rankdata(scores[kind])) / (~kind).sum()
         return np.where(is_new, below, 1 - below)
 
     def gain(self, ours: Sequence[Array], theirs: Sequence[Array]) -> Gain:
-        """From the placements in the first rounds. Unknown classes and known groups are draws."""
-        gains = np.concatenate([a - b for a, b in zip(ours, theirs, strict=False)])
-        played = self.drawn[: len(ours)]
+        """In the rounds that both had. The unknown classes and the known groups are the draws."""
+        count = min(len(ours), len(theirs))
+        ours, theirs, played = ours[:count], theirs[:count], self.drawn[:count]
+        gains = np.concatenate([a - b for a, b in zip(ours, theirs, strict=True)])
         rows = np.concatenate([np.flatnonzero(one.tested) for one in played])
         is_new = np.concatenate([~np.isin(self.labels[one.tested], one.known) for one in played])
         variance = _variance_of_mean(gains[is_new], self.labels[rows[is_new]])
         variance += _variance_of_mean(gains[~is_new], self.groups[rows[~is_new]])
-        return Gain(auroc_of(ours) - auroc_of(theirs[: len(ours)]), math.sqrt(variance))
+        return Gain(auroc_of(ours) - auroc_of(theirs), math.sqrt(variance))
 
 
 def auroc_of(placements: Sequence[Array]) -> float:

@@ -128,7 +128,7 @@ class Trial:
                     total = encoder.embed_values(values).float().sum()
                 total.item()  # waits for the device
                 middle = time.perf_counter()
-                total.backward()  # type: ignore[no-untyped-call]
+                total.backward()
                 total.item()
                 timings.append((middle - start, time.perf_counter() - start))
         forward, both = np.min(timings, axis=0) / size
