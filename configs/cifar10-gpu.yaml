@@ -14,3 +14,10 @@ augment:
   colour: 1
   turns: 0.6
   specks: 0
+blend:
+  logit_weight: 1
+  boundary_weight: 2
+  length_weight: 1
+  reach_weight: 0
+  distance_weight: 0
+  angle_weight: 0

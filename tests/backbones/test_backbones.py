@@ -84,7 +84,7 @@ def test_a_failed_download_names_the_ways_out(monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("timm.create_model", offline)
-    with pytest.raises(OpenSetError, match=r"(?s)no route.*--weights.*--backbone small-cnn"):
+    with pytest.raises(OpenSetError, match=r"(?s)no route.*--weights.*--backbone small-resnet"):
         starting_network(architecture(), 224)
 
 

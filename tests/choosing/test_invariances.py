@@ -43,7 +43,7 @@ def harmful(probe):
         ([(TEE.T, GREY), (TEE.T[:, ::-1], GREY), (DOME, GREY)], {"mirroring", "new"}),
         ([(TEE, GREY), (TEE[::-1], GREY), (DOME, GREY)], {"new"}),
         ([(RING, GREY), (DISC, GREY)], {"new"}),
-        ([(TEE, (0.9, 0.5, 0.1)), (TEE, (0.5, 0.9, 0.1)), (DOME, GREY)], {"colour"}),
+        ([(TEE, (0.9, 0.5, 0.1)), (TEE, (0.5, 0.9, 0.1)), (DOME, GREY)], {"colour", "light"}),
     ],
     ids=["shapes", "left and right", "up and down", "no top", "ripe and unripe"],
 )
@@ -84,7 +84,7 @@ def test_training_follows_the_probe_and_the_user(caplog):
 
 def test_a_long_run_on_large_classes_gets_turns(monkeypatch):
     monkeypatch.setattr("openset.planning.recipe._TURNS_FROM_EPOCHS", 12)
-    monkeypatch.setattr("openset.planning.recipe._TURNS_FROM_CLASS_SIZE", 30)
+    monkeypatch.setattr("openset.planning.recipe._LARGE_CLASS", 30)
     model, (pictures, _) = trained_on((TEE, GREY), (DOME, GREY), training={"epochs": 12})
     assert model.config.augment.turns == 0.6
     assert model.pipeline.head.linear.out_features == 2

@@ -27,7 +27,7 @@ def groups_are_whole(groups, parts):
 @given(ROWS, RNG, st.floats(0.01, 0.3))
 def test_a_training_split_keeps_groups_whole_and_every_class_in_training(rows, rng, share):
     labels, groups = rows
-    roles = split_for_training(labels, groups, share, 0.05, rng)
+    roles = split_for_training(labels, groups, share, share, 0.05, rng)
     assert groups_are_whole(groups, roles)
     assert set(labels[roles == Role.FIT]) == set(labels)
 
@@ -53,18 +53,25 @@ def test_a_balanced_sample_takes_from_the_largest_classes(rows, rng, most):
 
 def test_independent_rows_are_split_by_the_share():
     labels = np.arange(3000) % 3
-    roles = split_for_training(labels, np.arange(3000), 0.1, 0.05, np.random.default_rng(0))
-    assert np.bincount(labels[roles == Role.CALIBRATE]).tolist() == [100] * 3
+    roles = split_for_training(labels, np.arange(3000), 0.1, 0.1, 0.05, np.random.default_rng(0))
+    assert np.bincount(labels[roles == Role.HELD_OUT]).tolist() == [100] * 3
     assert np.bincount(labels[roles == Role.TUNE]).tolist() == [90] * 3
 
 
-@pytest.mark.parametrize(("classes", "size"), [(6, 40), (10, 30), (20, 15), (8, 25)])
+@pytest.mark.parametrize(("count", "held_out"), [(3000, 600), (60_000, 2000)])
+def test_by_default_a_fifth_calibrates_until_that_is_enough(count, held_out):
+    rows = np.arange(count)
+    roles = split_for_training(rows % 4, rows, None, 0, 0.05, np.random.default_rng(0))
+    assert [(roles == role).sum() for role in (Role.HELD_OUT, Role.TUNE)] == [held_out, 0]
+
+
+@pytest.mark.parametrize(("classes", "size"), [(6, 40), (10, 30), (20, 15), (8, 35)])
 def test_rounding_never_leaves_a_group_too_few_for_the_rate(classes, size):
     labels = np.arange(classes * size) // size
     groups = np.arange(len(labels)) - (np.arange(len(labels)) % 10 == 1)
     for seed in range(20):
-        roles = split_for_training(labels, groups, 0.1, 0.05, np.random.default_rng(seed))
-        assert 39 <= len(set(groups[roles == Role.CALIBRATE])) <= 60
+        roles = split_for_training(labels, groups, 0.1, 0, 0.05, np.random.default_rng(seed))
+        assert 59 <= len(set(groups[roles == Role.HELD_OUT])) <= 80
 
 
 def splits_of(model, files):
@@ -99,7 +106,7 @@ def test_the_groups_of_a_csv_stay_on_one_side_with_their_negatives(tmp_path, fro
     files = sorted(write_classes(tmp_path, counts, colours={"unknown": "pink"}).glob("*/*"))
     patients = np.arange(100) % 20
     data = write_patients(tmp_path, files, patients)
-    roles = splits_of(openset.train(data, TINY, training={"epochs": 1}), files)
+    roles = splits_of(openset.train(data, TINY, training={"epochs": 1, "keep": "best"}), files)
     assert len(set(roles)) == 3
     assert groups_are_whole(patients, roles)
     assert len(openset.train(data, frozen).pipeline.calibration.scores) == 80

@@ -75,7 +75,7 @@ def test_a_patient_that_the_backbone_trained_on_never_sets_the_threshold(tmp_pat
         calibrated = openset.calibrate(model, later, threshold_only=only)
         assert len(calibrated.pipeline.calibration.scores) == 3 * 6
     learned = openset.learn(model, later).model
-    assert learned.pipeline.calibration.independent_examples == 3 + sum(roles == Role.CALIBRATE)
+    assert learned.pipeline.calibration.independent_examples == 3 + sum(roles == Role.HELD_OUT)
 
     known_only, _ = patients(tmp_path / "known", 2, trained_on)
     for only in (False, True):

@@ -45,7 +45,7 @@ def test_a_gpu_that_torch_has_no_kernels_for_is_passed_by(monkeypatch, caplog):
 def test_a_run_says_its_device_and_precision(photos, caplog):
     caplog.set_level(logging.INFO)
     model = openset.train(photos, TINY, training={"epochs": 1})
-    assert "Training on the CPU, in float32" in caplog.text
+    assert "Training for 1 epoch on the CPU, in float32" in caplog.text
     caplog.clear()
     model.predict(photos / "test" / "red")
     assert "Embedding on the CPU, in float32" in caplog.text
@@ -84,8 +84,8 @@ def test_training_out_of_memory_names_the_batch_size(photos, monkeypatch):
         raise RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)")
 
     monkeypatch.setattr(NetworkTraining, "training_step", fail)
-    with pytest.raises(OpenSetError, match=r"lower training\.batch_size from 64"):
-        openset.train(photos, TINY)
+    with pytest.raises(OpenSetError, match=r"lower training\.batch_size from 10"):
+        openset.train(photos, TINY, training={"batch_size": 10})
 
 
 def test_bfloat16_where_it_is_fast_but_not_for_older_models(model_file, photos, monkeypatch):

@@ -52,7 +52,9 @@ def test_a_closure_clears_the_gradients_of_the_convolutions_too():
 
 def test_finetuning_leaves_the_first_layers_and_starts_from_the_frozen_head(photos, frozen):
     first = openset.train(photos, frozen)
-    tuned = openset.train(photos, frozen, mode="finetune", training={"epochs": 1})
+    tuned = openset.train(
+        photos, frozen, mode="finetune", training={"epochs": 1}, augment={"erase": 0}
+    )
     pairs = zip(depths_of(tuned.encoder).items(), first.encoder.parameters(), strict=True)
     assert all(torch.equal(new, old) == (depth <= 1 / 3) for (new, depth), old in pairs)
     assert all(weights.requires_grad for weights in tuned.parameters())

@@ -66,7 +66,8 @@ def test_keep_best_restores_the_epoch_of_the_lowest_validation_loss(tmp_path):
         "colour": 0,
         "flip": False,
     }
-    model = openset.train(tmp_path, TINY, training={"epochs": 20, "keep": "best"}, augment=still)
+    training = {"epochs": 20, "keep": "best", "validation_share": 0.3}
+    model = openset.train(tmp_path, TINY, training=training, augment=still)
     losses = [point["val_loss"] for point in model.history.curves]
     rows = model.stored[model.stored.roles == Role.TUNE]
     head = model.pipeline.head

@@ -71,17 +71,16 @@ class InvarianceProbe:
         return float((means - 2 * errors).max()) < TUNED.mirror_loss
 
     def ignores_light(self) -> bool:
+        """A strong change of contrast also changes saturation, and so must leave colour no part."""
+
         def levelled(images: Tensor) -> Tensor:
             spread, mean = torch.std_mean(images, dim=(1, 2, 3), keepdim=True)
             return _features(0.5 + 0.2 * (images - mean) / (spread + 0.01))
 
-        return self._stay_apart(levelled, TUNED.kept_without_cue)
+        return self.ignores_colour() and self._stay_apart(levelled, TUNED.kept_without_cue)
 
     def ignores_colour(self) -> bool:
-        def grey(images: Tensor) -> Tensor:
-            return _features(images.mean(1, keepdim=True).expand_as(images))
-
-        return self._stay_apart(grey, TUNED.kept_without_cue)
+        return self._stay_apart_in_grey
 
     def turns_are_new(self) -> bool:
         """Whether the pictures have a top, and no turned class is another class.
@@ -104,6 +103,13 @@ class InvarianceProbe:
         if len(self._n_groups) < 2 or self._labels.bincount().median() < _FEWEST_PER_CLASS:
             return False
         return float((self._separations < self._errors).any(1).float().mean()) < TUNED.blind_share
+
+    @cached_property
+    def _stay_apart_in_grey(self) -> bool:
+        def grey(images: Tensor) -> Tensor:
+            return _features(images.mean(1, keepdim=True).expand_as(images))
+
+        return self._stay_apart(grey, TUNED.kept_without_cue)
 
     def _stay_apart(self, features: Callable[[Tensor], Tensor], share: float) -> bool:
         """Whether all pairs of classes keep that share of their separation in these features."""

@@ -100,7 +100,8 @@ def split_for_training(
     needed = 3 / reject_rate
     part = max(usual, min(needed / n_groups, _MAX_SHARE))
     taken = take_groups(labels, groups, part, rng)
-    while len(np.unique(groups[taken])) < needed - 1 and (part := 1.1 * part) <= _MAX_SHARE:
+    while len(np.unique(groups[taken])) < needed - 1 and part < _MAX_SHARE:
+        part = min(1.1 * part, _MAX_SHARE)
         taken = take_groups(labels, groups, part, rng)
     roles = np.where(taken, Role.HELD_OUT, Role.FIT)
     if validation_share:

@@ -55,6 +55,11 @@ class Plan:
         """How many rows a network trains on."""
         return int((self.roles == Role.FIT).sum())
 
+    @property
+    def trained_per_class(self) -> int:
+        """How many of those the median class has."""
+        return int(np.median(np.bincount(self.labels[self.roles == Role.FIT])[: len(self.classes)]))
+
     def examples(self, embeddings: Tensor | None = None) -> SeenExamples:
         """`embeddings` are those of the `used_rows`."""
         own = SeenExamples.of(self.samples, self.labels, self.groups, self.roles, self.origins)

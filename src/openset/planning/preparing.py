@@ -31,7 +31,7 @@ from openset.model.seen_examples import SeenExamples
 from openset.planning.classes import choose_classes, usable_classes
 from openset.planning.inheritance import learned_classes, with_learned_classes
 from openset.planning.plan import Plan, make_plan
-from openset.planning.recipe import trains_own_layer, with_augmentation
+from openset.planning.recipe import keeps_trained_layer, with_augmentation
 from openset.runtime.devices import memory_advice
 from openset.runtime.messages import counted, log, quiet
 from openset.runtime.processes import ALONE, Processes
@@ -237,9 +237,8 @@ def unfitted_model(
         if config.mode == "scratch" and config.augment.flip:
             # A second view costs little beside the training, and evens out the network's errors.
             encoder.average_with_mirror_image()
-        sizes = np.bincount(plan.labels[plan.roles == Role.FIT])[: len(classes)]
         # Pretraining, and not these examples, decides what a fine-tuned network answers to.
-        per_class = int(np.median(sizes)) if config.mode == "scratch" else max(per_class, 1)
+        per_class = plan.trained_per_class if config.mode == "scratch" else max(per_class, 1)
     task = Task(
         encoder.count_features(),
         len(classes),
@@ -249,7 +248,7 @@ def unfitted_model(
         length_matters=encoder.modality.length_matters,
         trained_per_class=per_class,
         described=plan.described,
-        trained_layer=trains_own_layer(config, plan) and not _fits_on_field(rows),
+        trained_layer=keeps_trained_layer(config, plan) and not _fits_on_field(rows),
         **encoder.task_fields(config),
     )
     record = ModelRecord(config=config, classes=classes, task=task, history=history, examples=rows)

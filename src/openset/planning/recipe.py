@@ -56,7 +56,7 @@ FINETUNE = Recipe(
 )
 _LARGE_NETWORK_BATCH = 64  # only our own small networks are known to fit a larger one in memory
 # A short run, or a small class, has too little to spare for learning the turned classes too.
-_TURNS_FROM_EPOCHS, _TURNS_FROM_CLASS_SIZE = 80, 1000
+_TURNS_FROM_EPOCHS, _LARGE_CLASS = 80, 1000
 # By key of `augment`: what the user is told of it, and the probe's test.
 _DOUBTFUL = {
     "flip": ("mirror images", InvarianceProbe.ignores_mirroring),
@@ -84,9 +84,16 @@ def batch_size_of(config: Config, n_images: int) -> int:
     return max(2, min(config.training.batch_size or usual, n_images // _MIN_STEPS_PER_EPOCH))
 
 
-def trains_own_layer(config: Config, plan: Plan) -> bool:
-    """Whether the head's linear layer trains with the backbone, and so is not solved for later."""
-    return config.mode != "frozen" and not trains_by_cosines(config, len(plan.classes))
+def keeps_trained_layer(config: Config, plan: Plan) -> bool:
+    """Whether the head's linear layer is the one that trains with the backbone.
+
+    With large classes, one that is solved afterwards on unchanged images tells unknowns better. It
+    could not know of turned classes, though, and the published rules are for the trained one.
+    """
+    if config.mode != "scratch":
+        return config.mode != "frozen" and not trains_by_cosines(config, len(plan.classes))
+    is_needed = bool(config.augment.turns) or config.threshold != "calibrated"
+    return is_needed or plan.trained_per_class < _LARGE_CLASS
 
 
 def trains_by_cosines(config: Config, n_classes: int) -> bool:
@@ -111,7 +118,7 @@ def _harmless_changes(config: Config, plan: Plan) -> dict[str, Any]:
     wanted = _recipe_of(config).if_harmless.model_dump(exclude_none=True)
     rows = np.flatnonzero((plan.roles == Role.FIT) & (plan.labels < len(plan.classes)))
     is_long = epochs_of(config, len(rows)) >= _TURNS_FROM_EPOCHS
-    if not (is_long and np.median(np.bincount(plan.labels[rows])) >= _TURNS_FROM_CLASS_SIZE):
+    if not (is_long and plan.trained_per_class >= _LARGE_CLASS):
         wanted.pop("turns", None)
     if not (undecided := [key for key in wanted if getattr(config.augment, key) is None]):
         return {}

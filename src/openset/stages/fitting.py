@@ -78,6 +78,7 @@ def fit_pipeline(
 
     pipeline.filter_allowance, pipeline.class_offsets = FilterAllowance(), ClassOffsets()
     copies = _fit_copies(pipeline, examples, folds, shared)
+    n_refitted = len(copies) - 1
     if tunes_by_folds:
         copies, folds = _with_tuning_folds(copies, examples, folds)
 
@@ -94,6 +95,8 @@ def fit_pipeline(
             others = ~(unseen & (folds != NEVER_HELD_OUT))[tunes]
             others |= ~others.any()
             copy.head.tune(observations[others], labels[others])
+        for copy, _ in copies[n_refitted:-1]:
+            copy.head.take_scale(pipeline.head)
 
     # Put the stages' scores on one scale; then the largest of them gives the p-values.
     # A thin or added class may score far higher than the others, and must not flatten that scale.

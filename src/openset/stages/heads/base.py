@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from torch import Tensor
 
@@ -52,6 +52,12 @@ class Head(Stage, ABC):
         """Refit, from observations of held-out rows, what training rows make too optimistic.
 
         A class may have no row here.
+        """
+
+    def take_scale(self, whole: Self) -> None:
+        """Put the scores on the scale of a head with the same fit, which was tuned on more rows.
+
+        A scale that was tuned without an outlier would exaggerate it, and so loosen the threshold.
         """
 
     def chosen_setting(self) -> ChosenSetting | None:

@@ -20,7 +20,7 @@ therefore the distance to the nearest m_c, in the whole space and the subspace, 
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -69,7 +69,7 @@ class BlendTuning(NamedTuple):
     few_classes: Weights = Weights(logit=1, reach=1, distance=1.0, angle=3.5, neighbour=2.5)
     # A network that has seen thousands of each class answers strongly only to what it knows. One
     # that has seen dozens answers to anything, and no one view is best on all data.
-    well_trained: Weights = Weights(logit=1, boundary=2, length=1)
+    well_trained: Weights = Weights(logit=1, angle=1, boundary=2, length=1)
     little_trained: Weights = Weights(1, 0.5, 0.5, 1, 0.5, 0.5, 0.5)
     few_to_many_classes: tuple[int, int] = 10, 30
     few_to_many_examples: tuple[int, int] = 200, 1000
@@ -145,6 +145,9 @@ class BlendHead(LinearHead):
         spread = views.std(0, correction=0).maximum(1e-3 * self.view_mean.abs() + 1e-6)
         self.view_weight = choose_weights(self.options, self.task) / spread
         self.sharpness = _SHARPNESS_CHOICES[losses.mean(0).argmin()].clone()
+
+    def take_scale(self, whole: Self) -> None:
+        self.view_mean, self.view_weight = whole.view_mean, whole.view_weight
 
     def forward(self, embeddings: Tensor) -> HeadOutput:
         whitened = self._whitened(embeddings)
