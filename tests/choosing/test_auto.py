@@ -151,6 +151,15 @@ def test_the_winner_can_be_fine_tuned(corners):
     assert (model.config.backbone, model.history.backbone_trained) == (EARLIER, True)
 
 
+def test_the_winner_is_the_one_for_other_modes_to_beat(corners, caplog):
+    with caplog.at_level("INFO", "openset"):
+        model = openset.train(corners, SETTINGS, backbone="auto", mode="auto", time_budget=0.001)
+    assert (model.config.backbone, model.config.mode) == (EARLIER, "frozen")
+    assert model.history.backbone_chosen and model.history.mode_chosen
+    assert caplog.text.count(f"Choosing {EARLIER}.") == 1
+    assert "Keeping mode frozen" in caplog.text
+
+
 def test_a_candidate_that_cannot_be_had_is_left_out(corners, monkeypatch, caplog):
     monkeypatch.setattr("openset.backbones.siglip.find_spec", lambda name: None)
     assert openset.train(corners, SETTINGS, backbone="auto").config.backbone == EARLIER

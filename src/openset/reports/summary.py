@@ -130,10 +130,8 @@ def _advice(
         may_train = not (history.backbone_trained or history.mode_chosen) and usual >= _FEW_EXAMPLES
         if may_train and calibration.independent_examples >= _FEW_INDEPENDENT:
             both = "" if history.backbone_chosen or model.config.weights else " --backbone auto"
-            return (
-                "mode",
-                f"What would help most: try training the network, with `--mode auto{both}`.",
-            )
+            how = f"`--mode auto{both}`"
+            return "mode", f"What would help most: try training the network, with {how}."
         if not history.backbone_chosen:
             is_own = model.config.weights or (history.backbone_trained and not history.mode_chosen)
             how = "`--backbone auto`" + (", and without `--mode` or `--weights`" if is_own else "")

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from openset.data.sample import Sample
 from openset.data.sources import check_data
-from openset.data.splits import validation_role
+from openset.data.splits import Origin, validation_role
 from openset.engine.engine import refuse_changed
 from openset.errors import OpenSetError
 from openset.measuring.duplicates import NEW, DuplicateIndex
@@ -152,8 +152,8 @@ class OpenSetDataModule(LightningDataModule):
 def _validation_part(model: OpenSetClassifier, data: Any) -> DataLoader[Any]:
     """The examples that were held out for validation while the backbone trained."""
     samples, labels, rows = _recognised(model, data, "train")
-    roles = model.examples.roles
-    wanted = (rows != NEW) & (roles[rows] == validation_role(roles))
+    roles, is_of_training = model.examples.roles, model.examples.origins == Origin.TRAINING
+    wanted = (rows != NEW) & (roles[rows] == validation_role(roles[is_of_training]))
     if not wanted.any():
         raise OpenSetError("the data has none of the model's validation examples; use Trainer.test")
     return _loader(model, compress(zip(samples, labels.tolist(), strict=True), wanted))

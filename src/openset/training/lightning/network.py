@@ -151,7 +151,9 @@ class NetworkTraining(LightningModule):
         self.log_dict(metrics, prog_bar=True, sync_dist=True)
 
     def on_train_epoch_end(self) -> None:
-        sums = Processes.current().gather(cast(Tensor, self._sums).cpu())
+        if not isinstance(self._sums, Tensor):  # the run was resumed after this epoch's last step
+            return
+        sums = Processes.current().gather(self._sums.cpu())
         (losses, hits, rows), self._sums = torch.stack(sums).sum(0).tolist(), 0
         point = {"train_loss": losses / rows, "train_accuracy": hits / rows}
         if not np.isfinite(point["train_loss"]):

@@ -69,7 +69,7 @@ def train_network(
     module, (devices, nodes) = NetworkTraining().adopt(run), layout_of(config)
     alone, n_images = devices * nodes == 1, run.plan.n_training
     epochs, batch_size = epochs_of(config, n_images), batch_size_of(config, n_images)
-    is_tiny, precision = _has_tiny_steps(run), precision_of(run)
+    is_tiny, precision = _has_tiny_steps(run), _precision(run)
     module.captures_step = device in _GRAPH_DEVICES and alone and module.has_static_step
     details = counted(epochs, "epoch"), name_of(run.model.device), _PRECISIONS[precision]
     log.info("Training for %s on the %s, in %s.", *details)
@@ -112,8 +112,7 @@ def _has_tiny_steps(run: Run) -> bool:
     return model.device.type == "cpu" and work < _TINY_STEP
 
 
-def precision_of(run: Run) -> Any:
-    """By Lightning's name for it."""
+def _precision(run: Run) -> Any:
     model, n_images = run.model, run.plan.n_training
     asked, is_fast = model.config.training.precision, has_fast_bfloat16(model.device)
     if asked != "auto":
