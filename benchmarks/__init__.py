@@ -16,7 +16,6 @@ BENCHMARKS = {
     "heads": "accuracy:heads",
     "backbones": "accuracy:backbones",
     "modes": "trained:modes",
-    "cifar10": "trained:cifar10",
     "mnist": "trained:mnist",
     "discovery": "open_world:discovery",
     "descriptions": "open_world:descriptions",
