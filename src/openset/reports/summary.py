@@ -133,7 +133,8 @@ def _advice(
             how = f"`--mode auto{both}`"
             return "mode", f"What would help most: try training the network, with {how}."
         if not history.backbone_chosen:
-            is_own = model.config.weights or (history.backbone_trained and not history.mode_chosen)
+            is_named = model.config.mode == "scratch" and not history.mode_chosen
+            is_own = is_named or model.config.weights
             how = "`--backbone auto`" + (", and without `--mode` or `--weights`" if is_own else "")
             return "backbone", f"What would help most: try other networks, with {how}."
     names = listing(outlook["weakest"]) or "each class"
