@@ -102,7 +102,10 @@ def test_the_command_says_that_most_inputs_are_unreadable(run, model_file, tmp_p
     assert "No drift" not in run("drift", model_file, "today").out
 
 
-def test_the_command(run, model_file, tmp_path):
+def test_the_command(run, model, tmp_path):
+    # On the model's own 45 examples, the threshold is so unsure that some seeds alarm falsely.
+    field = write_classes(tmp_path / "field", dict.fromkeys(KNOWN, 100), seed=4)
+    openset.calibrate(model, field, threshold_only=True).save(model_file := tmp_path / "model.ckpt")
     write_classes(tmp_path / "same", dict.fromkeys(KNOWN, 40), seed=3)
     write_classes(tmp_path / "dark", dict.fromkeys(KNOWN, 40), seed=3, light=0.3)
     for folder, status in (("same", 0), ("dark", 3)):
