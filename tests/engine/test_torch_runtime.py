@@ -54,7 +54,7 @@ def test_a_job_of_many_batches_gives_the_cpus_answers(on_device, model, eager_wo
 @pytest.mark.device
 def test_batches_have_few_sizes_and_their_embeddings_stay_on_the_device(on_device, monkeypatch):
     sizes = []
-    on_device.encoder.backbone.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    on_device.encoder.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
     monkeypatch.setattr(Pipeline, "predict", None)
     assert [len(on_device.predict(noise(count))) for count in (1, 3, 5, 8)] == [1, 3, 5, 8]
     assert sizes == [1, 4, 8, 8]
