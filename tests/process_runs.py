@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from support import TINY
+from support import NO_AUGMENTATION, TINY
 
 import openset
 
@@ -30,16 +30,7 @@ def train(folder, mode, output):
     settings = {
         "device": "cpu",
         "training": {"epochs": 2, "batch_size": 8},
-        "augment": {
-            "shift": 0,
-            "zoom": 0,
-            "rotate": 0,
-            "light": 0,
-            "specks": 0,
-            "erase": 0,
-            "colour": 0,
-            "flip": False,
-        },
+        "augment": NO_AUGMENTATION,
     }
     return openset.train(
         folder / "data", settings, backbone=backbone, mode=mode, output=output

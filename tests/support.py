@@ -34,6 +34,7 @@ TINY = {
     "device": "cpu",
     "training": {"epochs": 4},
 }
+NO_AUGMENTATION = dict.fromkeys(openset.Config().augment.model_dump(), 0)
 
 
 def picture(colour, rng, size=24):

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import COLOURS, KNOWN, TINY, picture, same_weights, write_classes
+from support import COLOURS, KNOWN, NO_AUGMENTATION, TINY, picture, same_weights, write_classes
 
 import openset
 from openset import OpenSetError
@@ -56,18 +56,8 @@ def test_only_finetuning_changes_pretrained_weights(photos, frozen, mode, change
 def test_keep_best_restores_the_epoch_of_the_lowest_validation_loss(tmp_path):
     # Labels that mean nothing make the validation loss rise as the network learns them.
     write_classes(tmp_path, {"a": 40, "b": 40}, colours={"a": "red", "b": "red"})
-    still = {
-        "shift": 0,
-        "zoom": 0,
-        "rotate": 0,
-        "light": 0,
-        "specks": 0,
-        "erase": 0,
-        "colour": 0,
-        "flip": False,
-    }
     training = {"epochs": 20, "keep": "best", "validation_share": 0.3}
-    model = openset.train(tmp_path, TINY, training=training, augment=still)
+    model = openset.train(tmp_path, TINY, training=training, augment=NO_AUGMENTATION)
     losses = [point["val_loss"] for point in model.history.curves]
     rows = model.stored[model.stored.roles == Role.TUNE]
     head = model.pipeline.head

@@ -1,4 +1,4 @@
-"""A ten-convolution residual network that trains from scratch in a minute on a GPU."""
+"""A ten-convolution residual network for training from scratch."""
 
 import math
 

@@ -108,6 +108,10 @@ class SearchTuning:
     behind: float = 0.02  # a loss in the screening that the rest of the sample will not make up for
     no_room: float = 0.997  # an AUROC above which no gain is worth another backbone's time
 
+    def gain_needed(self, missing: float) -> float:
+        """Over an AUROC that lacks this much of 1."""
+        return min(self.least_gain, self.least_share_gained * missing)
+
 
 TUNED = SearchTuning()
 
@@ -121,7 +125,7 @@ class Candidate:
     @property
     def least_gain(self) -> float:
         missing = max(1 - self.outcome.auroc, 0.001)  # rounding must not part two perfect ones
-        return min(TUNED.least_gain, TUNED.least_share_gained * missing)
+        return TUNED.gain_needed(missing)
 
     def gain_over(self, other: "Candidate") -> tuple[float, float]:
         """In AUROC, and its standard error. Rounds share images, so the classes are the draws."""

@@ -40,7 +40,7 @@ def augment(images: Tensor, changes: Augmentation) -> Tensor:
         if changes.flip or changes.shift or changes.zoom or changes.rotate:
             images = _warp(images, changes)
         if changes.light or changes.colour:
-            images = recolour(images, changes.light, changes.colour)
+            images = _recolour(images, changes.light, changes.colour)
         if changes.erase:
             images = _erase(images, changes.erase)
         if changes.specks:
@@ -75,7 +75,7 @@ def _warp(images: Tensor, changes: Augmentation) -> Tensor:
     return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
-def recolour(images: Tensor, light: float, colour: float) -> Tensor:
+def _recolour(images: Tensor, light: float, colour: float) -> Tensor:
     """Contrast, brightness, saturation and hue. Together they are one affine map of each pixel."""
     chosen = _some(images, _RECOLOURED_SHARE)
     contrast, brightness, saturation, hue = (

@@ -10,6 +10,7 @@ import torch
 
 from openset.backbones.families import find_architecture
 from openset.choosing import auto
+from openset.choosing.search import SearchTuning
 from openset.config.schema import AUTO_BACKBONE, JOINED, SMALL_RESNET, Config
 from openset.data.sample import Array
 from openset.data.splits import Role
@@ -24,14 +25,10 @@ from openset.training.modes.trial import Trial
 
 
 @dataclass(frozen=True)
-class ModeTuning:
-    """These are judgements, checked on the signs, ETH-80 and Grocery."""
+class ModeTuning(SearchTuning):
+    """The limits of the choice among backbones, checked here on the signs, ETH-80 and Grocery."""
 
-    # A gain must be this many points, or that share of what is missing, and beyond its error.
-    least_gain: float = 0.01
-    least_share_gained: float = 0.25
     behind: float = 0.1  # the best mode, by so much that more rounds will not make up for it
-    no_room: float = 0.997
 
 
 TUNED = ModeTuning()
@@ -111,9 +108,7 @@ def best_of(candidates: list[Tried], rounds: Rounds) -> Tried:
     def beats(ours: Tried, theirs: Tried) -> bool:
         gain = rounds.gain(ours.placements, theirs.placements)
         missing = 1 - auroc_of(theirs.placements)
-        return gain.mean > max(
-            min(TUNED.least_gain, TUNED.least_share_gained * missing), gain.error
-        )
+        return gain.mean > max(TUNED.gain_needed(missing), gain.error)
 
     best = first = candidates[0]
     for candidate in candidates[1:]:
