@@ -52,7 +52,7 @@ def test_the_loop(visit, tmp_path):
         expect(page.locator("#queue-title")).to_contain_text("clusters")
         largest = page.locator(".cluster").first
         largest.locator(".tile button").first.click()
-        page.wait_for_function("document.querySelector('dialog[open] img').naturalWidth > 0")
+        expect(page.locator("dialog[open] img")).not_to_have_js_property("naturalWidth", 0)
         page.keyboard.press("Escape")
         largest.get_by_label("Class name").fill(NAME)
         largest.get_by_role("button", name="Name as a new class").click()
