@@ -34,12 +34,12 @@ from openset.model.classifier import OpenSetClassifier
 from openset.outputs import check_output_folder
 from openset.planning.classes import class_names, find_classes
 from openset.planning.preparing import backbone_search, plan_run, prepare
+from openset.planning.recipe import loss_of
 from openset.planning.settings import resolve_config, resolve_data
 from openset.runtime.files import PATH_TYPES, StrPath
 from openset.runtime.messages import counted, log, quiet
 from openset.stages.examples import Examples
 from openset.stages.fitting import SharedFits, fit_pipeline
-from openset.stages.heads.linear import LinearHead
 from openset.stages.pipeline import Pipeline
 from openset.training.launching import start_processes
 from openset.training.train import finish
@@ -150,8 +150,7 @@ def _by_network(methods: list[Config], *, frozen: bool) -> list[list[Config]]:
     """Heads with the same loss share a network. A linear head comes first, and trains it."""
     by_loss = defaultdict(list)
     for method in sorted(methods, key=lambda m: not HEADS.load(m.head).trains_by_gradient):
-        loss = getattr(HEADS.load(method.head), "loss", LinearHead.loss)
-        by_loss[None if frozen else loss].append(method)
+        by_loss[None if frozen else loss_of(method)].append(method)
     return list(by_loss.values())
 
 

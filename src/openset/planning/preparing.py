@@ -109,15 +109,13 @@ def prepare(
     own_backbone: nn.Module | None,
     source: OpenSetClassifier | None,
     device: torch.device,
-    set_aside: Collection[int] | None = None,
 ) -> Run:
-    """`source` is the model whose backbone is reused.
+    """`source` is the model whose backbone is reused."""
+    return run_of(plan_run(data, config, own_backbone, source, device), source)
 
-    `set_aside` has the hashes of the examples for `evaluate`, if they are chosen already.
-    """
-    config, plan, encoder, embeddings, history = plan_run(
-        data, config, own_backbone, source, device, set_aside
-    )
+
+def run_of(planned: Planned, source: OpenSetClassifier | None = None) -> Run:
+    config, plan, encoder, embeddings, history = planned
     model = unfitted_model(config, plan, encoder, history, source)
     record_descent(model, source.id if source else None, "train --from" if source else "train")
     if source:
@@ -143,6 +141,7 @@ def plan_run(
     device: torch.device,
     set_aside: Collection[int] | None = None,
 ) -> Planned:
+    """`set_aside` has the hashes of the examples for `evaluate`, if they are chosen already."""
     if config.mode == "auto":
         raise OpenSetError("only `train` can choose a mode; name frozen, finetune or scratch")
     torch.manual_seed(config.seed)

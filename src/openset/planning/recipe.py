@@ -96,10 +96,14 @@ def keeps_trained_layer(config: Config, plan: Plan) -> bool:
     return is_needed or plan.trained_per_class < _LARGE_CLASS
 
 
+def loss_of(config: Config) -> Any:
+    """The loss that the backbone trains with under this head."""
+    return getattr(HEADS.load(config.head), "loss", LinearHead.loss)
+
+
 def trains_by_cosines(config: Config, n_classes: int) -> bool:
     """Fine-tuning does, unless the head has a loss of its own, or turns add classes."""
-    loss = getattr(HEADS.load(config.head), "loss", LinearHead.loss)
-    is_plain = loss is LinearHead.loss and n_classes > 1 and not config.augment.turns
+    is_plain = loss_of(config) is LinearHead.loss and n_classes > 1 and not config.augment.turns
     return config.mode == "finetune" and is_plain
 
 

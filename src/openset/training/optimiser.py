@@ -47,7 +47,7 @@ def make_optimiser(
     muon, usual = trains_with_muon(config), RATES.scratch
     if config.mode == "finetune":
         n_groups = len(np.unique(plan.groups[plan.roles == Role.FIT]))
-        usual = RATES.finetune * min(1, math.sqrt(n_groups / RATES.finetune_groups))
+        usual = RATES.finetune * min(1, n_groups / RATES.finetune_groups) ** 2
     rate = config.training.learning_rate or (RATES.beside_muon if muon else usual)
     # One kernel for all weights. Lightning cannot clip its gradients, nor Muon share its scaler.
     fused = run.model.device.type in ("cpu", "cuda") and not clips and dtype != torch.float16

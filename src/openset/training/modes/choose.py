@@ -15,7 +15,7 @@ from openset.config.schema import AUTO_BACKBONE, JOINED, SMALL_RESNET, Config
 from openset.data.sample import Array
 from openset.data.splits import Role
 from openset.model.file import RECORD_KEY
-from openset.planning.preparing import Planned, Run, plan_run, prepare
+from openset.planning.preparing import Planned, Run, plan_run, run_of
 from openset.planning.settings import resolve_config
 from openset.runtime.messages import counted, duration, log, percent, quiet, without_repeats
 from openset.runtime.processes import Processes
@@ -37,6 +37,7 @@ TUNED = ModeTuning()
 class Choice(NamedTuple):
     config: Config
     set_aside: set[int] | None = None  # hashes of the examples that no trial has seen
+    planned: Planned | None = None  # where the choice is the frozen run that it began with
 
 
 class Tried(NamedTuple):
@@ -54,7 +55,8 @@ def prepare_best_mode(
             choice = Choice(config_for(settings, earlier["mode"], earlier["backbone"]))
         else:
             choice = choose_mode(data, settings, device)
-        run = prepare(data, choice.config, None, None, device, choice.set_aside)
+        planned = choice.planned
+        run = run_of(planned or plan_run(data, choice.config, None, None, device, choice.set_aside))
     history = run.model.history
     history.mode_chosen, history.backbone_chosen = True, settings.get("backbone") == AUTO_BACKBONE
     return run
@@ -72,12 +74,12 @@ def choose_mode(data: Any, settings: dict[str, Any], device: torch.device) -> Ch
     aside = {plan.samples[row].digests[0] for row in (plan.roles == Role.SET_ASIDE).nonzero()[0]}
     if not (rounds := Rounds(plan, given.seed)).drawn:
         log.warning("Keeping mode frozen: there are too few examples or classes to try others.")
-        return Choice(kept, aside)
+        return Choice(kept, planned=frozen)
     baseline = Processes.current().run_on_first(lambda: _frozen_placements(frozen, rounds))
     if auroc_of(baseline) > TUNED.no_room:
         auroc = percent(auroc_of(baseline))
         log.info("Keeping mode frozen: its AUROC of %s leaves no room for a clear gain.", auroc)
-        return Choice(kept, aside)
+        return Choice(kept, planned=frozen)
 
     # The small network comes first, since it also predicts many times faster.
     rivals = [config_for(settings, "scratch", SMALL_RESNET)]
@@ -91,7 +93,7 @@ def choose_mode(data: Any, settings: dict[str, Any], device: torch.device) -> Ch
     tried = [Tried(trial.config, own) for trial, own in placements.items()]
     winner = best_of([first := Tried(kept, baseline), *tried], rounds)
     log.info("%s", _conclusion(first, tried, winner, rounds))
-    return Choice(winner.config, aside)
+    return Choice(winner.config, aside, frozen if winner is first else None)
 
 
 def config_for(settings: dict[str, Any], mode: str | None, backbone: str) -> Config:
