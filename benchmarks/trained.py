@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sklearn.metrics import roc_auc_score
+
 import openset
+from benchmarks.accuracy import pytorch_ood_scores
 from benchmarks.shared.data import CONFIGS, METRICS, Setup, Split, percent
 from benchmarks.shared.figures import Row
 from benchmarks.shared.internals import Trial, chosen_mode, metrics_by_head
@@ -23,12 +26,32 @@ def _figures(metrics: dict[str, Any]) -> dict[str, float]:
     return percent({title: metrics[key] for title, key in METRICS.items()})
 
 
-def trained(split: Split, **settings: Any) -> tuple[Row, dict[str, float]]:
-    """The figures of one run, and the AUROC of other heads on its network."""
-    model, seconds = timed(split.train, **settings)
+def trained(
+    split: Split, config: Path | None = None, *, peers: bool = False, **settings: Any
+) -> tuple[Row, dict[str, float]]:
+    """The figures of one run, and the AUROC of other methods on its network."""
+    model, seconds = timed(split.train, config, **settings)
     trial = Trial(model, model.stored, openset.evaluate(model, split.folder))
     others = {f"`{head}`": one["auroc"] for head, one in metrics_by_head(trial, SEEDS_HEADS)}
+    for name, score in (pytorch_ood_scores(trial) if peers else {}).items():
+        others[name] = roc_auc_score(trial.test.truth < 0, score)
     return {**_figures(trial.test.metrics), "Minutes": seconds / 60}, percent(others)
+
+
+def cifar10(setup: Setup) -> Iterator[Row]:
+    """`configs/cifar10-scratch.yaml` trains on all the images of six classes. The other heads, and
+    the 17 detectors of pytorch-ood 0.4.0 that need only embeddings and logits, get the same
+    network. The table shows the detector with the best mean on the test images. Each figure is the
+    mean of the last three splits."""
+    config = CONFIGS / "cifar10-scratch.yaml"
+    runs = [trained(split, config, peers=True) for split in setup.splits("CIFAR-10, whole")[-3:]]
+    peers = [name for name in runs[0][1] if name.strip("`") not in SEEDS_HEADS]
+    best = max(peers, key=lambda name: sum(others[name] for _, others in runs))
+    for figures, others in runs:
+        yield {"Method": "`blend`", **figures}
+        for head in (f"`{name}`" for name in SEEDS_HEADS):
+            yield {"Method": head, "AUROC": others[head]}
+        yield {"Method": f"pytorch-ood's {best}", "AUROC": others[best]}
 
 
 def mnist(setup: Setup) -> Iterator[Row]:

@@ -15,7 +15,7 @@ import pytest
 import simulated_device
 import torch
 from simulated_device import DEVICE, NAME, rules
-from support import COLOURS, TINY, write_classes
+from support import COLOURS, KNOWN, TINY, write_classes
 from tiny_siglip import standing_in, write_tiny_siglip
 
 import openset
@@ -35,7 +35,15 @@ BACKBONES = {
     "*+*": "test_convnext.r160_in1k:earlier+siglip2",
 }
 # These compute nothing but through `predict`, `discover`, `learn`, `train` and `evaluate`.
-NOT_RUN = {"cache", "demo", "register_filter", "register_head", "review", "serve"}
+NOT_RUN = {
+    "register_network",
+    "cache",
+    "demo",
+    "register_filter",
+    "register_head",
+    "review",
+    "serve",
+}
 SETTINGS = TINY | {"device": "auto", "training": {"epochs": 1}, "calibration": {"folds": 2}}
 
 
@@ -113,6 +121,21 @@ def steps(folder):
         settings = frozen | {"training": {"epochs": 1}, "head": "knn", "filter": "none"}
         made(openset.train(data, settings, backbone=BACKBONES[family], mode=mode))
 
+    def wrapped():
+        import transformers
+
+        shape = transformers.ResNetConfig(hidden_sizes=[8], depths=[1], num_labels=4)
+        network = transformers.ResNetForImageClassification(shape)
+        given = {"transform": "Resize((16, 16)), ToTensor()", "classes": [*KNOWN, "lacking"]}
+        made(model := openset.wrap(network, data, unseen=True, **given))
+        made(openset.learn(model, later).model)
+
+    def own_recipe():
+        loss = torch.nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 1.0]))
+        own = {"transforms": "torchvision.transforms.v2.RandAugment", "loss": loss, "workers": 0}
+        own["optimizer"] = "torch.optim.SGD"
+        made(openset.train(data, SETTINGS, training=own))
+
     def choosing():
         with patch.object(auto, "SHORT_LIST", [BACKBONES["*"], "siglip2"]):
             made(openset.train(data, frozen, backbone="auto"))
@@ -166,8 +189,10 @@ def steps(folder):
         return
     yield "export", lambda: openset.export(openset.load(path), folder / "model.onnx")
     yield "texts", texts
+    yield "own recipe", own_recipe
     for family in BACKBONE_FAMILIES.names:
-        yield f"backbone {family}", partial(backbone, family)
+        step = wrapped if family == "transformers:*" else partial(backbone, family)
+        yield f"backbone {family}", step
     yield "choosing a backbone", choosing
     yield "audit", lambda: openset.audit(data, None, frozen, backbone="siglip2")
 

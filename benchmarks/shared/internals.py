@@ -14,7 +14,7 @@ from openset.config.merging import make_config
 from openset.data.images.bursts import find_bursts
 from openset.data.sample import Array, Sample
 from openset.data.splits import Role
-from openset.evaluation.comparison import Trial, try_methods
+from openset.evaluation.trials import Trial, try_methods
 from openset.monitoring.drift import Monitor, Observation
 from openset.runtime.allocator import keep_freed_memory
 from openset.runtime.devices import choose_device

@@ -1,4 +1,5 @@
 from .auditing.audit import audit as audit
+from .config.networks import register_network as register_network
 from .config.schema import Config as Config
 from .data.sources import Data as Data
 from .errors import OpenSetError as OpenSetError
@@ -27,5 +28,6 @@ from .stages.heads.linear import LinearHead as LinearHead
 from .training.lightning.evaluation import OpenSetDataModule as OpenSetDataModule
 from .training.lightning.module import OpenSetModule as OpenSetModule
 from .training.train import train as train
+from .wrapping.wrap import wrap as wrap
 
 __version__: str

@@ -23,6 +23,7 @@ def load(
         path: A `.ckpt` file from `train`, or a `.onnx` file from `export`.
         device: `auto`, `cpu`, `cuda` or `mps`.
         backbone: For a model that was trained with a module of your own, one of the same shape.
+            `register_network` does the same for every call.
 
     Returns:
         The model. An export has `predict`, `stream` and `embed`, but cannot be changed.

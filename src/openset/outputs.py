@@ -100,7 +100,7 @@ def _named(inputs: Iterable[Any]) -> Iterator[Path]:
     """The files and folders that the user spelled out."""
     for given in inputs:
         if isinstance(given, Data):
-            yield from _named([given.source, given.images])
+            yield from _named([given.source, given.images, given.unseen])
         elif isinstance(given, list | tuple):
             yield from _named(one for one in given if isinstance(one, PATH_TYPES))
         elif isinstance(given, PATH_TYPES) and not is_named_set(given):

@@ -199,16 +199,19 @@ def test_no_flag_is_left_to_be_named_after_its_metavar():
                     assert option.default == "--" + name.replace("_", "-")
 
 
-def test_the_scripts(photos, frozen, tmp_path, monkeypatch, capsys):
+def test_the_scripts(run, photos, frozen, tmp_path, monkeypatch):
+    import filecmp
     import runpy
 
     (tmp_path / "config.yaml").write_text(json.dumps(frozen))
     monkeypatch.chdir(tmp_path)
     for script, *arguments in (
-        ["train", photos, "-c", "config.yaml", "-o", "m.ckpt"],
-        ["evaluate", "m.ckpt", photos, "-o", "out"],
+        ["train", photos, "-c", "config.yaml", "--head", "doc", "-o", "m.ckpt"],
+        ["evaluate", "m.ckpt", photos, "--reject-rate", "0.2", "-o", "out"],
     ):
         monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
-        runpy.run_path(ROOT / "scripts" / f"{script}.py", run_name="__main__")
-    assert "n_unknown          20" in capsys.readouterr().out
-    assert (tmp_path / "out" / "metrics.json").exists()
+        with pytest.raises(SystemExit, match="0"):
+            runpy.run_path(ROOT / "scripts" / f"{script}.py", run_name="__main__")
+    run("evaluate", "m.ckpt", photos, "--reject-rate", "0.2", "-o", "command")
+    assert filecmp.cmp("out/predictions.csv", "command/predictions.csv", shallow=False)
+    assert openset.load("m.ckpt").config.head == "doc"

@@ -7,6 +7,7 @@ from support import KNOWN, ROOT, TINY, known_rejected, rows_in_record, write_cla
 
 import openset
 from openset import OpenSetError
+from openset.config.methods import HEADS
 
 RELEASED = ROOT / "tests" / "model" / "released"
 EXPECTED = json.loads((RELEASED / "verdicts.json").read_text())
@@ -99,3 +100,16 @@ def test_after_finetuning_it_calibrates_on_its_field_examples_again(data):
     source = RELEASED / "format-2-trained-field.ckpt"
     tuned = openset.train(data / "train", source=source, mode="finetune", training={"epochs": 1})
     assert openset.info(openset.calibrate(tuned, data / "field"))["field_examples"] == 120
+
+
+def test_a_registered_head_keeps_its_model_when_its_name_is_built_in(data, tmp_path, monkeypatch):
+    content = torch.load(path := RELEASED / "format-3-trained.ckpt")
+    config = content["openset"]["config"]
+    own, config["head"] = HEADS.load(config["head"]), "energy"
+    torch.save(content, tmp_path / "own.ckpt")
+    with pytest.raises(OpenSetError, match="own-energy"):
+        openset.load(tmp_path / "own.ckpt")
+    monkeypatch.setitem(HEADS.registered, "own-energy", own)
+    assert openset.load(tmp_path / "own.ckpt").predict(data / "dim") == openset.load(path).predict(
+        data / "dim"
+    )

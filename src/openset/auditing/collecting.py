@@ -21,7 +21,7 @@ from openset.engine.torch_runtime import TorchRuntime
 from openset.measuring.duplicates import are_copies, nearest_rows
 from openset.model.seen_examples import NO_HASH
 from openset.planning.classes import choose_classes
-from openset.planning.preparing import TrainingData
+from openset.planning.training_data import TrainingData
 from openset.runtime.devices import choose_device
 from openset.runtime.messages import quiet
 from openset.vectors.geometry import unit

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
@@ -10,9 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from openset.backbones.families import choose_mode, find_architecture, starting_network
+from openset.backbones.families import (
+    choose_mode,
+    find_architecture,
+    load_weights,
+    starting_network,
+)
+from openset.backbones.last_layer import LAST_LAYER, UpToLayer
 from openset.backbones.layers import WithoutRandomWeights
-from openset.config.schema import Config
+from openset.backbones.weights import State, read_weights
+from openset.config.components import Component
+from openset.config.networks import registered_for
+from openset.config.schema import CUSTOM_BACKBONE, Config
 from openset.data.images.modality import Images
 from openset.data.images.preprocessing import MAX_CONTRAST, Preprocessing, patch_side
 from openset.data.images.reading import typical_size
@@ -48,6 +58,7 @@ class Encoder(nn.Module, ABC):
         super().__init__()
         survive_forks()
         self.modality = modality
+        self.unused_weights: State = {}  # of the user's file, such as its classifier's last layer
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # shows the device
 
     @staticmethod
@@ -116,14 +127,27 @@ class ImageEncoder(Encoder):
     def __init__(self, backbone: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__(Images(preprocessing))
         self.backbone = backbone
+        self._needs_plain_layout = False
         self._use_layout(memory_format_for(self.device))
         self._size = preprocessing.size
         for name in ("mean", "std"):
             values = torch.tensor(getattr(preprocessing, name)).view(1, -1, 1, 1)
             self.register_buffer(name, values, persistent=False)
 
+    def suit_own_network(self) -> Self:
+        """A user's network may flatten with `view`, which fails where the channels come last."""
+        try:
+            self.count_features()
+        except OpenSetError:
+            self._needs_plain_layout = True
+            self.use_plain_layout()
+        return self
+
     @staticmethod
     def with_defaults(config: Config) -> Config:
+        if config.network:
+            mode = config.mode or ("frozen" if config.weights else "scratch")
+            return config.model_copy(update={"mode": mode})
         mode = choose_mode(find_architecture(config))
         pooling = config.pooling or ("average" if mode == "scratch" else "centre")
         return config.model_copy(update={"mode": mode, "pooling": pooling})
@@ -131,28 +155,45 @@ class ImageEncoder(Encoder):
     @classmethod
     def start(cls, config: Config, samples: Sequence[Sample], own: nn.Module | None) -> Self:
         """A network without a size of its own gets that of the images, within a CPU's means."""
+        if own is None and config.network:
+            own = module_of(config.network)
         architecture = None if own is not None else find_architecture(config)
         published = architecture and architecture.published_preprocessing()
-        size = config.image_size or (published and published.size)
-        size = size or typical_size(samples, *_SCRATCH_SIZES)
-        is_free = architecture and not (config.image_size or architecture.has_fixed_size)
+        steps = published or (Preprocessing(0) if architecture else _IMAGENET)
+        size = config.image_size
+        if config.training.transforms and config.mode != "frozen":
+            from openset.backbones.transforms import OwnTransforms
+
+            transforms = OwnTransforms(config.training.transforms)
+            size, (mean, std) = (
+                size or transforms.size,
+                transforms.normalisation or (steps.mean, steps.std),
+            )
+            steps = replace(steps, mean=mean, std=std)
+        is_free = architecture and not (size or architecture.has_fixed_size)
+        size = size or (published and published.size) or typical_size(samples, *_SCRATCH_SIZES)
         if is_free and config.mode == "finetune" and size > _SMALLEST_FINETUNE_SIZE:
             # Enlarging adds no detail, and a network that trains adapts to the scale.
             own_size = typical_size(samples, _SMALLEST_FINETUNE_SIZE, size)
             size = min(size, -(-own_size // _SIZE_STEP) * _SIZE_STEP)
-        steps = published or (Preprocessing(size) if architecture else _IMAGENET)
-        steps = replace(steps, size=size, colour_managed=True)
-        return cls(
-            starting_network(architecture, size) if architecture else cast(nn.Module, own), steps
-        )
+        network = starting_network(architecture, size) if architecture else cast(nn.Module, own)
+        encoder = cls(network, replace(steps, size=size, colour_managed=True))
+        if config.weights:
+            state, _ = read_weights(config.weights)
+            encoder.unused_weights = load_weights(network, state, config.weights, architecture)
+        return encoder if architecture else encoder.suit_own_network()
 
     @classmethod
     def restore(cls, config: Config, stored: Any, own: nn.Module | None) -> Self:
-        if own is None:
+        if own is None and config.backbone != CUSTOM_BACKBONE:
             architecture = find_architecture(config)
             with WithoutRandomWeights():
-                own = architecture.build(stored.preprocessing.size, download=False)
-        return cls(own, stored.preprocessing)
+                network = architecture.build(stored.preprocessing.size, download=False)
+            return cls(network, stored.preprocessing)
+        own = module_of(registered_for(config.network)) if own is None else own
+        if LAST_LAYER in config.backbone_args:
+            own = UpToLayer(deepcopy(own), config.backbone_args[LAST_LAYER])
+        return cls(own, stored.preprocessing).suit_own_network()
 
     def with_backbone(self, config: Config, samples: Sequence[Sample]) -> Self:
         other = self.start(config, samples, None)
@@ -177,9 +218,15 @@ class ImageEncoder(Encoder):
         if torch.is_grad_enabled() and not torch.compiler.is_compiling():
             self.passes_with_gradients += 1
         features: Tensor = self.backbone(
-            ((images - self.mean) / self.std).contiguous(memory_format=self._layout)
+            self.normalised(images).contiguous(memory_format=self._layout)
         )
         return features.mean(dim=(2, 3)) if features.ndim == 4 else features
+
+    def normalised(self, images: Tensor) -> Tensor:
+        """A network of grey pictures has one mean, and gets one of the three equal channels."""
+        if self.mean.shape[1] == 1:
+            images = images[:, :1].clone(memory_format=torch.contiguous_format)
+        return (images - self.mean) / self.std
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Each move to a device also gives the weights the layout that suits it."""
@@ -194,8 +241,8 @@ class ImageEncoder(Encoder):
         self._use_layout(torch.contiguous_format)
 
     def _use_layout(self, layout: torch.memory_format) -> None:
-        self._layout = layout
-        self.backbone.to(memory_format=layout)
+        self._layout = torch.contiguous_format if self._needs_plain_layout else layout
+        self.backbone.to(memory_format=self._layout)
 
     def _are_blank(self, images: Tensor) -> Tensor:
         patches = functional.avg_pool2d(images, patch_side(self._size)).flatten(2).contiguous()
@@ -288,6 +335,13 @@ class TableEncoder(Encoder):
         if self.modality.gaps:
             values[1, ::2] = torch.nan
         return values
+
+
+def module_of(network: Component) -> nn.Module:
+    """A copy of one that Python gave, since several runs or models may start from it."""
+    if not isinstance(module := network.build(), nn.Module):
+        raise OpenSetError(f"network: {network.class_path} gives no torch module")
+    return deepcopy(module) if module is network.given else module
 
 
 def as_images(pixels: Tensor) -> Tensor:

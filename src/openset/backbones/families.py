@@ -1,23 +1,20 @@
 """What a family of backbones provides, and how a run finds one and builds its network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from openset.backbones.layers import pool_towards_centre, use_pointwise_layers
+from openset.backbones.weights import State, fill, renamed_for, shapes_of
 from openset.config.methods import BACKBONE_FAMILIES
 from openset.config.schema import CUSTOM_BACKBONE, Config, Mode
 from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError
-from openset.runtime.messages import listing
 
 _WITHOUT_DOWNLOAD = (
     "Run once with a network connection, or pass a copy with --weights FILE. `train` can also "
@@ -53,6 +50,10 @@ class Architecture(ABC):
     def published_preprocessing(self) -> Preprocessing | None:
         return None
 
+    def published_transform(self) -> Callable[[Any], Any] | None:
+        """From a PIL image to the network's input, exactly as its publisher evaluates it."""
+        return None
+
     @abstractmethod
     def construct(self, size: int, *, download: bool) -> nn.Module:
         """A network from images to embeddings, with published or random weights."""
@@ -76,9 +77,7 @@ class Architecture(ABC):
 
 def find_architecture(config: Config) -> Architecture:
     if config.backbone == CUSTOM_BACKBONE:
-        raise OpenSetError(
-            "this model has a backbone of your own; pass it in Python: load(path, backbone=module)"
-        )
+        raise OpenSetError("a backbone of your own needs its class as `network`, or a module")
     family = next(f for f in BACKBONE_FAMILIES.names if fnmatchcase(config.backbone, f))
     architecture: Architecture = BACKBONE_FAMILIES.load(family)(config)
     return architecture
@@ -101,13 +100,10 @@ def choose_mode(architecture: Architecture) -> Mode:
 
 
 def starting_network(architecture: Architecture, size: int) -> nn.Module:
-    """The network with the weights that its mode starts from."""
+    """With published weights, unless it trains from scratch or the user has weights for it."""
     config = architecture.config
     if config.weights or choose_mode(architecture) == "scratch":
-        network = architecture.build(size, download=False)
-        if config.weights:
-            load_weights(network, config.weights, architecture)
-        return network
+        return architecture.build(size, download=False)
     with downloading(config.backbone, _WITHOUT_DOWNLOAD):
         return architecture.build(size, download=True)
 
@@ -123,33 +119,16 @@ def downloading(name: str, advice: str) -> Iterator[None]:
         raise OpenSetError(f"could not get the weights of {name} ({cause})\n{advice}") from error
 
 
-def load_weights(network: nn.Module, path: Path, architecture: Architecture) -> None:
-    """Every weight of the network must be in the file. Others, such as a classifier's, may be."""
-    if not path.is_file():
-        raise OpenSetError(f"there is no weights file {path}")
-    state: Any
-    try:
-        if path.suffix == ".safetensors":
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise OpenSetError(f"{path} is not a safetensors file or a plain state dict") from error
-    if not isinstance(state, dict):
-        raise OpenSetError(f"{path} holds no state dict")
-    if "openset" in state:
-        raise OpenSetError(f"{path} is an openset model; pass it with --from")
-
-    state = state.get("state_dict", state)
-    network = network.get_submodule(architecture.weights_holder)
-    needed = {n: t.shape for n, t in network.state_dict().items() if "num_batches_tracked" not in n}
-    differs = any(
-        getattr(state.get(name), "shape", shape) != shape for name, shape in needed.items()
-    )
-    if differs and architecture.has_fixed_size:
+def load_weights(
+    network: nn.Module, state: State, origin: object, architecture: Architecture | None
+) -> State:
+    """Returns the tensors that are not the network's, such as those of a classifier's head."""
+    network = network.get_submodule(architecture.weights_holder if architecture else "")
+    own, others = renamed_for(network, state)
+    needed, held = shapes_of(network.state_dict()), shapes_of(own)
+    differs = any(held.get(name, shape) != shape for name, shape in needed.items())
+    if differs and architecture and architecture.has_fixed_size:
         with suppress(KeyError, ValueError, RuntimeError, AssertionError):  # it is then named below
-            state = architecture.resized(dict(state), network)
-    unmatched = [name for name in needed if getattr(state.get(name), "shape", None) != needed[name]]
-    if unmatched:
-        raise OpenSetError(f"{path} is for another backbone: it lacks {listing(unmatched, 3)}")
-    network.load_state_dict(state, strict=False)
+            own = architecture.resized(dict(own), network)
+    fill(network, own, origin)
+    return others

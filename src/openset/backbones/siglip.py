@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from openset.backbones.families import Architecture, TextEncoder
 from openset.backbones.layers import use_pointwise_layers
+from openset.backbones.transformers_models import transformers_library
 from openset.config.schema import Config
 from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError
-from openset.runtime.messages import silenced
 
 REPOSITORY = "google/siglip2-base-patch16-224"
 # Stated here, so that a model file opens without the hub.
@@ -95,17 +95,7 @@ def _published(kind: Any) -> Any:
 
 @contextmanager
 def _transformers(*, download: bool) -> Iterator[Any]:
-    """The library, without its bars, or its report on the weights of the other tower."""
-    import transformers
-    from transformers.utils import logging
-
     if download:  # this bar is worth showing: the file has 1.5 GB
         hf_hub_download(REPOSITORY, "model.safetensors")
-    had_bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        with silenced("transformers"):
-            yield transformers
-    finally:
-        if had_bars:
-            logging.enable_progress_bar()
+    with transformers_library() as library:
+        yield library

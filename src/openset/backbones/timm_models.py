@@ -13,6 +13,7 @@ from openset.config.schema import EARLIER, SMALL_CNN, SMALL_RESNET, Config
 from openset.data.images.preprocessing import Preprocessing
 from openset.errors import OpenSetError
 
+_LOADING = "pretrained", "checkpoint", "cache_dir"
 _SOFTENING = 4  # values beyond its inverse count by their logarithm
 
 
@@ -37,11 +38,21 @@ class TimmArchitecture(Architecture):
         card = self._card
         return card and Preprocessing(card.input_size[-1], tuple(card.mean), tuple(card.std))
 
+    def published_transform(self) -> Any:
+        from timm.data.config import resolve_data_config
+        from timm.data.transforms_factory import create_transform
+
+        return self._card and create_transform(
+            **resolve_data_config(pretrained_cfg=self._card.to_dict())
+        )
+
     def construct(self, size: int, *, download: bool) -> nn.Module:
-        sized: dict[str, Any] = {}
+        # With the others, a model file could have timm read or fetch another file.
+        sized = {k: v for k, v in self.config.backbone_args.items() if not k.startswith(_LOADING)}
         if self.has_fixed_size and size != self._card.input_size[-1]:
             sized["img_size"] = size
-        return timm.create_model(self.config.backbone, download, num_classes=0, **sized)
+        sized["num_classes"] = 0
+        return timm.create_model(self.config.backbone, download, **sized)
 
     def resized(self, state: dict[str, Any], network: nn.Module) -> dict[str, Any]:
         # It is what timm itself passes downloaded weights through.

@@ -35,6 +35,9 @@ class TorchvisionArchitecture(Architecture):
         steps = self._weights.transforms()
         return Preprocessing(steps.crop_size[0], tuple(steps.mean), tuple(steps.std))
 
+    def published_transform(self) -> Any:
+        return self._weights.transforms()
+
     def construct(self, size: int, *, download: bool) -> nn.Module:
         # Built bare either way: with weights, torchvision changes some networks' structure.
         options: dict[str, Any] = _INCEPTION if self._name in ("googlenet", "inception_v3") else {}

@@ -15,7 +15,7 @@ import openset
 from openset.cli.model_commands import cache, calibrate, export, info, learn
 from openset.cli.predict_commands import discover, drift, evaluate, explain, predict
 from openset.cli.service_commands import review, serve
-from openset.cli.train_commands import audit, compare, demo, train
+from openset.cli.train_commands import audit, compare, demo, train, wrap
 from openset.errors import OpenSetError
 from openset.runtime.allocator import collect_seldom, keep_freed_memory
 from openset.runtime.messages import log, printable
@@ -33,7 +33,7 @@ app = typer.Typer(
 
 
 for command in (
-    *(demo, audit, train, predict, evaluate, explain, calibrate, compare),
+    *(demo, audit, train, wrap, predict, evaluate, explain, calibrate, compare),
     *(serve, review, drift, export, discover, learn, info, cache),
 ):
     app.command()(command)

@@ -49,6 +49,12 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         if metrics[key] is not None
     ]
     show_table(["Metric", "Value", "95% interval"], [*shares, *counts])
+    if sets := metrics.get("unknowns"):
+        titles = {"auroc": "AUROC", "oscr": "OSCR", "fpr95": "FPR95", "unknown_rejected": "Caught"}
+        rows = (
+            [n, f"{s['n_unknown']:,}", *(percent(s[k]) for k in titles)] for n, s in sets.items()
+        )
+        show_table(["Unknowns", "Inputs", *titles.values()], rows)
     if "against" in metrics:
         _show_against(metrics["against"])
 
@@ -100,6 +106,14 @@ def show_ranking(ranking: Sequence[Mapping[str, Any]]) -> None:
         columns["pixel_flips"] = "One pixel flips"
     rows = ([m["head"], m["filter"], *(cell(m[key]) for key in columns)] for m in ranking)
     show_table(["Head", "Filter", *(f"{title}, %" for title in columns.values())], rows)
+    if len(sets := ranking[0].get("unknowns", {})) > 1:
+        columns = {"auroc": "AUROC", "fpr95": "FPR95", "unknown_rejected": "Unknowns caught"}
+        rows = (
+            [name, m["head"], m["filter"], *(cell(m["unknowns"][name][key]) for key in columns)]
+            for name in sets
+            for m in ranking
+        )
+        show_table(["Unknowns", "Head", "Filter", *(f"{t}, %" for t in columns.values())], rows)
 
 
 def show_backbones(ranking: Sequence[Mapping[str, Any]]) -> None:

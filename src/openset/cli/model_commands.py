@@ -80,9 +80,11 @@ def export(
     display.show_export(openset.export(model, output, force=force, **flags))
 
 
+@o.with_flags()
 def info(
     model: o.Model,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
+    **flags: Any,
 ) -> None:
     """Show the verdict on a model, its settings and its classes."""
     summary = openset.info(model)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from openset.config.merging import make_config, merge_settings, parse_assignments
+from openset.config.networks import as_network, register_network
 from openset.config.schema import DEFAULT_BACKBONE
 from openset.data import sources
 from openset.data.sources import check_data, check_inputs
@@ -28,7 +29,7 @@ def _existing_data(context: typer.Context, data: str | None) -> str | None:
 
 
 def _existing_inputs(context: typer.Context, inputs: list[str]) -> list[str]:
-    check_inputs(inputs, context.params.get("encoding"))
+    check_inputs(inputs or (), context.params.get("encoding"))
     return inputs
 
 
@@ -72,6 +73,12 @@ Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_in
 NewModel = Annotated[Path, output_flag("The new model file.")]
 _BACKBONES = "auto, siglip2, small-resnet, small-cnn, a timm name or torchvision:NAME."
 _GROUP = "The table's column that names each row's subject, such as a patient. Default: found."
+_NETWORK = "MODULE.CLASS|CONFIG"
+_UNKNOWNS = typer.Option(
+    metavar="DATA",
+    help="Other data, all of which counts as unknown. Repeat it for a row against each.",
+    callback=_existing_inputs,
+)
 _LAYOUTS = "Where DATA can be read in two ways: what gives the labels."
 _ENCODING = typer.Option(
     metavar="NAME",
@@ -87,6 +94,9 @@ _SHARED = {
     "device": (str, setting("Where to run.", "auto|cpu|cuda|mps")),
     "seed": (int, setting("Fixes every random choice.")),
     "backbone": (str, flag(f"{_BACKBONES} Default: {DEFAULT_BACKBONE}.")),
+    "network": (str, flag("Your own network's class, or a config that has the key.", _NETWORK)),
+    "unseen": (str, flag("Images that your network has not trained on.", "FOLDER")),
+    "unknowns": (list[str], _UNKNOWNS),
     "weights": (Path, flag("The backbone's weights, in place of a download.")),
     "catch_all": (str, flag("The class that holds negatives.", "NAME")),
     "image_size": (int, flag("The side of the network's input, in pixels.")),
@@ -108,6 +118,10 @@ _SHARED = {
 _READING: dict[str, tuple[str, ...]] = {"inputs": ("path_column", "images", "encoding")}
 _READING["data"] = ("layout", "label_column", *_READING["inputs"])
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
+_Networks = Annotated[
+    list[str] | None,
+    typer.Option("--network", metavar=_NETWORK, help="The class of a model's own network."),
+]
 Command = Callable[..., None]
 
 
@@ -119,6 +133,7 @@ def with_flags(*shared: str) -> Callable[[Command], Command]:
     """Adds shared flags to a command, which gets those that the user passed as `**flags`.
 
     A command with `data` or `inputs` also gets the flags that say how to read it, within a `Data`.
+    One with a `model` also gets `--network`.
     """
 
     def decorate(command: Command) -> Command:
@@ -131,10 +146,16 @@ def with_flags(*shared: str) -> Callable[[Command], Command]:
             own.append(
                 inspect.Parameter(name, rest.KEYWORD_ONLY, default=None, annotation=annotation)
             )
+        if any(one.name == "model" for one in own):
+            own.append(
+                inspect.Parameter("networks", rest.KEYWORD_ONLY, default=None, annotation=_Networks)
+            )
 
         @wraps(command)
         def run(**arguments: Any) -> None:
             arguments = given(**arguments)
+            for network in arguments.pop("networks", ()):
+                register_network(network)
             choices = {name: arguments.pop(name) for name in reading if name in arguments}
             if choices and source in arguments:
                 arguments[source] = sources.Data(arguments[source], **choices)
@@ -147,6 +168,12 @@ def with_flags(*shared: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def with_checked_unseen(data: Any, unseen: str | None) -> Any:
+    if unseen is not None:
+        check_data(unseen)
+    return sources.with_unseen(data, unseen)
+
+
 def given(**flags: Any) -> dict[str, Any]:
     """The flags that the user passed, so that the others keep their defaults."""
     return {name: value for name, value in flags.items() if value is not None}
@@ -156,4 +183,7 @@ def settings_from(
     config: Path | None = None, assignments: Sequence[str] = (), **flags: Any
 ) -> dict[str, Any]:
     """Merges the config file, then the flags, which are named after its keys, and then `--set`."""
+    if flags.get("network"):
+        named = as_network(flags["network"])
+        flags["network"] = named.plain()  # so that a config's arguments for that class stay
     return merge_settings(config, given(**flags), parse_assignments(assignments))

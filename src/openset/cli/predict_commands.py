@@ -99,7 +99,7 @@ def _deliver_predictions(predictions: Iterable[Prediction], output: Path | None)
     return _SOME_UNREADABLE if statuses["error"] else 0
 
 
-@o.with_flags("reject_rate", "exclude", "device")
+@o.with_flags("unknowns", "reject_rate", "exclude", "device")
 def evaluate(
     model: o.Model,
     data: o.Data,

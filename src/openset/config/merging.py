@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from openset.config.components import ARGUMENT_KEYS, CLASS_PATH, Component
 from openset.config.schema import Config
 from openset.errors import OpenSetError
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
 MAX_CONFIG_BYTES = 1_000_000
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -26,7 +29,22 @@ class _TextLoader(yaml.BaseLoader):
             if key.value in keys[:index]:
                 problem = f"the key {key.value!r} appears twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
+        mapping = super().construct_mapping(node, deep)
+        return mapping | {k.value: _typed(v) for k, v in node.value if k.value in ARGUMENT_KEYS}
+
+
+def _typed(node: yaml.Node) -> Any:
+    """A class's arguments have no schema here, so they get the types that YAML 1.2 gives them."""
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): _typed(value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return [_typed(item) for item in node.value]
+    if getattr(node, "style", None):  # it is in quotes
+        return node.value
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(node.value)
+    return _WORDS.get(node.value.lower(), node.value)
 
 
 _NULL = "tag:yaml.org,2002:null"
@@ -59,12 +77,19 @@ def merge_settings(*layers: ConfigSource) -> dict[str, Any]:
             )
         for key, value in (layer or {}).items():
             if isinstance(value, Mapping):
-                earlier = merged.get(key)
-                value = merge_settings(earlier if isinstance(earlier, dict) else None, value)
+                value = merge_settings(_under(merged.get(key), value), value)
             elif hasattr(value, "tolist"):  # from NumPy, pandas or torch
                 value = value.tolist()
             merged[key] = value
     return merged
+
+
+def _under(earlier: Any, later: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """What stays of a section. Another class does not take over the earlier one's arguments."""
+    earlier = earlier.plain() if isinstance(earlier, Component) else earlier
+    if not isinstance(earlier, dict):
+        return None
+    return earlier if later.get(CLASS_PATH) in (None, earlier.get(CLASS_PATH)) else None
 
 
 def files_in_settings(settings: Mapping[str, Any]) -> list[Any]:
@@ -81,8 +106,10 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         path, equals, text = assignment.partition("=")
         if not equals:
             raise OpenSetError(f"--set takes key.path=value, not {assignment!r}")
-        value = _parse_yaml(text, f"--set {path}")
-        for key in reversed(path.strip().split(".")):
+        keys, value = path.strip().split("."), _parse_yaml(text, f"--set {path}")
+        if {*keys} & {*ARGUMENT_KEYS} and (node := yaml.compose(text, _TextLoader)):
+            value = _typed(node)
+        for key in reversed(keys):
             value = {key: value}
         layers.append(value)
     return merge_settings(*layers)

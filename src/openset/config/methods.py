@@ -44,6 +44,9 @@ HEADS = NameTable(
         "softmax": "stages.heads.softmax:SoftmaxHead",
         "openmax": "stages.heads.openmax:OpenMaxHead",
         "doc": "stages.heads.doc:DocHead",
+        "maxlogit": "stages.heads.logits:MaxLogitHead",
+        "energy": "stages.heads.logits:EnergyHead",
+        "mahalanobis": "stages.heads.mahalanobis:MahalanobisHead",
         "knn": "stages.heads.knn:KnnHead",
         "tree": "stages.heads.tree:TreeHead",
         "svm": "stages.heads.svm:SvmHead",
@@ -62,6 +65,7 @@ FILTERS = NameTable(
 # The first family whose pattern matches a backbone's name has that backbone.
 BACKBONE_FAMILIES = NameTable(
     {
+        "transformers:*": "backbones.transformers_models:TransformersArchitecture",
         "*+*": "backbones.joined:JoinedArchitecture",
         "small-cnn": "backbones.small_cnn:SmallCnnArchitecture",
         "small-resnet": "backbones.small_resnet:SmallResNetArchitecture",
@@ -73,7 +77,12 @@ BACKBONE_FAMILIES = NameTable(
 )
 
 # Extensions. Each name is also a key in `state_dict`, so stored models depend on it.
-POST_PROCESSORS = NameTable({"described": "extensions.described.naming:DescribedClasses"})
+POST_PROCESSORS = NameTable(
+    {
+        "own_answers": "extensions.wrapped.answers:OwnAnswers",
+        "described": "extensions.described.naming:DescribedClasses",
+    }
+)
 AUXILIARY_NETWORKS = NameTable({"pairs": "extensions.pairwise.network:PairNetwork"})
 AUXILIARY_TASKS = NameTable(
     {

@@ -1,14 +1,24 @@
 """The sections of the config: one for each method, and those of training."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from openset.config.components import Component
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+Components = Annotated[list[Component], BeforeValidator(_as_list)]
+_LOGGERS = ("csv", "tensorboard", "none")
 
 
 class Options(BaseModel):
@@ -36,6 +46,10 @@ class OpenMaxOptions(LinearOptions):
 
 class DocOptions(LinearOptions):
     sigmas: Positive = 3.0
+
+
+class EnergyOptions(LinearOptions):
+    temperature: Positive = 1.0
 
 
 class BlendOptions(LinearOptions):
@@ -111,11 +125,43 @@ class TrainingOptions(Options):
     keep: Literal["last", "best"] = "last"
     validation_share: Annotated[float, Field(ge=0, le=0.3)] | None = None
     precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
-    logger: Literal["csv", "tensorboard", "none"] = "csv"
+    logger: str | list[Component] = "csv"
     workers: Annotated[int, Field(ge=0)] | None = None
     memory_mb: Annotated[int, Field(ge=0)] = 1024
     devices: Count = 1
     nodes: Count = 1
+    # A recipe of the user's own.
+    transforms: Components = []
+    loader: Component | None = None
+    loss: Component | None = None
+    optimizer: Component | None = None
+    lr_scheduler: Component | None = None
+    lr_interval: Literal["epoch", "step"] | None = None
+    callbacks: Components = []
+
+    @field_validator("logger", mode="before")
+    @classmethod
+    def _name_or_components(cls, logger: Any) -> Any:
+        if isinstance(logger, str) and "." not in logger:
+            if logger not in _LOGGERS:
+                raise ValueError(f"should be one of {', '.join(_LOGGERS)}, or a class_path")
+            return logger
+        return [Component.of(one) for one in _as_list(logger)] or "none"
+
+    @property
+    def watches_validation(self) -> bool:
+        """Whether a part of the user's acts on a logged figure, as early stopping does."""
+        plateau = self.lr_scheduler and self.lr_scheduler.name == "ReduceLROnPlateau"
+        watched = (
+            c.init_args.get("monitor") or getattr(c.given, "monitor", None) for c in self.callbacks
+        )
+        return bool(plateau) or any(watched)
+
+    @property
+    def own_parts(self) -> list[str]:
+        """The keys with which the user has replaced a part of the recipe."""
+        keys = "transforms", "loader", "loss", "optimizer", "lr_scheduler", "callbacks"
+        return [key for key in keys if getattr(self, key)]
 
 
 class AugmentOptions(Options):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from openset.config import options
+from openset.config.components import CLASS_PATH, Component
 from openset.config.methods import FILTERS, HEADS
 from openset.config.options import Count, Options, Share
 
@@ -30,6 +31,8 @@ class Config(Options):
     """Everything that decides a training run. docs/configuration.md explains each key."""
 
     backbone: str = DEFAULT_BACKBONE
+    network: Component | None = None
+    backbone_args: dict[str, Any] = Field(default_factory=dict)  # what `wrap` found of its shape
     weights: Path | None = None
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
     mode: Mode | None = None
@@ -63,6 +66,8 @@ class Config(Options):
     softmax: options.SoftmaxOptions = options.SoftmaxOptions()
     openmax: options.OpenMaxOptions = options.OpenMaxOptions()
     doc: options.DocOptions = options.DocOptions()
+    maxlogit: options.LinearOptions = options.LinearOptions()
+    energy: options.EnergyOptions = options.EnergyOptions()
     knn: options.KnnOptions = options.KnnOptions()
     tree: options.TreeOptions = options.TreeOptions()
     svm: options.SvmOptions = options.SvmOptions()
@@ -80,11 +85,20 @@ class Config(Options):
             return section
         return schema.model_validate(self.custom.get(method, {}))
 
+    @property
+    def components(self) -> list[Component]:
+        values = self.network, *vars(self.training).values()
+        parts = (part for v in values for part in (v if isinstance(v, list) else [v]))
+        return [part for part in parts if isinstance(part, Component)]
+
     def for_file(self) -> dict[str, Any]:
         """Where and on what a run was made says nothing about the model, and paths are private."""
         values = self.model_dump(mode="json", exclude={"device", "data_root"})
         values["weights"] = self.weights and self.weights.name
         values["exclude"] = self.exclude and self.exclude.name
+        for key in ("logger", "callbacks"):  # their arguments may be paths, or a service's key
+            if isinstance(parts := values["training"][key], list):
+                values["training"][key] = [{CLASS_PATH: part[CLASS_PATH]} for part in parts]
         if self.pcn.validation:
             values["pcn"]["validation"] = Path(self.pcn.validation).absolute().name
         if Path(self.describe.encoder).exists():
@@ -97,6 +111,8 @@ class Config(Options):
         if not isinstance(values, dict):
             return values
         defaults = dict(_TABLE_DEFAULTS) if values.get("label") else {}
+        if values.get("network"):
+            defaults["backbone"] = CUSTOM_BACKBONE
         if values.get("threshold", "calibrated") != "calibrated":
             defaults["filter"] = "none"
         return defaults | values
@@ -157,6 +173,8 @@ class Config(Options):
                 "label: a table has no backbone, weights or mode; "
                 "a list of images takes --label-column"
             )
+        if self.network and self.backbone != CUSTOM_BACKBONE:
+            conflicts.append("give backbone or network, not both")
         if self.mode == "scratch" and self.weights:
             conflicts.append("weights: mode scratch starts without any; use finetune")
         if self.backbone == AUTO_BACKBONE and (self.weights or self.mode == "scratch"):

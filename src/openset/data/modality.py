@@ -13,7 +13,7 @@ from openset.runtime.messages import counted, warn_with_lines
 if TYPE_CHECKING:  # a worker process needs no pydantic
     from openset.config.schema import Config
 
-Part = Literal["train", "test"]
+Part = Literal["train", "validation", "test"]
 # Gives a result for each sample, from a function that each process runs on its part of them.
 Share = Callable[[Sequence[Sample], Callable[[Sequence[Sample]], list[Any]]], list[Any]]
 # `side_by_side`, which the caller hands in since it imports torch.

@@ -1,7 +1,7 @@
 """DATA as the user gives it. What does not exist is refused before anything slow is read."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, get_args
 
 from openset.data import named_sets
@@ -22,7 +22,8 @@ class Data:
     is), "folders" (labels come from the folders in each part) or "list" (from a list in the
     folder). `path_column` and `label_column` name a list's columns, and `images` the folder that
     holds its images. `encoding`, such as "cp932", is that of a list, a table or the names in an
-    archive, where they are not in Unicode.
+    archive, where they are not in Unicode. `unseen` is other DATA that a network which you bring
+    has not trained on, or True if it has not trained on this.
     """
 
     source: Any
@@ -32,6 +33,7 @@ class Data:
     label_column: str | None = None
     images: StrPath | None = None
     encoding: str | None = None
+    unseen: Any = None
 
     def __post_init__(self) -> None:
         if self.layout not in (None, *get_args(Layout)):
@@ -42,6 +44,10 @@ class Data:
     @staticmethod
     def of(given: Any) -> "Data":
         return given if isinstance(given, Data) else Data(given)
+
+
+def with_unseen(data: Any, unseen: Any) -> Any:
+    return data if unseen is None else replace(Data.of(data), unseen=unseen)
 
 
 def check_data(data: StrPath, encoding: str | None = None) -> None:

@@ -177,6 +177,8 @@ class TorchRuntime(Runtime):
         if not (config.cache and config.backbone != CUSTOM_BACKBONE and encoder.has_network):
             return None
         settings = config.backbone, config.pooling, *encoder.modality.stored().values()
+        resizing = getattr(encoder.modality.stored().get("preprocessing"), "resizing", None)
+        settings += (config.backbone_args, resizing) * bool(config.backbone_args or resizing)
         settings += ("bfloat16",) * self.uses_bfloat16
         settings += (type(self).__name__,) * (type(self) is not TorchRuntime)
         settings += ("held",) * (self.uses_bfloat16 and encoder.device.type != "cpu")

@@ -2,14 +2,13 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from openset.backbones.encoders import encoder_kind
 from openset.choosing import auto
@@ -19,48 +18,24 @@ from openset.config.merging import (
     files_in_settings,
     make_config,
     merge_settings,
-    read_yaml,
 )
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import AUTO_BACKBONE, Config, heads_with_published_rule
-from openset.data.names import as_text
 from openset.data.sample import Array, Sample
-from openset.data.splits import rotating_splits
 from openset.errors import OpenSetError
+from openset.evaluation.journal import Journal
+from openset.evaluation.protocol import ClassSplit, Splits, class_splits
 from openset.evaluation.ranking import RANKING_FILES, Comparison, rank, write_ranking
-from openset.measuring.labelled import Evaluation, evaluate_samples, read_data
-from openset.metrics.figures import compute_metrics
-from openset.model.classifier import OpenSetClassifier
+from openset.evaluation.trials import Peers, make_trial, try_methods
+from openset.measuring.unknowns import named_sets
 from openset.outputs import check_output_folder
-from openset.planning.classes import class_names, find_classes
-from openset.planning.preparing import backbone_search, plan_run, prepare
+from openset.planning.classes import class_names
+from openset.planning.preparing import backbone_search, plan_run
 from openset.planning.recipe import loss_of
 from openset.planning.settings import resolve_config, resolve_data
-from openset.runtime.files import PATH_TYPES, StrPath
+from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, log, quiet
-from openset.stages.examples import Examples
-from openset.stages.fitting import SharedFits, fit_pipeline
-from openset.stages.pipeline import Pipeline
 from openset.training.launching import start_processes
-from openset.training.train import finish
-
-Splits = int | StrPath | Sequence[Sequence[str]]
-_SPLITS = 3
-_PERTURBED_BATCHES = 25  # 100 large images
-_MAX_PERTURBED = 1000
-
-
-@dataclass
-class Trial:
-    """One network on one split, with everything embedded."""
-
-    model: OpenSetClassifier
-    examples: Examples
-    test: Evaluation
-
-
-# Scores of other methods for a trial's test embeddings, by name, higher for more unknown.
-Peers = Callable[[Trial], Mapping[str, Tensor]]
 
 
 def compare(
@@ -71,7 +46,10 @@ def compare(
     filters: Sequence[str] | None = None,
     backbones: Sequence[str] | None = None,
     splits: Splits | None = None,
+    unknowns: Any = None,
+    seeds: int = 1,
     output: StrPath | None = None,
+    resume: bool = False,
     peers: Peers | None = None,
     force: bool = False,
     **options: Any,
@@ -83,7 +61,12 @@ def compare(
         heads, filters: Each head is tried behind each filter. By default all are tried.
         backbones: Rank these instead, frozen and on the training part alone.
         splits: A number of seeded splits, lists of known classes, or a JSON file of such lists.
-        output, force: A folder for `comparison.json` and its plot, and `force` as for `evaluate`.
+            A split may also be `{"known": [...], "unknown": [...]}`.
+        unknowns: Other data sets of unknowns, as for `evaluate`. Without `splits`, all the classes
+            of `data` are then known.
+        seeds: How often to run each split, each time with another seed.
+        output, force: A folder for the results, and `force` as for `evaluate`.
+        resume: Continue the interrupted comparison of this `output`.
         peers: A function that scores each split's test embeddings by other methods.
 
     Returns:
@@ -93,44 +76,74 @@ def compare(
         >>> openset.compare("photos/", heads=["blend", "knn"], splits=5)["ranking"][0]["head"]
     """
     data, settings = resolve_data(data, merge_settings(config, options))
-    if output is not None:
-        inputs = [data, config, splits, *files_in_settings(settings)]
-        check_output_folder(Path(output), RANKING_FILES, force=force, inputs=inputs)
-    if backbones is None:
-        methods = _methods(settings, heads, filters)
-        comparison = _rank_methods(data, methods, _SPLITS if splits is None else splits, peers)
-    elif heads or filters:
-        raise OpenSetError("compare either backbones, or heads and filters")
-    else:
+    folder, sets = None if output is None else Path(output), named_sets(unknowns)
+    if folder:
+        inputs = [data, config, splits, *sets.values(), *files_in_settings(settings)]
+        check_output_folder(folder, RANKING_FILES, force=force, inputs=inputs)
+    if seeds < 1:
+        raise OpenSetError(f"each split needs at least one seed, not {seeds}")
+    if backbones is not None:
+        if heads or filters or sets or seeds > 1:
+            raise OpenSetError(
+                "compare either backbones, or heads and filters; only those take unknowns and seeds"
+            )
         comparison = _rank_backbones(data, settings, backbones, splits)
-    if output is not None:
-        write_ranking(comparison, Path(output))
+        if folder:
+            write_ranking(comparison, folder)
+        return comparison
+
+    methods = _methods(settings, heads, filters)
+    base = resolve_config([methods[0]], None, None)
+    samples = _samples_of(data, base)
+    chosen = class_splits(class_names(samples, base)[0], base, splits, has_other_sets=bool(sets))
+    pictures = [(str(one.name), one.label) for one in samples]
+    protocol = [[method.for_file() for method in methods], chosen, seeds, [*sets], pictures]
+    journal = Journal(folder, protocol, resume=resume, force=force)
+    comparison = _rank_methods(data, methods, chosen, seeds, sets, peers, journal)
+    if folder:
+        write_ranking(comparison, folder)
+    journal.close()
     return comparison
 
 
 def _rank_methods(
-    data: Any, methods: list[Config], splits: Splits, peers: Peers | None
+    data: Any,
+    methods: list[Config],
+    splits: list[ClassSplit],
+    seeds: int,
+    sets: dict[str, Any],
+    peers: Peers | None,
+    journal: Journal,
 ) -> Comparison:
     base = resolve_config([methods[0]], None, None)
-    known_lists = class_splits(data, base, splits)
+    networks = _by_network(methods, frozen=base.mode == "frozen")
+    runs = [{"split": n % len(splits), "seed": base.seed + n} for n in range(seeds * len(splits))]
+
+    def measure(number: int, index: int, last_epoch: Path | None) -> list[tuple[str, str, Any]]:
+        split, sharing = splits[runs[number]["split"]], networks[index]
+        sizes = counted(len(split.known), "known class"), counted(len(sharing), "method")
+        log.info("Run %d of %d: %s, %s.", number + 1, len(runs), *sizes)
+        # Warnings about the data are the same each time.
+        with quiet(logging.ERROR if number or index else logging.WARNING):
+            own = {"known": split.known, "hold_out": 0, "seed": runs[number]["seed"]}
+            config = resolve_config([sharing[0], own], None, None)
+            trial = make_trial(data, config, sets, split.unknown, last_epoch)
+            rows = [(m.head, m.filter, figures) for m, figures in try_methods(trial, sharing)]
+        for name, score in (peers(trial) if peers and not index else {}).items():
+            verdicts = trial.test.verdicts._replace(score=score)
+            rows.append((name, "none", trial.figures(verdicts, ("auroc",))))
+        return rows
 
     results: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-    for number, known in enumerate(known_lists, start=1):
-        for index, sharing in enumerate(_by_network(methods, frozen=base.mode == "frozen")):
-            sizes = counted(len(known), "known class"), counted(len(sharing), "method")
-            log.info("Split %d of %d: %s, %s.", number, len(known_lists), *sizes)
-            # Warnings about the data are the same each time.
-            with quiet(logging.WARNING if number == 1 and not index else logging.ERROR):
-                split = {"known": known, "hold_out": 0, "seed": base.seed + number - 1}
-                trial = _make_trial(data, resolve_config([sharing[0], split], None, None))
-                for method, metrics in try_methods(trial, sharing):
-                    results[method.head, method.filter].append(metrics)
-            for name, score in (peers(trial) if peers and not index else {}).items():
-                verdicts = trial.test.verdicts._replace(score=score)
-                auroc = compute_metrics(verdicts, trial.test.truth, trial.model.classes)["auroc"]
-                results[name, "none"].append({"auroc": auroc})
+    for number, index in product(range(len(runs)), range(len(networks))):
+        rows = journal.result_of(f"{number}-{index}", partial(measure, number, index))
+        for head, name, figures in rows:
+            results[head, name].append(figures)
+    return {"splits": [split.known for split in splits], "runs": runs, "ranking": rank(results)}
 
-    return {"splits": known_lists, "ranking": rank(results)}
+
+def _samples_of(data: Any, config: Config) -> list[Sample]:
+    return encoder_kind(config).modality_kind.read_for_training(data, config)
 
 
 def _methods(
@@ -152,49 +165,6 @@ def _by_network(methods: list[Config], *, frozen: bool) -> list[list[Config]]:
     for method in sorted(methods, key=lambda m: not HEADS.load(m.head).trains_by_gradient):
         by_loss[None if frozen else loss_of(method)].append(method)
     return list(by_loss.values())
-
-
-def _make_trial(data: Any, config: Config) -> Trial:
-    run = prepare(data, config, None, None, start_processes(config))
-    if config.mode != "frozen":
-        from openset.training.lightning.trainer import train_network
-
-        train_network(run)
-    examples, test = finish(run), read_data(run.model, data, "test", config.data_root)
-    return Trial(run.model, examples, evaluate_samples(run.model, test))
-
-
-@torch.no_grad()
-def try_methods(trial: Trial, methods: list[Config]) -> Iterator[tuple[Config, dict[str, Any]]]:
-    model, test = trial.model, trial.test
-    perturbed = _perturbed(model, test.samples)
-    shared: SharedFits = {}
-    for method in methods:
-        pipeline = Pipeline(method, replace(model.pipeline.task, trained_layer=False))
-        pipeline.keep_trained_layer(model.pipeline)
-        fit_pipeline(pipeline, trial.examples, shared)
-        verdicts = pipeline.predict(test.embeddings)
-        metrics = compute_metrics(verdicts, test.truth, model.classes)
-        if perturbed:
-            rows, embeddings = perturbed
-            flipped = verdicts.take(rows).answers != pipeline.predict(embeddings).answers
-            metrics["pixel_flips"] = float(flipped.float().mean())
-        yield method, metrics
-
-
-def _perturbed(model: OpenSetClassifier, samples: list[Sample]) -> tuple[Tensor, Tensor] | None:
-    """The rows of some images, and their embeddings after one pixel gets its farthest colour."""
-    if not model.encoder.has_network:
-        return None
-    rng, changed = np.random.default_rng(model.config.seed), []
-    most = min(_MAX_PERTURBED, _PERTURBED_BATCHES * model.modality.batch_size)
-    rows = rng.permutation(len(samples))[:most]
-    for row in rows:
-        pixels = model.modality.read(samples[row]).copy()
-        y, x = rng.integers(len(pixels), size=2)
-        pixels[y, x] = np.where(pixels[y, x] < 128, 255, 0)
-        changed.append(samples[row].with_values(pixels))
-    return torch.from_numpy(rows), model.embed_checked(changed)
 
 
 def _rank_backbones(
@@ -238,41 +208,10 @@ def _rank_backbones(
 def _rounds(data: Any, config: Config, classes: list[str], splits: Splits) -> int | list[Array]:
     if isinstance(splits, int):
         return splits
-    known_lists = [np.flatnonzero(np.isin(classes, k)) for k in class_splits(data, config, splits)]
+    listed = class_splits(class_names(_samples_of(data, config), config)[0], config, splits)
+    if any(split.unknown for split in listed):
+        raise OpenSetError("backbones are compared on lists of known classes alone")
+    known_lists = [np.flatnonzero(np.isin(classes, split.known)) for split in listed]
     if not all(1 < len(known) < len(classes) for known in known_lists):
         raise OpenSetError("each split needs two known classes of the training part, and one more")
     return known_lists
-
-
-def class_splits(data: Any, config: Config, splits: Splits) -> list[list[str]]:
-    """Seeded splits leave out `hold_out` classes, or a third. `known` is a single split."""
-    samples = encoder_kind(config).modality_kind.read_for_training(data, config)
-    names, _ = class_names(samples, config)
-    if not isinstance(splits, int):
-        given = read_yaml(Path(splits)) if isinstance(splits, PATH_TYPES) else _as_lists(splits)
-        if not (
-            _is_list_of(given, list, tuple) and all(_is_list_of(known, str) for known in given)
-        ):
-            raise OpenSetError('splits are lists of known classes, as in [["a", "b"], ["a", "c"]]')
-        return [find_classes(known, names, "splits") for known in given]
-    if config.known:
-        return [find_classes(config.known, names, "known")]
-
-    n_unknown = config.hold_out or max(1, len(names) // 3)
-    if splits < 1 or n_unknown >= len(names):
-        raise OpenSetError(f"no {splits} splits can hold out {n_unknown} of {len(names)} classes")
-    drawn = rotating_splits(len(names), n_unknown, splits, np.random.default_rng(config.seed))
-    return [[names[index] for index in known] for known in drawn]
-
-
-def _as_lists(splits: Any) -> Any:
-    """Also from NumPy's arrays, and with classes that are numbers."""
-    try:
-        return [k if isinstance(k, str) else [as_text(name) for name in k] for k in splits]
-    except TypeError:
-        return splits
-
-
-def _is_list_of(value: Any, *kinds: type) -> bool:
-    is_list = isinstance(value, list | tuple) and bool(value)
-    return is_list and all(isinstance(item, kinds) for item in value)

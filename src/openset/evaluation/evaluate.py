@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from openset.data.exclusions import without_listed
+from openset.data.sample import Array
 from openset.errors import OpenSetError
 from openset.evaluation.against import (
     CHANGE_COLUMNS,
@@ -18,6 +19,7 @@ from openset.evaluation.against import (
 from openset.evaluation.report import map_of, write_results_report
 from openset.loading import load_evaluable
 from openset.measuring.labelled import COLUMNS, Evaluation, evaluate_samples, read_data
+from openset.measuring.unknowns import FIGURES, OtherSets, metrics_of_rows, named_sets
 from openset.metrics.intervals import GroupedOutcomes, intervals_of
 from openset.model.evaluable import EvaluableModel
 from openset.model.predictor import Predictor
@@ -43,6 +45,7 @@ def evaluate(
     data: Any,
     output: StrPath | None = None,
     *,
+    unknowns: Any = None,
     against: Predictor | StrPath | None = None,
     reject_rate: float | None = None,
     exclude: StrPath | None = None,
@@ -56,6 +59,9 @@ def evaluate(
         model: A model or an export, or its file.
         data: As for `train`. Its test part is used, without the inputs that the model has seen.
         output: A folder for `metrics.json`, `predictions.csv` and `report.html`.
+        unknowns: Other data whose every input counts as unknown, labelled or not: one path, a list
+            of paths, or a dict from a name to any form of data. `metrics["unknowns"]` then has the
+            figures against each.
         against: Another model, which is compared with this one on the same inputs.
         reject_rate: A rate to use in place of the model's own.
         exclude: A file that lists inputs to leave out, such as the `issues.csv` of `audit`.
@@ -69,8 +75,9 @@ def evaluate(
     Example:
         >>> openset.evaluate("model.ckpt", "photos/").metrics["auroc"]
     """
+    sets = named_sets(unknowns)
     if output is not None:
-        inputs = [model, against, data, exclude]
+        inputs = [model, against, data, exclude, *sets.values()]
         check_output_folder(Path(output), RESULT_FILES, force=force, inputs=inputs)
     first = load_evaluable(model, device)
     second = None if against is None else load_evaluable(against, device)
@@ -79,9 +86,12 @@ def evaluate(
     for one in filter(None, (first, second)):
         one.require_examples("to keep training examples from flattering it")
 
+    others = OtherSets(first, sets, data_root)
+
     def measure(one: EvaluableModel) -> Side:
         one.check_rate(reject_rate)
         samples = read_data(one, data, "test", data_root)
+        samples += (others if one is first else OtherSets(one, sets, data_root)).samples()
         samples = without_listed(samples, None if exclude is None else Path(exclude), is_test=True)
         return Side(one, evaluate_samples(one, samples, reject_rate))
 
@@ -97,12 +107,23 @@ def evaluate(
         groups = evaluation.groups(first)
         answers = evaluation.verdicts, evaluation.truth, len(first.classes)
         metrics["intervals"] = intervals_of(GroupedOutcomes(*answers, groups), metrics)
+        for name, rows in others.rows_by_set(evaluation).items():
+            metrics.setdefault("unknowns", {})[name] = _against_set(this, groups, rows)
     metrics |= {"n_groups": int(groups.max()) + 1, "model": first.version}
     if other:
         metrics["against"], changes = compare_sides(this, other, groups)
     if output is not None and points:
         _write(Path(output), this, points.result(), changes, reject_rate)
     return evaluation
+
+
+def _against_set(side: Side, groups: Array, rows: Array) -> dict[str, Any]:
+    verdicts, truth, classes = side.evaluation.verdicts, side.evaluation.truth, side.model.classes
+    metrics = metrics_of_rows(verdicts, truth, classes, rows)
+    outcomes = GroupedOutcomes([c[rows] for c in verdicts], truth[rows], len(classes), groups[rows])
+    intervals = intervals_of(outcomes, metrics)
+    figures = {key: metrics[key] for key in (*FIGURES, "n_unknown")}
+    return figures | {"intervals": {key: intervals[key] for key in FIGURES}}
 
 
 def _write(

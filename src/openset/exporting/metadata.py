@@ -12,7 +12,7 @@ import torch
 
 from openset.config.merging import make_config
 from openset.config.schema import Config
-from openset.data.images.reading import COLOUR_RULE, RESIZING_RULE
+from openset.data.images.preprocessing import Preprocessing
 from openset.data.modality import Modality
 from openset.errors import OpenSetError
 from openset.exporting.runner import FORMAT_VERSION, OnnxClassifier
@@ -114,9 +114,26 @@ def input_metadata(modality: Modality) -> dict[str, str]:
         return {"columns": json.dumps([asdict(column) for column in stored["columns"]])}
     return {
         "image_size": str(steps.size),
-        "resizing": COLOUR_RULE * bool(steps.colour_managed) + RESIZING_RULE,
+        "resizing": _resizing_in_words(steps),
         "preprocessing": json.dumps(asdict(steps)),
     }
+
+
+def _resizing_in_words(steps: Preprocessing) -> str:
+    colour = (
+        "First convert a picture that declares another colour space to sRGB, with 203 nits of HDR "
+        "as white. "
+    )
+    squeezing = (
+        "resize the whole picture to image_size x image_size with Pillow's bicubic filter. Decode "
+        "a JPEG with Pillow's draft mode at 1.5 times that size"
+    )
+    resizing = steps.resizing.in_words(steps.size) if steps.resizing else squeezing
+    return (
+        f"{colour * bool(steps.colour_managed)}Apply the EXIF orientation, blend transparency on "
+        f"white, convert to RGB, and {resizing}. "
+        "The input is uint8, batch x height x width x 3."
+    )
 
 
 def as_json(metadata: Mapping[str, str]) -> str:

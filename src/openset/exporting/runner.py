@@ -114,4 +114,4 @@ class OnnxClassifier(Predictor):
 def _modality_of(metadata: dict[str, str]) -> Modality:
     if "columns" in metadata:
         return Tables([Column(**column) for column in json.loads(metadata["columns"])])
-    return Images(Preprocessing(**json.loads(metadata["preprocessing"])))
+    return Images(Preprocessing.from_json(json.loads(metadata["preprocessing"])))

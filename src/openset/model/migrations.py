@@ -70,6 +70,10 @@ def _to_format_3(record: dict[str, Any], state: State) -> None:
 
 def _to_format_4(record: dict[str, Any], state: State) -> None:
     """All classes shared one threshold, and all votes were equal."""
+    config = record["config"]
+    if (head := config["head"]) in ("maxlogit", "energy", "mahalanobis"):  # none was built in
+        config["head"], own = f"own-{head}", config.setdefault("custom", {})
+        own |= {config["head"]: own.pop(head)} if head in own else {}
     added = {
         "calibration.steps": (
             "class_offsets.knots",

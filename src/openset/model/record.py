@@ -29,6 +29,7 @@ class History:
     descriptions: dict[str, str] = field(default_factory=dict)
     backbone_chosen: bool = False  # by trying several on this data
     mode_chosen: bool = False
+    calibrated_apart: bool = False  # on a validation part or `--unseen`, which DATA may then lack
     left_out: list[LeftOut] = field(default_factory=list)  # how known classes fared as new ones
     excluded: list[int] = field(default_factory=list)  # hashes of what `--exclude` left out
     parent: str | None = None  # the ID of the model that this one was made from
@@ -56,7 +57,10 @@ class ModelRecord(BaseModel):
 
     @classmethod
     def from_file(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "config": make_config(stored["config"])})
+        config = make_config(stored["config"])
+        for component in config.components:
+            component.is_from_model_file = True
+        return cls(**{**stored, "config": config})
 
     def for_file(self) -> dict[str, Any]:
         """Tensors and plain values, without the config sections of unused heads and filters."""

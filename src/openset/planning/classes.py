@@ -7,7 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from openset.config.schema import Config
-from openset.data.names import CATCH_ALL, folded, in_order, match_classes, warn_of_case_twins
+from openset.data.names import (
+    CATCH_ALL,
+    folded,
+    in_order,
+    is_negative,
+    match_classes,
+    warn_of_case_twins,
+)
 from openset.data.sample import Sample
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
@@ -29,14 +36,16 @@ def class_names(samples: Sequence[Sample], config: Config) -> tuple[list[str], s
 
 
 def choose_classes(
-    samples: Sequence[Sample], config: Config, learned: Sequence[str] = ()
+    samples: Sequence[Sample], config: Config, learned: Sequence[str] = (), only: Sequence[str] = ()
 ) -> tuple[list[Sample], list[str]]:
     """The samples to train on, with negatives relabelled `CATCH_ALL`, and the classes left out.
 
-    A reused model brings its `learned` classes along, so the data may lack those.
+    A reused model brings its `learned` classes along, so the data may lack those. A wrapped
+    classifier knows `only` its own classes, and the samples get its spelling of them.
     """
+    samples = _spelled_as(samples, only)
     names, negatives = class_names(samples, config)
-    known = set(names)
+    known = set(names) & set(only or names)
     if config.known:
         known = set(find_classes(config.known, in_order({*names, *negatives, *learned}), "known"))
         known &= set(names)
@@ -53,6 +62,23 @@ def choose_classes(
     kept = (sample for sample in samples if sample.label in known or sample.label in negatives)
     chosen = [replace(s, label=CATCH_ALL) if s.label in negatives else s for s in kept]
     return _capped(chosen, config.max_per_class), unknown
+
+
+def of_same_classes(
+    found: Sequence[Sample], chosen: Sequence[Sample], config: Config
+) -> list[Sample]:
+    """Those of the samples that are of the chosen ones' classes, labelled as those are."""
+    labels = {sample.label for sample in chosen}
+    found = [
+        replace(s, label=CATCH_ALL) if is_negative(s.label, config.catch_all) else s for s in found
+    ]
+    return [sample for sample in _spelled_as(found, in_order(labels)) if sample.label in labels]
+
+
+def _spelled_as(samples: Sequence[Sample], classes: Sequence[str]) -> Sequence[Sample]:
+    matches = match_classes({sample.label for sample in samples}, classes) if classes else {}
+    changed = {name: classes[index] for name, index in matches.items() if name != classes[index]}
+    return [replace(s, label=changed[s.label]) if s.label in changed else s for s in samples]
 
 
 def _capped(samples: list[Sample], most: int | None) -> list[Sample]:

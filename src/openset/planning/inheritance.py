@@ -70,6 +70,7 @@ class Inheritance:
         # What a backbone trained, tuned or calibrated on keeps that role for as long as it is used.
         self._fixed_role = record.hashed & ~record.cross_validated & ~self._calibrating_field
         self._fixed_role &= source.history.backbone_trained
+        self._unseen = (record.roles == Role.HELD_OUT) & source.history.calibrated_apart
 
     def groups(self, found: Array) -> Array:
         return self._record.with_named_groups(self._rows, torch.from_numpy(found)).numpy()
@@ -120,7 +121,7 @@ class Inheritance:
         if learned.any():
             names = listing(self._names[label] for label in record.labels[learned].unique())
             log.info("Keeping what that model learned of %s.", names)
-        kept = field | learned
+        kept = field | learned | (self._unseen & absent)
         # The others lose their embeddings, but must still never count as new.
         seen = (self._fixed_role | self._calibrating_field) & absent & ~kept & record.hashed
         return SeenExamples.join([record[seen].without_embeddings(), record[kept]])

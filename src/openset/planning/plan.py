@@ -75,11 +75,16 @@ def make_plan(
     config: Config,
     source: OpenSetClassifier | None,
     set_test_aside: bool | Array,
+    unseen: Array | None = None,
 ) -> Plan:
-    """`source` is the model whose backbone is reused. A mask says which rows to set aside."""
+    """`source` is the model whose backbone is reused. A mask says which rows to set aside.
+
+    Where the user's own network has trained on the data, `unseen` marks the rows that it has not.
+    """
     number = {name: index for index, name in enumerate([*classes, CATCH_ALL])}
     labels = np.array([number[one.sample.label] for one in samples])
     frozen, trained = config.mode == "frozen", bool(source and source.history.backbone_trained)
+    trained |= unseen is not None
     hints = Hints(
         None if embeddings is None else embeddings.numpy(), trained, map_tasks=side_by_side
     )
@@ -95,13 +100,21 @@ def make_plan(
             inheritance.origins(frozen=frozen),
         )
         carried.append(inheritance.carried(embeddings, frozen=frozen))
+    if unseen is not None:
+        roles = np.where(unseen, Role.HELD_OUT, Role.FIT)
+        if _validation_share(config) and not frozen:
+            rng = np.random.default_rng(config.seed)
+            roles[unseen.nonzero()[0][take_groups(labels[unseen], groups[unseen], 1 / 3, rng)]] = (
+                Role.TUNE
+            )
     final = embeddings if frozen else None
     plan = Plan(classes, samples, labels, groups, roles, origins, final, carried)
     if isinstance(set_test_aside, np.ndarray):
         roles[set_test_aside] = Role.SET_ASIDE
     _decide_roles(plan, config, set_test_aside=set_test_aside is True)
 
-    if not (labels[(roles & Role.CALIBRATE) > 0] < len(classes)).any():
+    has_unseen = any((record.embedded.roles == Role.HELD_OUT).any() for record in carried)
+    if not (has_unseen or (labels[(roles & Role.CALIBRATE) > 0] < len(classes)).any()):
         raise OpenSetError(TOO_FEW)
     if absent := set(labels.tolist()) - set(labels[(roles & Role.FIT) > 0].tolist()):
         name = [*classes, CATCH_ALL][min(absent)]
@@ -134,5 +147,7 @@ def _decide_roles(plan: Plan, config: Config, *, set_test_aside: bool) -> None:
 
 def _validation_share(config: Config) -> float:
     """Examples that choose the epoch must not also set its threshold."""
-    given = config.training.validation_share
-    return VALIDATION_SHARE * (config.training.keep == "best") if given is None else given
+    training = config.training
+    if training.validation_share is not None:
+        return training.validation_share
+    return VALIDATION_SHARE * (training.keep == "best" or training.watches_validation)

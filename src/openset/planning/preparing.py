@@ -1,40 +1,33 @@
 """Before any training: reads and splits the data, and builds an unfitted model for it."""
 
-import logging
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
-from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from openset.backbones.encoders import Encoder, encoder_kind
+from openset.backbones.encoders import Encoder
 from openset.choosing import auto
 from openset.choosing.search import ROUNDS, BackboneSearch
-from openset.config.schema import AUTO_BACKBONE, Config
-from openset.data.exclusions import without_listed
+from openset.config.schema import AUTO_BACKBONE, CUSTOM_BACKBONE, Config
 from openset.data.folders import listing_once
-from openset.data.modality import Modality
-from openset.data.named_sets import is_named_set
 from openset.data.names import in_order
-from openset.data.sample import Array, Checked, Sample
+from openset.data.sample import Array
+from openset.data.sources import Data
 from openset.data.splits import Role
-from openset.engine.torch_runtime import embed_checked, runtime_for
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
 from openset.model.record import History, ModelRecord
 from openset.model.seen_examples import SeenExamples
-from openset.planning.classes import choose_classes, usable_classes
-from openset.planning.inheritance import learned_classes, with_learned_classes
+from openset.planning.classes import usable_classes
+from openset.planning.inheritance import with_learned_classes
 from openset.planning.plan import Plan, make_plan
 from openset.planning.recipe import keeps_trained_layer, with_augmentation
-from openset.runtime.devices import memory_advice
-from openset.runtime.messages import counted, log, quiet
-from openset.runtime.processes import ALONE, Processes
+from openset.planning.training_data import TrainingData
+from openset.runtime.messages import counted, listing, log
+from openset.runtime.processes import Processes
 from openset.stages.stage import Task
 from openset.updating.refitting import keep_auxiliary_networks, keep_post_processors, record_descent
 
@@ -54,53 +47,6 @@ class Planned(NamedTuple):
     encoder: Encoder
     embeddings: Tensor | None  # by the network as it starts, unless that is from scratch
     history: History
-
-
-class TrainingData:
-    """The samples of the known classes, and an encoder that was made for them.
-
-    `train`, `audit` and `compare` prepare inputs alike, and so share their cached embeddings.
-    """
-
-    def __init__(
-        self,
-        data: Any,
-        config: Config,
-        device: torch.device,
-        own_backbone: nn.Module | None = None,
-        source: OpenSetClassifier | None = None,
-        processes: Processes = ALONE,
-    ) -> None:
-        """`source` is the model whose backbone is reused."""
-        kind = encoder_kind(config)
-        if processes.size > 1 and is_named_set(data):  # one process downloads; the others wait
-            processes.run_on_first(lambda: len(kind.modality_kind.read_for_training(data, config)))
-        found = kind.modality_kind.read_for_training(data, config)
-        kept = without_listed(found, config.exclude)
-        self.excluded = list(filterfalse(set(kept).__contains__, found)) if config.exclude else []
-        learned = learned_classes(source) if source else ()
-        self.samples, self.unknown_classes = choose_classes(kept, config, learned)
-
-        self.encoder = (
-            deepcopy(source.encoder) if source else kind.start(config, self.samples, own_backbone)
-        )
-        self.chosen_settings = self.encoder.chosen_settings()
-        self._config, self._processes = config.model_copy(update=self.chosen_settings), processes
-        self.encoder.follow(self._config)
-        with memory_advice():  # a backbone that fails does so before the long work
-            self.encoder.to(device).count_features()
-        self.runtime = runtime_for(self.encoder, self._config)
-        self.backbone_trained = bool(source and source.history.backbone_trained)
-
-    def check(self) -> list[Checked]:
-        """The usable samples. The modality adapts to them, unless the backbone has trained."""
-        return self.encoder.modality.check_for_training(
-            self.samples, self._config, self._processes.share, may_adapt=not self.backbone_trained
-        )
-
-    def embed(self, checked: list[Checked]) -> Tensor:
-        """With the weights that a run starts from, which the next run will have too."""
-        return embed_checked(self.runtime, checked, self.runtime.open_cache(), self._processes)
 
 
 def prepare(
@@ -130,6 +76,8 @@ def run_of(planned: Planned, source: OpenSetClassifier | None = None) -> Run:
     if config.mode == "frozen":
         for network in model.auxiliary_networks.values():
             network.require_trained()
+        if idle := [f"training.{key}" for key in config.training.own_parts]:
+            log.warning("A frozen backbone does not train, so it has no use for %s.", listing(idle))
     return Run(model, plan, embeddings)
 
 
@@ -159,18 +107,26 @@ def plan_run(
         set_test_aside = needs_test and not modality.has_test_part(data)
     config = config.model_copy(update=loaded.chosen_settings)
 
-    checked = loaded.check()
+    is_brought = bool(config.weights) or config.backbone == CUSTOM_BACKBONE
+    is_brought &= config.mode != "scratch" and source is None
+    was_apart = bool(source and source.history.calibrated_apart)
+    if was_apart and config.mode != "frozen":
+        loaded.add_unseen("that model's network has trained on DATA")
+    elif Data.of(data).unseen is not None and not is_brought:
+        raise OpenSetError("--unseen is for a trained network that you bring, as with --weights")
+    checked, embeddings = loaded.check_and_embed(is_brought=is_brought)
+    if (unseen := loaded.unseen_among(checked)) is not None:
+        trained, set_test_aside = True, False
     classes = usable_classes(loaded.samples, [one.sample for one in checked])
     if source:
         classes = with_learned_classes(source, classes, unknown_classes, config)
     # Before fine-tuning, they start the last layer and, unless the network knows them, find bursts.
-    embeddings = None if config.mode == "scratch" else loaded.embed(checked)
     hints = None if config.mode == "finetune" and trained else embeddings
 
     aside: bool | Array = set_test_aside
     if set_aside is not None:
         aside = np.array([one.digests[0] in set_aside for one in checked])
-    plan = make_plan(modality, checked, classes, hints, config, source, aside)
+    plan = make_plan(modality, checked, classes, hints, config, source, aside, unseen)
     if is_auto:
         all_known = config.model_copy(update={"hold_out": 0})  # those classes are out already
         search = backbone_search(encoder, plan, embeddings, all_known)
@@ -184,7 +140,8 @@ def plan_run(
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
     history.backbone_chosen = is_auto or bool(source and source.history.backbone_chosen)
     history.mode_chosen = bool(source and source.history.mode_chosen)
-    history.excluded = _hashes_of(loaded.excluded, modality, config, processes)
+    history.calibrated_apart = was_apart or unseen is not None
+    history.excluded = loaded.excluded_hashes()
     history.excluded += source.history.excluded if source else []
     return Planned(config, plan, encoder, embeddings, history)
 
@@ -208,29 +165,21 @@ def backbone_search(
     return BackboneSearch(encoder, *columns, config, rounds)
 
 
-def _hashes_of(
-    samples: list[Sample], modality: Modality, config: Config, processes: Processes
-) -> list[int]:
-    """Of the samples that can be read. The user has already been told of the others."""
-    if samples:
-        with quiet(logging.ERROR), suppress(OpenSetError):
-            reader = deepcopy(modality)  # checking adapts it
-            checked = reader.check_for_training(samples, config, processes.share, may_adapt=False)
-            return [digest for one in checked for digest in one.digests]
-    return []
-
-
 def unfitted_model(
     config: Config,
     plan: Plan,
     encoder: Encoder,
     history: History,
     source: OpenSetClassifier | None,
+    wrapped: tuple[int, ...] = (),
 ) -> OpenSetClassifier:
+    """`wrapped` is as in `Task`."""
     if len(plan.classes) == 1 and config.threshold != "calibrated":
         raise OpenSetError("with one class every confidence is 1; use the calibrated threshold")
     classes, rows = plan.classes, plan.examples()
-    per_class = source.pipeline.task.trained_per_class if source else 0
+    per_class = source.pipeline.task.trained_per_class if source else int(history.backbone_trained)
+    if source and config.mode == "frozen":
+        wrapped = source.task.wrapped_among(source.classes, classes)
     if config.mode != "frozen":
         config = with_augmentation(config, plan)
         if config.mode == "scratch" and config.augment.flip:
@@ -247,6 +196,7 @@ def unfitted_model(
         length_matters=encoder.modality.length_matters,
         trained_per_class=per_class,
         described=plan.described,
+        wrapped=wrapped,
         trained_layer=keeps_trained_layer(config, plan) and not _fits_on_field(rows),
         **encoder.task_fields(config),
     )

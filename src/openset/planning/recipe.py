@@ -80,6 +80,8 @@ def batch_size_of(config: Config, n_images: int) -> int:
     """Summed over all devices."""
     recipe = _recipe_of(config)
     usual = int(np.clip(n_images // recipe.steps_per_epoch, *recipe.batch_size))
+    if config.training.batch_size and config.training.optimizer:  # its rate is for that batch
+        return min(config.training.batch_size, n_images)
     usual = usual if trains_with_muon(config) else min(usual, _LARGE_NETWORK_BATCH)
     return max(2, min(config.training.batch_size or usual, n_images // _MIN_STEPS_PER_EPOCH))
 
@@ -92,7 +94,9 @@ def keeps_trained_layer(config: Config, plan: Plan) -> bool:
     """
     if config.mode != "scratch":
         return config.mode != "frozen" and not trains_by_cosines(config, len(plan.classes))
-    is_needed = bool(config.augment.turns) or config.threshold != "calibrated"
+    is_needed = (
+        bool(config.augment.turns or config.training.loss) or config.threshold != "calibrated"
+    )
     return is_needed or plan.trained_per_class < _LARGE_CLASS
 
 
@@ -102,16 +106,17 @@ def loss_of(config: Config) -> Any:
 
 
 def trains_by_cosines(config: Config, n_classes: int) -> bool:
-    """Fine-tuning does, unless the head has a loss of its own, or turns add classes."""
+    """Fine-tuning does, unless the head or the user has another loss, or turns add classes."""
     is_plain = loss_of(config) is LinearHead.loss and n_classes > 1 and not config.augment.turns
-    return config.mode == "finetune" and is_plain
+    return config.mode == "finetune" and is_plain and not config.training.loss
 
 
 def with_augmentation(config: Config, plan: Plan) -> Config:
     """The config with every key of `augment` decided. The user's own values stay."""
     values: dict[str, Any] = dict.fromkeys(AugmentOptions.model_fields, 0)
-    values |= _recipe_of(config).augment.model_dump(exclude_none=True)
-    values |= _harmless_changes(config, plan)
+    if not config.training.transforms:
+        values |= _recipe_of(config).augment.model_dump(exclude_none=True)
+        values |= _harmless_changes(config, plan)
     values |= config.augment.model_dump(exclude_none=True)
     return config.model_copy(update={"augment": AugmentOptions(**values)})
 

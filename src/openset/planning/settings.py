@@ -8,6 +8,7 @@ from torch import nn
 
 from openset.backbones.encoders import encoder_kind
 from openset.choosing import auto
+from openset.config.components import Component
 from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.config.methods import FILTERS, HEADS
 from openset.config.schema import AUTO_BACKBONE, CUSTOM_BACKBONE, Config
@@ -17,6 +18,7 @@ from openset.data.sources import Data
 from openset.data.tables.frames import ARRAY_LABEL, is_matrix_with_labels
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier
+from openset.planning.datasets import without_augmentation
 from openset.planning.inheritance import learned_classes
 from openset.runtime.messages import listing, log
 
@@ -35,7 +37,9 @@ def resolve_config(
     own = given.get("custom")
     if isinstance(own, dict) and (idle := own.keys() - {*HEADS.registered, *FILTERS.registered}):
         log.warning("custom is for registered methods, so it ignores %s.", listing(sorted(idle)))
-    if given.get("mode") == "auto" and (source or isinstance(backbone, nn.Module)):
+    if given.get("mode") == "auto" and (
+        source or isinstance(backbone, nn.Module) or given.get("network")
+    ):
         raise OpenSetError(
             "mode auto leaves classes out of training, and a network that you bring may know "
             "them already; name frozen or finetune"
@@ -44,7 +48,8 @@ def resolve_config(
         return _inherit(given, source)
     if isinstance(backbone, nn.Module):
         mode = given.get("mode") or "scratch"
-        return make_config(given, {"backbone": CUSTOM_BACKBONE, "mode": mode})
+        named = {"network": Component.of(backbone).class_path}  # for whoever opens the file
+        return make_config(named, given, {"backbone": CUSTOM_BACKBONE, "mode": mode})
     config = make_config(given)
     if config.backbone == AUTO_BACKBONE:  # every candidate is pretrained, as the default is
         default = resolve_config([given], auto.SHORT_LIST[0], None)
@@ -56,6 +61,7 @@ def resolve_data(data: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, An
     """DATA and the settings, with `label` set if and only if DATA is a table of features."""
     if isinstance(data, Iterator):  # a run reads it more than once
         data = list(data)
+    data, settings = without_augmentation(data, settings)
     if is_matrix_with_labels(Data.of(data).source):
         return data, {"label": ARRAY_LABEL} | settings
     label = settings.get("label")

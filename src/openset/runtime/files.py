@@ -15,7 +15,7 @@ from openset.runtime.cache import cache_root
 StrPath = str | os.PathLike[str]
 PATH_TYPES = (str, os.PathLike)
 _PARTIAL_FILES = "." + "[0-9a-f]" * 32 + ".partial"
-RESULT_SUFFIXES = (".csv", ".jsonl", ".json", ".html", ".png")
+RESULT_SUFFIXES = (".csv", ".jsonl", ".json", ".html", ".png", ".md", ".tex")
 
 
 @contextmanager

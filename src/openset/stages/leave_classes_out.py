@@ -49,8 +49,10 @@ def pipeline_without(
     rest = replace(examples, roles=roles)[~left_out & (roles > 0)]
     present, labels = rest.labels.unique(return_inverse=True)
     n_classes = int((present < task.n_classes).sum())
-    changes = {"n_classes": n_classes, "catch_all": len(present) > n_classes}
-    pipeline = Pipeline(config, replace(task, **changes, trained_layer=False, described=()))  # type: ignore[arg-type]
+    task = replace(task, trained_layer=False, described=(), wrapped=())
+    pipeline = Pipeline(
+        config, replace(task, n_classes=n_classes, catch_all=len(present) > n_classes)
+    )
     return pipeline, replace(rest, labels=labels), present[:n_classes]
 
 

@@ -89,16 +89,14 @@ class Pipeline(nn.Module):
 
     def keep_trained_layer(self, other: "Pipeline") -> None:
         """The layer that trained with a backbone serves any head with the same loss and outputs."""
-        ours, theirs = self.head, other.head
-        if (
-            other.task.trained_layer
-            and self.task.n_outputs == other.task.n_outputs
-            and isinstance(ours, LinearHead)
-            and isinstance(theirs, LinearHead)
-            and ours.loss is theirs.loss
-        ):
-            ours.linear.load_state_dict(theirs.linear.state_dict())
-            self.task = ours.task = replace(self.task, trained_layer=True)
+        if other.task.trained_layer and isinstance(theirs := other.head, LinearHead):
+            self.use_trained_layer(theirs.linear.weight, theirs.linear.bias, theirs.loss)
+
+    def use_trained_layer(self, weight: Tensor, bias: Tensor, loss: object) -> None:
+        head = self.head
+        if isinstance(head, LinearHead) and head.loss is loss and len(bias) == self.task.n_outputs:
+            head.linear.load_state_dict({"weight": weight, "bias": bias})
+            self.task = head.task = replace(self.task, trained_layer=True)
 
     def borrow_class_thresholds(self, whole: "Pipeline", labels: Tensor) -> None:
         """Take those of a pipeline that has more classes, of which ours are the `labels`."""

@@ -1,6 +1,7 @@
 """What all fitted stages have in common, and what an extension provides to join a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -31,6 +32,7 @@ class Task:
     # data shaped the backbone too, or a class came later.
     trained_per_class: int = 0
     scaled: tuple[int, ...] = ()  # features that are standardised before the filter and the head
+    wrapped: tuple[int, ...] = ()  # the class of each output of a wrapped classifier, or -1
 
     @property
     def n_outputs(self) -> int:
@@ -39,6 +41,12 @@ class Task:
     @property
     def metric(self) -> Metric:
         return metric_for(self.length_matters)
+
+    def wrapped_among(self, classes: Sequence[str], new_classes: Sequence[str]) -> tuple[int, ...]:
+        """`wrapped`, for a model that has the new classes in place of ours."""
+        number = {name: label for label, name in enumerate(new_classes)}
+        labels = [*(number.get(name, -1) for name in classes), -1]
+        return tuple(labels[label] for label in self.wrapped)
 
     def prepare(self, embeddings: Tensor) -> Tensor:
         return self.metric.normalised(embeddings)

@@ -2,28 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import Dataset, DistributedSampler
 
 from openset.config.schema import Config
+from openset.data.images.modality import Images
+from openset.data.images.reading import read_upright
 from openset.data.sample import Array, Checked, Sample
-from openset.data.splits import Role, members_of, validation_role
+from openset.data.splits import Role, members_of
 from openset.errors import OpenSetError, UnreadableInputError
 from openset.planning.preparing import Run
 from openset.planning.recipe import batch_size_of
-from openset.runtime.cores import usable_cores
 from openset.runtime.processes import Processes
-
-_MAX_WORKERS = 32
 
 
 class Batch(NamedTuple):
-    pixels: Tensor  # batch x size x size x 3 bytes
+    pixels: Tensor  # batch x size x size x 3 bytes, or floats with the channels second
     labels: Tensor
     rows: Tensor
 
@@ -73,15 +74,27 @@ class Pictures(Dataset[Batch]):
         return Batch(pixels, torch.from_numpy(self.labels[rows]), indices)
 
     def _stack(self, rows: Iterable[int]) -> Tensor:
-        return torch.from_numpy(np.stack([self._pixels(self._pictures[row]) for row in rows]))
+        return torch.from_numpy(np.stack([self.pixels(row) for row in rows]))
 
-    def _pixels(self, picture: Checked) -> Array:
+    def pixels(self, row: int) -> Array:
+        picture = self._pictures[row]
         if picture.values is not None:
             return picture.values
-        try:
+        with _unchanged(picture):
             return self._modality.read(picture.sample)
-        except UnreadableInputError as error:
-            raise OpenSetError(f"{picture.sample.name} changed during the run: {error}") from None
+
+    def upright(self, row: int) -> Image.Image:
+        """At its full size."""
+        with _unchanged(picture := self._pictures[row]):
+            return read_upright(picture.sample.source, cast(Images, self._modality).preprocessing)
+
+
+@contextmanager
+def _unchanged(picture: Checked) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableInputError as error:
+        raise OpenSetError(f"{picture.sample.name} changed during the run: {error}") from None
 
 
 def already_collated(batch: Batch) -> Batch:
@@ -95,7 +108,7 @@ class BalancedSampler(DistributedSampler[int]):
     whether the run was resumed.
     """
 
-    def __init__(self, dataset: Pictures, config: Config, epoch: Callable[[], int]) -> None:
+    def __init__(self, dataset: Any, config: Config, epoch: Callable[[], int]) -> None:
         processes = Processes.current()
         super().__init__(dataset, processes.size, processes.rank, seed=config.seed)
         self._classes = members_of(dataset.labels)
@@ -117,33 +130,3 @@ class BalancedSampler(DistributedSampler[int]):
 
 def batch_size_per_process(config: Config, n_images: int) -> int:
     return max(2, batch_size_of(config, n_images) // Processes.current().size)
-
-
-def training_batches(run: Run) -> DataLoader[Batch]:
-    dataset, config, history = Pictures(run, Role.FIT), run.model.config, run.model.history
-    # On resuming, Lightning starts the workers before it restores its own epoch count.
-    sampler = BalancedSampler(dataset, config, lambda: len(history.curves))
-    return _loader(run, dataset, sampler=sampler, batch_size=sampler.batch_size)
-
-
-def validation_batches(run: Run) -> DataLoader[Batch] | list[Any]:
-    dataset = Pictures(run, validation_role(run.plan.roles))
-    return _loader(run, dataset, batch_size=run.model.batch_size) if len(dataset) else []
-
-
-def _loader(run: Run, dataset: Pictures, **options: Any) -> DataLoader[Batch]:
-    workers, device = run.model.config.training.workers, run.model.device
-    in_memory = all(one.values is not None for one in run.plan.samples)
-    if workers is None:
-        workers = 0 if in_memory else min(_MAX_WORKERS, usable_cores() - 1)
-    if resident := in_memory and not workers and device.type != "cpu":
-        dataset.keep_on(device)
-    return DataLoader(
-        dataset,
-        collate_fn=already_collated,  # type: ignore[arg-type]
-        num_workers=workers,
-        persistent_workers=workers > 0,
-        pin_memory=device.type == "cuda" and not resident,
-        generator=torch.Generator(),  # so that starting a loader draws no shared random number
-        **options,
-    )

@@ -34,15 +34,19 @@ def start_processes(config: Config) -> torch.device:
     return launch(device, devices, nodes)
 
 
-def logger_for(config: Config, folder: Path | None) -> Any:
-    """One of Lightning's loggers, a `CurveLogger`, or None."""
+def loggers_for(config: Config, folder: Path | None) -> list[Any]:
+    """Lightning's loggers, or a `CurveLogger`."""
+    if isinstance(config.training.logger, list):
+        from openset.training.lightning.own_parts import own_loggers
+
+        return own_loggers(config.training.logger)
     if folder is None or config.training.logger == "none":
-        return None
+        return []
     if config.mode == "frozen" and config.training.logger == "csv":
-        return CurveLogger(folder)
+        return [CurveLogger(folder)]
     from openset.training.lightning.trainer import make_logger
 
-    return make_logger(config, folder)
+    return [make_logger(config, folder)]
 
 
 class CurveLogger:

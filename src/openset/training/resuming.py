@@ -25,6 +25,7 @@ _MAY_CHANGE = (
     "training.workers",
     "training.memory_mb",
     "training.logger",
+    "training.callbacks",
     "training.devices",
     "training.nodes",
 )

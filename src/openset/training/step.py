@@ -25,12 +25,14 @@ class Step(nn.Module):
         super().__init__()
         self.encoder, self._loss, self._tasks = model.encoder, loss, tasks
         self.new_layers = nn.ModuleList([layer, *model.auxiliary_networks.values(), *tasks])
+        if isinstance(loss, nn.Module):  # it may have weights to train, such as class centres
+            self.new_layers.append(loss)
         self._model = (model,)  # in a tuple, torch does not take it for a submodule
         self._changes = Augmentation(**model.config.augment.model_dump(exclude_none=True))
 
     def forward(self, pixels: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss, and 1 where it is rightly named."""
-        images = as_images(pixels)
+        images = pixels if pixels.is_floating_point() else as_images(pixels)
         images = augment(images, self._changes) if self.encoder.training else images
         for task in self._tasks:
             images, labels = task.change_batch(images, labels, rows)
@@ -38,7 +40,10 @@ class Step(nn.Module):
         logits = self.new_layers[0](embeddings)
         for task in self._tasks:
             logits = task.extend_logits(logits, embeddings)
-        losses = self._loss(logits.float(), labels)
+        losses = self._loss(logits.float(), labels).expand(len(labels))  # a user's may be the mean
+        labels = (
+            labels.argmax(1) if labels.ndim > 1 else labels
+        )  # as a loader with MixUp gives them
         for task in self._tasks:
             losses = losses + task.loss(*self._model, embeddings, images, labels)
         return losses, (logits.argmax(1) == labels).float()

@@ -1,5 +1,6 @@
 """`train`: the whole way from DATA to a model file."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import torch
 from torch import nn
 
 from openset.config.merging import ConfigSource, files_in_settings, merge_settings
+from openset.config.networks import register_network
+from openset.data.sources import with_unseen
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier, read_model
 from openset.model.file import read_checkpoint
@@ -20,7 +23,7 @@ from openset.runtime.messages import log
 from openset.runtime.processes import Processes
 from openset.stages.examples import Examples, take_rows
 from openset.stages.fitting import learning_curve
-from openset.training.launching import logger_for, start_processes
+from openset.training.launching import loggers_for, start_processes
 from openset.training.resuming import resume_point, take_up
 from openset.updating.refitting import fit_again
 
@@ -34,6 +37,7 @@ def train(
     output: StrPath | None = None,
     backbone: nn.Module | str | None = None,
     source: OpenSetClassifier | StrPath | None = None,
+    unseen: Any = None,
     resume: bool = False,
     force: bool = False,
     **options: Any,
@@ -47,6 +51,7 @@ def train(
         output: The model file. Logs and the last finished epoch go to a `.run` folder beside it.
         backbone: The name of a network, or your own module.
         source: A model whose backbone is reused.
+        unseen: Images that a network which you bring has not trained on, as for `wrap`.
         resume: Continue the interrupted run of this `output`.
         force: Replace what is at `output`.
 
@@ -56,7 +61,7 @@ def train(
     Example:
         >>> model = openset.train("photos/", reject_rate=0.02, output="photos.ckpt")
     """
-    data, settings = resolve_data(data, merge_settings(config, options))
+    data, settings = resolve_data(with_unseen(data, unseen), merge_settings(config, options))
     last_epoch = None
     if output is not None:
         inputs = [data, config, source, *files_in_settings(settings)]
@@ -66,12 +71,14 @@ def train(
             raise OpenSetError(f"this run would delete its input {last_epoch}; name another output")
     resume_from = resume_point(last_epoch, resume=resume, force=force)
     own_backbone = backbone if isinstance(backbone, nn.Module) else None
+    if source is not None and (network := settings.pop("network", None)):
+        register_network(network)
     if source is not None and not isinstance(source, OpenSetClassifier):
         source = read_model(source, own_backbone)
 
     settings |= {"backbone": backbone} if isinstance(backbone, str) else {}
     resolved = resolve_config([settings], own_backbone, source)
-    logger = logger_for(resolved, last_epoch and last_epoch.parent)
+    loggers = loggers_for(resolved, last_epoch and last_epoch.parent)
     device = start_processes(resolved)
     interrupted = read_checkpoint(resume_from) if resume_from else None
     if resolved.mode == "auto":
@@ -85,8 +92,8 @@ def train(
     if run.model.config.mode != "frozen":
         from openset.training.lightning.trainer import train_network
 
-        train_network(run, logger, last_epoch, resume_from)
-    finish(run, logger)
+        train_network(run, loggers, last_epoch, resume_from)
+    finish(run, loggers)
 
     def save() -> None:
         if output is not None and last_epoch is not None:
@@ -98,7 +105,7 @@ def train(
     return run.model
 
 
-def finish(run: Run, logger: Any = None) -> Examples:
+def finish(run: Run, loggers: Sequence[Any] = ()) -> Examples:
     """Every process embeds its share; the first one fits, and all end with the same model.
 
     Returns every embedding, of which the model keeps a sample.
@@ -119,7 +126,7 @@ def finish(run: Run, logger: Any = None) -> Examples:
         with torch.autocast(model.device.type, enabled=False):
             curve = partial(learning_curve, model.pipeline, examples.embedded)
             model.history.curves = processes.run_on_first(curve)
-    if logger and model.config.mode == "frozen":
+    for logger in loggers if model.config.mode == "frozen" else ():
         for point in model.history.curves:
             logger.log_metrics(point, int(point.get("examples") or point["epoch"]))
         logger.finalize("success")

@@ -96,6 +96,7 @@ def unfitted_copy(
         # The network has seen nothing of an added class.
         trained_per_class=min(per_class, 1) if classes != old.classes else per_class,
         described=tuple(index for index, name in enumerate(classes) if name in described),
+        wrapped=old.task.wrapped_among(old.classes, classes),
     )
     history = deepcopy(old.history)
     history.unknown_classes = [name for name in history.unknown_classes if name not in classes]
@@ -108,6 +109,8 @@ def unfitted_copy(
     new = OpenSetClassifier(record, deepcopy(old.encoder))
     keep_auxiliary_networks(old, new)
     keep_post_processors(old, new)
+    if task.wrapped and classes == old.classes:  # that layer has seen more than our examples
+        new.pipeline.keep_trained_layer(old.pipeline)
     return new
 
 

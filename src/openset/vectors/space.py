@@ -96,14 +96,19 @@ class Space:
         return self.metric.normalised(self.whitened(self.metric.normalised(embeddings)))
 
 
-def whitening(residuals: Tensor, min_shrinkage: float = LEAST_SHRINKAGE) -> Tensor:
+def whitening(
+    residuals: Tensor, min_shrinkage: float = LEAST_SHRINKAGE, max_shrinkage: float = 1
+) -> Tensor:
     """W such that residuals @ W has about unit covariance, under Ledoit-Wolf shrinkage."""
-    return _whitening(residuals.__getitem__, residuals.shape, min_shrinkage)
+    return _whitening(residuals.__getitem__, residuals.shape, min_shrinkage, max_shrinkage)
 
 
 @one_thread()
 def _whitening(
-    residuals: Callable[[slice], Tensor], shape: torch.Size, min_shrinkage: float
+    residuals: Callable[[slice], Tensor],
+    shape: torch.Size,
+    min_shrinkage: float,
+    max_shrinkage: float = 1,
 ) -> Tensor:
     def moments(part: slice) -> Tensor:
         """The sums of the products of two features, and last that of the lengths' fourth powers."""
@@ -117,7 +122,7 @@ def _whitening(
     target = identity * (covariance.trace() / features).clamp_min(1e-12)
     noise = (fourth_moment - covariance.square().sum()) / rows
     gap = (covariance - target).square().sum().clamp_min(1e-30)
-    shrinkage = (noise / gap).clamp(min_shrinkage, 1)
+    shrinkage = (noise / gap).clamp(min_shrinkage, max_shrinkage)
     factor = torch.linalg.cholesky(torch.lerp(covariance, target, shrinkage))
     inverse: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False)
     return inverse.T.float().contiguous()

@@ -195,3 +195,23 @@ def test_the_solve_ends_where_the_gradient_vanishes(features):
     loss = weights @ head.loss(head.linear(rows), labels) + head.options.penalty * squares / 3
     loss.backward()
     assert max(parameter.grad.abs().max() for parameter in head.linear.parameters()) < 2e-3
+
+
+def test_the_largest_logit_and_the_energy():
+    head, _, logits = fitted("maxlogit")
+    np.testing.assert_allclose(head(QUERIES).score, -logits.max(1), atol=1e-5)
+    head, _, logits = fitted("energy", energy={"temperature": 2})
+    np.testing.assert_allclose(head(QUERIES).score, -2 * logsumexp(logits / 2, axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize("step", [1, 8])
+def test_mahalanobis_shrinks_the_covariance_only_of_few_rows(step):
+    mixing = torch.eye(16) + 0.15 * Blobs(seed=1).noise(16)
+    rows, labels, queries = ROWS[::step] @ mixing, LABELS[::step].numpy(), QUERIES @ mixing
+    head = fitted_pipeline(rows, LABELS[::step], head="mahalanobis").head
+    means = np.stack([rows[labels == label].double().mean(0) for label in range(4)])
+    residuals = rows.double().numpy() - means[labels]
+    covariance = np.cov(residuals.T, bias=True) if step == 1 else ledoit_wolf(residuals)[0]
+    expected = cdist(queries, means, "mahalanobis", VI=np.linalg.inv(covariance))
+    np.testing.assert_allclose(head(queries).score, expected.min(1), rtol=5e-3)
+    assert (head(queries).probabilities.argmax(1).numpy() == expected.argmin(1)).all()

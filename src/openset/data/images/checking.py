@@ -102,7 +102,7 @@ def cache_of_checks(preprocessing: Preprocessing) -> EmbeddingCache:
         preprocessing.colour_managed,
         ImageFile.LOAD_TRUNCATED_IMAGES,  # with it, Pillow passes a file that it would refuse
     )
-    return EmbeddingCache(f"check {settings} ", gives_way=True)
+    return EmbeddingCache(f"check {settings}{preprocessing.resizing or ''} ", gives_way=True)
 
 
 class _ForCache(NamedTuple):
@@ -116,7 +116,7 @@ def _check(
         digest = sample.digest(image.digest()) if cache else None
         if cache and digest and (cached := cache.get(digest)):
             return None, CheckedImage.from_bytes(_NO_SAMPLE, digest, cached)
-        decoded = image.decode(preprocessing.size)
+        decoded = image.decode(preprocessing.decoded_size)
         # A deep image is read again once the range of all of them is known.
         if defers_deep and (extent := extent_of(decoded)):
             return None, extent

@@ -112,7 +112,9 @@ class Images(Modality):
     def preview(self, sample: Sample) -> str:
         size = min(_PREVIEW_SIZE, 2 * self.preprocessing.size)
         try:
-            pixels = read_pixels(sample.source, replace(self.preprocessing, size=size))
+            pixels = read_pixels(
+                sample.source, replace(self.preprocessing, size=size, resizing=None)
+            )
         except UnreadableInputError:
             return "data:,"  # it was readable a moment ago; the page is still worth having
         Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=80)

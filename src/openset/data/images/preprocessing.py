@@ -1,13 +1,56 @@
 """How a picture becomes the backbone's input. The model file stores it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from PIL import Image
+
+from openset.errors import UnreadableInputError
 
 ValueRange = tuple[float, float]
 # In a blank frame, the means of all patches lie within this many grey levels. It is a judgement.
 MAX_CONTRAST = 10
+WHOLE = 2**16  # no JPEG has a longer side
+_MAX_SHAPE = 200
+
+
+@dataclass(frozen=True)
+class Resizing:
+    """How a wrapped classifier's own transform gets from a picture to its square."""
+
+    side: int  # that the picture is resized to, before its centre is cut out
+    keeps_shape: bool  # if so, `side` is the shorter side; otherwise it is both
+    filter: str  # Pillow's
+    rounds_down: bool = False  # an odd margin, as transformers does; torchvision rounds to even
+    grey: bool = False
+
+    def apply(self, picture: Image.Image, size: int) -> Image.Image:
+        shorter, resampling = min(picture.size), Image.Resampling[self.filter.upper()]
+        width, height = (
+            int(self.side * side / shorter) if self.keeps_shape else self.side
+            for side in picture.size
+        )
+        if width * height > _MAX_SHAPE * self.side**2:
+            raise UnreadableInputError(f"it is over {_MAX_SHAPE} times as long as it is wide")
+        rounded: Any = int if self.rounds_down else round
+        left, top = (rounded((side - size) / 2) for side in (width, height))
+        picture = (picture.convert("L") if self.grey else picture).resize(
+            (width, height), resampling
+        )
+        return picture.crop((left, top, left + size, top + size)).convert("RGB")
+
+    def in_words(self, size: int) -> str:
+        to = (
+            f"its shorter side to {self.side}"
+            if self.keeps_shape
+            else f"it to {self.side} x {self.side}"
+        )
+        grey = "convert it to grey, " * self.grey
+        crop = f", and cut out the central {size} x {size}" * (
+            self.keeps_shape or self.side != size
+        )
+        return f"{grey}resize {to} with Pillow's {self.filter} filter{crop}"
 
 
 @dataclass(frozen=True)
@@ -31,6 +74,17 @@ class Preprocessing:
     mirrored: bool = field(default=False, repr=False)
     # Whether every training picture was grey. It changes no pixel, so the cache's key omits it.
     grey: bool | None = field(default=None, repr=False)
+    resizing: Resizing | None = field(default=None, repr=False)  # in place of the squeezing
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        resizing = values.get("resizing")
+        return cls(**{**values, "resizing": resizing and Resizing(**resizing)})
+
+    @property
+    def decoded_size(self) -> int:
+        """A JPEG may be decoded at a smaller scale, down to this side. A user's code does not."""
+        return WHOLE if self.resizing else self.size
 
 
 def patch_side(size: int) -> int:

@@ -24,22 +24,13 @@ from openset.data.images.decoded import (
 )
 from openset.data.images.formats.decoding import decode_file
 from openset.data.images.pixel_budget import MAX_PIXELS, Reservation
-from openset.data.images.preprocessing import Preprocessing
-from openset.data.images.rendering import to_square
+from openset.data.images.preprocessing import WHOLE, Preprocessing
+from openset.data.images.rendering import to_square, upright_rgb
 from openset.data.prefetch import Portable
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
 from openset.errors import OpenSetError, TooManyPixelsError, UnreadableInputError
 
 Source = File | str | Callable[[], bytes] | bytes | Image.Image | Array
-RESIZING_RULE = (
-    "Apply the EXIF orientation, blend transparency on white, convert to RGB, and resize the whole "
-    "picture to image_size x image_size with Pillow's bicubic filter. Decode a JPEG with Pillow's "
-    "draft mode at 1.5 times that size. The input is uint8, batch x height x width x 3."
-)
-COLOUR_RULE = (
-    "First convert a picture that declares another colour space to sRGB, with 203 nits of HDR as "
-    "white. "
-)
 _BLOCK = 2**16  # bytes
 _SAMPLED_SIZES = 20
 _MAX_PORTABLE_BYTES = 2**18
@@ -108,7 +99,7 @@ class OpenImage:
         return decode_file(content, size, self.reservation, colour_managed=is_managed)
 
     def pixels(self, preprocessing: Preprocessing) -> Array:
-        return to_square(self.decode(preprocessing.size), preprocessing)
+        return to_square(self.decode(preprocessing.decoded_size), preprocessing)
 
 
 @contextmanager
@@ -170,6 +161,12 @@ def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
     """An array of size x size x 3 bytes."""
     with open_image(source, preprocessing.colour_managed) as image:
         return image.pixels(preprocessing)
+
+
+def read_upright(source: Source, preprocessing: Preprocessing) -> Image.Image:
+    """The picture at its full size."""
+    with open_image(source, preprocessing.colour_managed) as image:
+        return upright_rgb(image.decode(WHOLE), preprocessing).copy()
 
 
 def _appearance_metadata(image: Image.Image) -> str:

@@ -28,6 +28,8 @@ _TALL = 1.5
 
 def to_square(decoded: Decoded, preprocessing: Preprocessing) -> Array:
     size, orientation = preprocessing.size, decoded.orientation
+    if preprocessing.resizing:
+        return np.asarray(preprocessing.resizing.apply(upright_rgb(decoded, preprocessing), size))
     if decoded.space:
         decoded = downsample_values(decoded, _CONVERTED_SCALE * size)
     picture, space = _in_eight_bits(decoded, preprocessing)

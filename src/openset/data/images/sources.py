@@ -58,7 +58,7 @@ def read_samples(
             "Left out %s without a label: %s.", counted(len(blank), "image"), listing(blank)
         )
     samples = as_classes(samples, data, known, "image", folders=not chosen.listed)
-    if chosen.listed and part == "train":
+    if chosen.listed and part != "test":
         # The order decides the folds and reveals videos, so it must be that of class folders.
         place = {label: row for row, label in enumerate(in_order(s.label for s in samples))}
         samples.sort(key=lambda s: (place[s.label], natural_order(str(s.name))))
@@ -71,6 +71,13 @@ def has_test_part(given: Any) -> bool:
         return named_sets.check_name(data.source) != named_sets.DIGITS
     subsets = _subsets(data, ())
     return _subset_for(subsets, "test") is not _subset_for(subsets, "train")
+
+
+def has_validation_part(data: Data) -> bool:
+    if named_sets.is_named_set(data.source):
+        return False
+    subsets = _subsets(data, ())
+    return _subset_for(subsets, "validation") is not _subset_for(subsets, "train")
 
 
 def lists_only_images(data: Data, label: str) -> bool:
@@ -151,8 +158,8 @@ def _subset_for(subsets: list[Subset], part: Part) -> Subset:
         return labelled[0]
     training = [subset for subset in labelled if subset.part == "training"]
     training = training or [subset for subset in labelled if subset.part is None]
-    tests = [p for name in ("test", "validation") for p in labelled if p.part == name]
-    if part == "test" and tests:
+    names = {"test": ["test", "validation"], "validation": ["validation"]}.get(part, [])
+    if tests := [p for name in names for p in labelled if p.part == name]:
         # `test/unknown/` is how images without labels are often published.
         classes = set().union(*(subset.classes for subset in training))
         return next((test for test in tests if test.classes & classes), tests[0])

@@ -32,6 +32,11 @@ def add_described(
     old: OpenSetClassifier, descriptions: Path, settings: ConfigSource
 ) -> tuple[OpenSetClassifier, Refit]:
     """Add the new classes of a CSV."""
+    if lacking := {*old.task.described} & {*old.task.wrapped}:
+        raise OpenSetError(
+            "linking descriptions to images needs images of every class, and the model has none "
+            f"of {listing(old.classes[label] for label in sorted(lacking))}; learn some first"
+        )
     usual = Config().describe
     config = make_config(old.config.model_dump(), {"describe": usual.model_dump()}, settings)
     own_encoder = text_encoder_of(config) if config.describe.encoder == usual.encoder else None

@@ -132,7 +132,7 @@ class DescribedClasses(PostProcessor):
 
     @staticmethod
     def is_needed(task: Task) -> bool:
-        return bool(task.described)
+        return bool({*task.described} - {*task.wrapped})
 
     def take_over(self, earlier: Self) -> None:
         self._use(deepcopy(earlier.decoder))

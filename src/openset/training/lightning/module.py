@@ -7,10 +7,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from openset.config.merging import ConfigSource
+from openset.config.merging import ConfigSource, make_config, merge_settings
 from openset.errors import OpenSetError
 from openset.model.classifier import OpenSetClassifier, model_in, read_model
 from openset.model.file import RECORD_KEY, STATE_PREFIX, stored_record
+from openset.planning.datasets import without_augmentation
 from openset.planning.plan import VALIDATION_SHARE
 from openset.planning.preparing import prepare
 from openset.planning.settings import resolve_config
@@ -76,12 +77,13 @@ class OpenSetModule(EvaluationSteps):
         if not isinstance(data, OpenSetDataModule):
             raise OpenSetError("calibration needs an OpenSetDataModule's splits; pass one to fit")
         (backbone, source), device = self._given, self.trainer.strategy.root_device
-        config = self.config
+        pictures, settings = without_augmentation(data.data, merge_settings(self.config))
+        config = self.config if pictures is data.data else make_config(settings)
         is_monitored = any(getattr(one, "monitor", None) for one in self.trainer.callbacks)  # type: ignore[attr-defined]
         if is_monitored and config.training.validation_share is None:
             training = config.training.model_copy(update={"validation_share": VALIDATION_SHARE})
             config = config.model_copy(update={"training": training})
-        self.adopt(prepare(data.data, config, backbone, self.classifier or source, device))
+        self.adopt(prepare(pictures, config, backbone, self.classifier or source, device))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -108,7 +110,7 @@ class OpenSetModule(EvaluationSteps):
         processes = Processes.current()
         for path in processes.run_on_first(lambda: sorted(best - last - {""})):
             self._finish_checkpoint(path)
-        finish(self.run, self.logger)
+        finish(self.run, self.loggers)
         self.eval()
         for path in sorted(last - {""}):
             self.trainer.save_checkpoint(path)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from openset.backbones.families import trains_with_muon
@@ -24,13 +25,10 @@ from openset.stages.examples import take_rows
 from openset.stages.heads.linear import LinearHead
 from openset.stages.heads.softmax import SoftmaxHead
 from openset.training.auxiliary_task import AuxiliaryTask
-from openset.training.batches import (
-    Batch,
-    batch_size_per_process,
-    training_batches,
-    validation_batches,
-)
+from openset.training.batches import Batch, batch_size_per_process
 from openset.training.finetuning import CosineLayer, fixed_in_finetuning, use_stochastic_depth
+from openset.training.lightning.own_parts import built, own_schedule
+from openset.training.loaders import training_batches, validation_batches
 from openset.training.optimiser import make_optimiser, make_schedule
 from openset.training.step import Step, captured
 from openset.vectors.geometry import balancing_weights
@@ -66,7 +64,10 @@ class NetworkTraining(LightningModule):
             use_stochastic_depth(model.encoder)
         for parameter in self._fixed:
             parameter.requires_grad_(False)
-        self._steps = [Step(model, *self._last_layer(), self._auxiliary_tasks)]
+        layer, loss = self._last_layer()
+        if own := model.config.training.loss:
+            loss = self.own_loss = own.build()  # as an attribute, a module moves to the device
+        self._steps = [Step(model, layer, loss, self._auxiliary_tasks)]
         return self
 
     def _last_layer(self) -> tuple[nn.Module, Callable[[Tensor, Tensor], Tensor]]:
@@ -92,20 +93,32 @@ class NetworkTraining(LightningModule):
             raise NotFittedError("this module has no classifier before Trainer.fit")
         return self.classifier
 
-    def train_dataloader(self) -> DataLoader[Any]:
+    def train_dataloader(self) -> Any:
         return training_batches(self.run)
 
     def val_dataloader(self) -> DataLoader[Any] | list[Any]:
         return validation_batches(self.run)
 
     def configure_optimizers(self) -> Any:
-        steps = self.trainer.estimated_stepping_batches
-        if not 0 <= steps < float("inf"):
-            raise OpenSetError("the learning rate follows a schedule: set max_epochs or max_steps")
-        new, clips = self._step.new_layers, bool(self.trainer.gradient_clip_val)
-        optimiser = make_optimiser(self.run, new, int(steps), self._computes_in, clips=clips)
-        schedule = make_schedule(optimiser, int(steps), self._steps_taken)
+        training = self.model.config.training
+        if training.optimizer:
+            trained = [weights for weights in self._step.parameters() if weights.requires_grad]
+            optimiser: Optimizer = built("optimizer", training.optimizer, Optimizer, trained)
+        else:
+            new, clips = self._step.new_layers, bool(self.trainer.gradient_clip_val)
+            optimiser = make_optimiser(self.run, new, self._n_steps, self._computes_in, clips=clips)
+        if training.lr_scheduler:
+            return {"optimizer": optimiser, "lr_scheduler": own_schedule(training, optimiser)}
+        if training.optimizer:
+            return optimiser
+        schedule = make_schedule(optimiser, self._n_steps, self._steps_taken)
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    @property
+    def _n_steps(self) -> int:
+        if not 0 <= (steps := self.trainer.estimated_stepping_batches) < float("inf"):
+            raise OpenSetError("the learning rate follows a schedule: set max_epochs or max_steps")
+        return int(steps)
 
     def on_fit_start(self) -> None:
         # Before any loader starts, since a thread that pins memory would spoil the capture.
@@ -128,7 +141,10 @@ class NetworkTraining(LightningModule):
             torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
         return None
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        if not isinstance(batch, Batch):  # the user's loader gives images and labels
+            images, labels = batch
+            batch = Batch(images, labels, torch.arange(len(labels), device=self.device))
         losses, correct = self._steps[-1](*batch)
         # These stay on the device, since reading one would wait for the step to end.
         self._sums += torch.stack([losses.detach(), correct, torch.ones_like(correct)]).sum(1)
@@ -189,13 +205,15 @@ class NetworkTraining(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if self.trainer.state.fn == "fit":
             self._best, self._steps_taken = checkpoint.get(BEST_KEY, {}), checkpoint["global_step"]
-            checkpoint["lr_schedulers"] = []  # the step alone decides where the schedule stands
+            if not self.model.config.training.lr_scheduler:
+                checkpoint["lr_schedulers"] = []  # the step alone decides where ours stands
 
     @property
     def has_static_step(self) -> bool:
         """Whether it is known to run the same kernels for every batch."""
         is_plain = type(self.model.pipeline.head).__module__.startswith("openset.")
         is_plain &= all(task.is_static for task in self._auxiliary_tasks)
+        is_plain &= not self.model.config.training.own_parts
         return is_plain and trains_with_muon(self.model.config)
 
     @property

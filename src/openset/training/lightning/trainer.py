@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from lightning_fabric import Fabric
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
 from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
@@ -28,6 +29,7 @@ from openset.runtime.processes import Processes
 from openset.runtime.threads import one_thread
 from openset.training.launching import layout_of
 from openset.training.lightning.network import NetworkTraining
+from openset.training.lightning.own_parts import own_callbacks
 
 _LIGHTNING = ("pytorch_lightning", "lightning_fabric")
 _PRECISIONS = {"32-true": "float32", "16-mixed": "float16", "bf16-mixed": "bfloat16"}
@@ -51,6 +53,7 @@ def launch(device: torch.device, devices: int, nodes: int) -> torch.device:
 
 
 def make_logger(config: Config, folder: Path) -> Logger:
+    """One that the config names by a word."""
     if config.training.logger == "csv":
         return CSVLogger(folder, name=None, flush_logs_every_n_steps=1)
     if not find_spec("tensorboard"):
@@ -60,7 +63,7 @@ def make_logger(config: Config, folder: Path) -> Logger:
 
 def train_network(
     run: Run,
-    logger: Logger | None = None,
+    loggers: Sequence[Logger] = (),
     last_epoch: Path | None = None,
     resume_from: Path | None = None,
 ) -> None:
@@ -73,6 +76,7 @@ def train_network(
     module.captures_step = device in _GRAPH_DEVICES and alone and module.has_static_step
     details = counted(epochs, "epoch"), name_of(run.model.device), _PRECISIONS[precision]
     log.info("Training for %s on the %s, in %s.", *details)
+    callbacks = own_callbacks(config.training)
     # Lightning's advice is about a trainer that the user did not make and cannot change.
     with silenced(*_LIGHTNING):
         trainer = Trainer(
@@ -82,11 +86,11 @@ def train_network(
             strategy="auto" if alone else "ddp",
             precision=precision,
             max_epochs=epochs,
-            logger=logger or False,
-            callbacks=[Epochs(last_epoch)],
+            logger=list(loggers) or False,
+            callbacks=[*callbacks, Epochs(last_epoch)],
             # One process needs no cluster, and Lightning would refuse a SLURM job of several tasks.
             plugins=[SafeCheckpointIO(), *([LightningEnvironment()] if alone else [])],
-            enable_progress_bar=False,
+            enable_progress_bar=any(isinstance(one, ProgressBar) for one in callbacks),
             enable_model_summary=False,
             num_sanity_val_steps=0,
             benchmark=device == "cuda" or None,
@@ -103,6 +107,8 @@ def train_network(
             if trainer.interrupted:  # Lightning turns Ctrl-C and SIGTERM into an exit
                 raise KeyboardInterrupt from None
             raise
+        except MisconfigurationException as error:  # of a callback or a schedule of the user's
+            raise OpenSetError(str(error)) from error
 
 
 def _has_tiny_steps(run: Run) -> bool:

@@ -1,0 +1,1 @@
+"""What a model keeps of a classifier that `wrap` was given."""

@@ -1,0 +1,1 @@
+"""`wrap`: adds rejection to a trained classifier."""
