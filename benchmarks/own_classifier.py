@@ -73,7 +73,7 @@ def train_classifier(pairs: Pairs, seed: int, file: Path) -> nn.Module:
         optimiser = module.configure_optimizers()
         for batch in (batch for _ in range(_EPOCHS) for batch in loader):
             optimiser.zero_grad()
-            module.training_step(batch).backward()  # type: ignore[no-untyped-call]
+            module.training_step(batch).backward()
             optimiser.step()
         torch.save(module.model.state_dict(), file)
     network: nn.Module = module.model.cpu().eval()

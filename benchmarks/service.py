@@ -28,10 +28,10 @@ from benchmarks.shared.timing import timed
 
 
 @contextmanager
-def serving(model: openset.OpenSetClassifier) -> Iterator[httpx.Client]:
+def serving(model: openset.OpenSetClassifier, *flags: str) -> Iterator[httpx.Client]:
     with tempfile.TemporaryDirectory() as folder:
         model.save(file := f"{folder}/model.ckpt")
-        command = [sys.executable, "-m", "openset", "serve", file, "--port=0"]
+        command = [sys.executable, "-m", "openset", "serve", file, "--port=0", *flags]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 lines: Iterable[str] = process.stderr or []

@@ -173,6 +173,12 @@ def steps(folder):
     yield "threshold only", lambda: made(openset.calibrate(path, later, threshold_only=True))
     yield "discover", lambda: openset.discover(path, later, folder / "found", everything=True)
     yield "learn", lambda: made(openset.learn(path, later).model)
+    yield "edit", lambda: made(openset.edit(path, merge={"cool": KNOWN[:2]}, remove=[]).model)
+    yield (
+        "remove",
+        lambda: made(openset.edit(path, remove="red", forget=next(data.rglob("blue/*"))).model),
+    )
+    yield "class rate", lambda: made(openset.calibrate(path, class_rates={"red": 0.5}))
     yield "ridge", lambda: described("ridge")
     yield "tfvaegan", lambda: described("tfvaegan")
     yield "info", lambda: openset.info(openset.load(path))

@@ -60,9 +60,25 @@ class Client(httpx.Client):
     def delete(self, group, **more):
         return self.step("delete", **{k: group[k] for k in ("decision", "label", "token")} | more)
 
+    def feedback(self, contents, label):
+        files = [("files", (f"{row}.png", content)) for row, content in enumerate(contents)]
+        return self.post("/feedback", files=files, data={"label": label})
+
+    def checks(self, count):
+        """Once that many wait."""
+        until(lambda: self.get("/status").json()["checks"]["waiting"] == count)
+        return self.get("/review/checks").json()
+
     def learn_and_go_live(self):
         self.step("learn").raise_for_status()
         self.step("go-live", version=self.state()["learned"]).raise_for_status()
+
+
+def until(condition):
+    end = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.02)
 
 
 def whole(cluster):
@@ -88,10 +104,14 @@ def pngs(colour, count, seed=11):
 
 
 @contextmanager
-def running(model, store, *, megabytes=100, keep_images=True, token=None, names=None, url=None):
+def running(
+    model, store, *, megabytes=100, keep_images=True, token=None, names=None, url=None, **more
+):
     with (
         closing(Listener("127.0.0.1", 0, token, url)) as listener,
-        closing(open_service(model, store, megabytes, keep_images, names, "cpu")) as service,
+        closing(
+            open_service(model, store, megabytes, keep_images, names, "cpu", **more)
+        ) as service,
         Client(listener.url, headers=token and {"Authorization": f"Bearer {token}"}) as client,
     ):
         listener.open()

@@ -1,8 +1,10 @@
 """Every private name of `openset` that a benchmark uses."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
+from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
@@ -61,3 +63,36 @@ def chosen_mode(data: Path, **settings: Any) -> str:
 def forced_bfloat16(on: bool) -> AbstractContextManager[object]:
     """As on a device that has, or lacks, instructions for bfloat16."""
     return patch("openset.engine.torch_runtime.has_fast_bfloat16", return_value=on)
+
+
+def estimates_from_checks(
+    model: OpenSetClassifier,
+    files: Sequence[Path],
+    seen: Sequence[Observation],
+    truths: Sequence[str],
+    *,
+    per_day: int,
+    streams: int,
+) -> Iterator[Any]:
+    """What the page would show after each stream of these inputs, without predicting them again."""
+    from openset.serving.service import open_service
+
+    scored: Any = [(Sample(row, files[row]), *one) for row, one in enumerate(seen)]
+    truth_of = {
+        sha256(file.read_bytes()).hexdigest(): one for file, one in zip(files, truths, strict=True)
+    }
+    with TemporaryDirectory() as folder:
+        model.save(path := Path(folder) / "model.ckpt")
+        with closing(
+            open_service(path, Path(folder) / "store", None, True, None, "cpu")
+        ) as service:
+            store = service.store
+            for day in range(1, streams + 1):
+                for part in np.array_split(np.random.default_rng(day).permutation(len(seen)), 4):
+                    service.spot_checks.choose(
+                        service.live, [scored[row] for row in part], per_day, day
+                    )
+                checks = store.checks.open(per_day, {})
+                store.decisions.answer_checks("a", {c.number: truth_of[c.digest] for c in checks})
+                yield service.status()["checks"]["estimates"][0]
+                store.rejects.delete(range(store.rejects.latest() + 1)[-20 * per_day :])

@@ -2,6 +2,7 @@ from .auditing.audit import audit as audit
 from .config.networks import register_network as register_network
 from .config.schema import Config as Config
 from .data.sources import Data as Data
+from .editing.edit import edit as edit
 from .errors import OpenSetError as OpenSetError
 from .evaluation.comparison import compare as compare
 from .evaluation.demo import demo as demo

@@ -29,10 +29,10 @@ def test_no_sql_lies_outside_the_store():
 
 
 def test_every_row_is_in_exactly_one_state():
-    rows = list(product([None, "name", "reject", "discard"], [0, 1], [0, 1]))
+    rows = list(product([None, "name", "reject", "discard"], [0, 1], [0, 1], [0, 1]))
     with closing(sqlite3.connect(":memory:")) as database:
-        database.execute("CREATE TABLE items (decision, pinned, settled)")
-        database.executemany("INSERT INTO items VALUES (?, ?, ?)", rows)
+        database.execute("CREATE TABLE items (decision, pinned, settled, is_check)")
+        database.executemany("INSERT INTO items VALUES (?, ?, ?, ?)", rows)
         states = " + ".join(is_in(state) for state in State)
         found = database.execute(f"SELECT {states}, {is_in(State.ANY)} FROM items").fetchall()
     assert found == [(1, 1)] * len(rows)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from running_service import as_png, command, running
+from running_service import as_png, command, running, until
 from sklearn.datasets import load_digits
 from support import ROOT
 
@@ -156,3 +156,72 @@ def test_review_ends_with_a_model_file(visit, tmp_path):
         expect(page.locator("main")).to_contain_text("new.ckpt")
         assert client.process.wait(30) == 0
     assert openset.load(tmp_path / "new.ckpt").classes == list("0123457")
+
+
+def accepted(contents):
+    predictions = openset.load(MODEL).predict(contents)
+    return [one for one, prediction in zip(contents, predictions, strict=True) if prediction.label]
+
+
+def test_a_wrong_answer_is_corrected_on_try(visit, tmp_path):
+    with running(MODEL, tmp_path) as client:
+        wrong = max((accepted(digits(digit)) for digit in (7, 8, 9)), key=len)
+        assert wrong
+        page = visit(client)
+        page.get_by_role("link", name="Try").click()
+
+        def try_out(content):
+            page.set_input_files(
+                "#file", {"name": "9.png", "mimeType": "image/png", "buffer": content}
+            )
+
+        for content in wrong[:3]:
+            try_out(content)
+            expect(page.locator("#tried")).not_to_contain_text("Saved")
+            page.get_by_label("The right answer").fill(NAME)
+            page.get_by_role("button", name="Give the right answer").click()
+            expect(page.locator("#tried")).to_contain_text(f"Saved as “{NAME}”")
+        page.locator("#tried").get_by_role("link", name="Learn").click()
+        page.get_by_role("button", name="Learn", exact=True).click()
+        page.get_by_role("button", name="Go live").click()
+        expect(page.locator("#live")).to_have_text("Version 2 is live")
+        page.get_by_role("link", name="Try").click()
+        try_out(content)
+        expect(page.locator("#tried h2")).to_have_text(f"It is {NAME}")
+
+
+def test_checks_are_confirmed_with_one_key_and_classes_are_edited(visit, tmp_path):
+    with running(MODEL, tmp_path) as client:
+        page = visit(client, 360)
+        page.get_by_role("link", name="Check").click()
+        page.get_by_role("switch").check()
+        until(lambda: client.state()["checks"]["per_day"] == 20)
+        client.predict(digits(0)[-10:])
+        tiles = page.locator(".check")
+        expect(tiles).to_have_count(6)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        tiles.first.get_by_role("combobox").fill("cc")
+        page.keyboard.press("Enter")
+        tiles.last.get_by_role("checkbox").check()
+        page.keyboard.press("c")
+        expect(tiles).to_have_count(4)
+        expect(page.locator("#estimates")).to_contain_text("on 5 random checks")
+        sizes = {
+            group["label"] or group["decision"]: group["size"]
+            for group in client.state()["decided"]
+        }
+        assert (sizes["cc"], sizes["discard"]) == (1, 1)
+        page.keyboard.press("u")
+        expect(tiles).to_have_count(6)
+
+        page.get_by_role("link", name="Classes").click()
+        first = page.locator(".class").first
+        first.get_by_role("button", name="Merge").click()
+        first.get_by_label("The other class").select_option("3")
+        first.get_by_label("Name of the merged class").fill(NAME)
+        page.keyboard.press("Enter")
+        expect(page.locator("#edited")).to_contain_text(f"3 is now {NAME}")
+        expect(first.get_by_role("button", name="Remove")).to_be_disabled()
+        page.locator("#edited").get_by_role("button", name="Go live").click()
+        expect(page.locator(".class b")).to_have_text(["1", "2", "4", "5", NAME])
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from support import Blobs, fitted_pipeline, rejected_share
 from openset.data.images.bursts import find_bursts
 from openset.data.splits import Role
 from openset.measuring.held_out import rate_range
+from openset.stages import negatives
 from openset.stages.calibration import Calibration, ScoreNormaliser
 
 SCORES = st.lists(st.integers(-50, 50).map(float), min_size=1, max_size=200).map(torch.tensor)
@@ -245,3 +248,17 @@ def test_a_fit_on_embeddings_too_large_to_copy_is_the_same(monkeypatch):
     monkeypatch.setattr("openset.vectors.geometry.CHUNK", 50)
     large = fitted_pipeline(rows, labels, calibration={"folds": 2})(rows)
     torch.testing.assert_close(large.score, usual.score, atol=0.02, rtol=0)
+
+
+def test_negatives_raise_the_score_of_what_only_leans_their_way():
+    blobs = Blobs(classes=4, spread=0.8)
+    rows, labels = blobs.draw([200, 200, 200, 60])
+    pipeline = fitted_pipeline(rows, labels, negatives=True, filter="none")
+    knowns, _ = blobs.draw([1500] * 3)
+    leaning = torch.lerp(knowns, blobs.draw([0, 0, 0, 4500])[0], 0.3)
+    assert rejected_share(pipeline, knowns) == pytest.approx(0.05, abs=0.025)
+    caught = rejected_share(pipeline, leaning)
+
+    with patch.object(negatives, "TUNED", negatives.LeadTuning(weight=0)):
+        without = fitted_pipeline(rows, labels, negatives=True, filter="none")
+    assert caught > rejected_share(without, leaning) + 0.1

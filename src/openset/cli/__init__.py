@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import openset
-from openset.cli.model_commands import cache, calibrate, export, info, learn
+from openset.cli.model_commands import cache, calibrate, edit, export, info, learn
 from openset.cli.predict_commands import discover, drift, evaluate, explain, predict
 from openset.cli.service_commands import review, serve
 from openset.cli.train_commands import audit, compare, demo, train, wrap
@@ -34,7 +34,7 @@ app = typer.Typer(
 
 for command in (
     *(demo, audit, train, wrap, predict, evaluate, explain, calibrate, compare),
-    *(serve, review, drift, export, discover, learn, info, cache),
+    *(serve, review, drift, export, discover, learn, edit, info, cache),
 ):
     app.command()(command)
 

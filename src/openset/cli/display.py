@@ -168,6 +168,15 @@ def show_info(summary: Mapping[str, Any]) -> None:
         and "{} to {}, from {:,} independent examples".format(
             *map(percent, summary["rate_range"]), summary["independent_examples"]
         ),
+        **{
+            f"Rate of {name}": percent(own["rate"])
+            + (
+                ", truly {} to {}".format(*map(percent, ends))
+                if (ends := own["rate_range"])
+                else ", not promised"
+            )
+            for name, own in summary["class_rates"].items()
+        },
         "Lowest reject rate": percent(summary["lowest_rate"]),
         "Splits": ", ".join(f"{name} {count:,}" for name, count in summary["splits"].items()),
         "Field examples": summary["field_examples"],

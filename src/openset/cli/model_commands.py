@@ -1,5 +1,6 @@
 """The commands that update, export or describe a model file, and `cache`."""
 
+import csv
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import openset
 from openset.cli import display
 from openset.cli import options as o
 from openset.config.merging import make_config
+from openset.data.sources import check_inputs
 from openset.outputs import check_output_file
 from openset.runtime.messages import log
 
@@ -27,6 +29,13 @@ def calibrate(
     catch: Annotated[
         float | None, o.flag("Find the rate that catches this share of DATA's unknowns.", "SHARE")
     ] = None,
+    class_rate: Annotated[
+        list[str] | None, o.flag("A reject rate for one class. none takes it away.", "NAME=RATE")
+    ] = None,
+    precision: Annotated[
+        list[str] | None,
+        o.flag("Find the rate at which this share of a class's answers are right.", "NAME=SHARE"),
+    ] = None,
     threshold_only: Annotated[
         bool, typer.Option("--threshold-only", help="Move the threshold, and fit nothing.")
     ] = False,
@@ -35,6 +44,8 @@ def calibrate(
 ) -> None:
     """Adapt to known images from the field, or choose another reject rate."""
     check_output_file(output, force=force, inputs=[model, data])
+    flags["class_rates"] = o.shares_by_name(class_rate, "--class-rate")
+    flags["precision"] = o.shares_by_name(precision, "--precision")
     openset.calibrate(model, data, catch=catch, threshold_only=threshold_only, **flags).save(output)
     log.info("Saved %s.", output)
 
@@ -58,6 +69,34 @@ def learn(
     learned = openset.learn(model, data, settings, describe=describe)
     learned.model.save(output)
     display.show_learned(learned.comparison)
+    log.info("Saved %s.", output)
+
+
+@o.with_flags("device")
+def edit(
+    model: o.Model,
+    output: o.NewModel,
+    rename: Annotated[list[str] | None, o.flag("Give a class another name.", "OLD=NEW")] = None,
+    merge: Annotated[list[str] | None, o.flag("Make one class of several.", "A,B=NEW")] = None,
+    remove: Annotated[list[str] | None, o.flag("Reject this class from now on.", "NAME")] = None,
+    forget: Annotated[list[str] | None, o.flag("Take this example out.", "INPUT")] = None,
+    no_negatives: Annotated[
+        bool, typer.Option("--no-negatives", help="Drop the examples of a removed class.")
+    ] = False,
+    force: o.Force = False,
+    **flags: Any,
+) -> None:
+    """Rename, merge or remove classes, or forget examples, without the old images."""
+    check_inputs(forget or ())
+    check_output_file(output, force=force, inputs=[model, forget])
+    renamed = dict(o.pairs(rename, "--rename OLD=NEW"))
+    merged: dict[str, list[str]] = {}
+    for parts, name in o.pairs(merge, "--merge A,B=NEW"):
+        merged.setdefault(name, []).extend(next(csv.reader([parts], skipinitialspace=True)))
+    flags |= {"rename": renamed, "merge": merged, "remove": remove or (), "forget": forget}
+    edited = openset.edit(model, negatives=not no_negatives, **flags)
+    edited.model.save(output)
+    display.show_learned(edited.comparison)
     log.info("Saved %s.", output)
 
 

@@ -129,6 +129,24 @@ def names(listed: str | None) -> list[str] | None:
     return None if listed is None else [name.strip() for name in listed.split(",")]
 
 
+def pairs(given: Sequence[str] | None, usage: str) -> list[tuple[str, str]]:
+    """The two sides of each `NAME=VALUE`. A name may hold an equals sign too."""
+    sides = [text.rpartition("=")[::2] for text in given or ()]
+    if not all(left.strip() and right.strip() for left, right in sides):
+        raise OpenSetError(f"write it as {usage}")
+    if len({left for left, _ in sides}) < len(sides):
+        raise OpenSetError(f"{usage.split()[0]} names one class twice")
+    return [(left.strip(), right.strip()) for left, right in sides]
+
+
+def shares_by_name(given: Sequence[str] | None, flag: str) -> dict[str, float | None]:
+    listed = pairs(given, usage := f"{flag} NAME=SHARE, with a share such as 0.2")
+    try:
+        return {name: None if text == "none" else float(text) for name, text in listed}
+    except ValueError:
+        raise OpenSetError(f"write it as {usage}") from None
+
+
 def with_flags(*shared: str) -> Callable[[Command], Command]:
     """Adds shared flags to a command, which gets those that the user passed as `**flags`.
 

@@ -50,6 +50,7 @@ class Config(Options):
     max_per_class: Count | None = None
     catch_all: str | None = None
     reject_rate: Share = 0.05
+    class_rates: dict[str, Share] = Field(default_factory=dict)
     threshold: Literal["calibrated", "published"] | float = "calibrated"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Device = "auto"
@@ -162,6 +163,8 @@ class Config(Options):
             conflicts.append("filter: the published rules use none")
         if isinstance(self.threshold, float) and HEADS.load(self.head).is_always_confident:
             conflicts.append(f"threshold: {self.head}'s confidence is high far from the data too")
+        if self.class_rates and self.threshold != "calibrated":
+            conflicts.append("class_rates: a fixed threshold keeps to no rate")
         if self.features and not self.label:
             conflicts.append("features: a table of features also needs label")
         if self.group and not self.label:

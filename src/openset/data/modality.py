@@ -34,6 +34,7 @@ class Modality(ABC):
     length_matters: ClassVar[bool]  # whether an embedding's length says something about the input
     batch_size: int
     shape: tuple[int, ...]  # of one sample's values
+    former_names: Mapping[str, Sequence[str]] = {}  # of each class, before `edit`
 
     @staticmethod
     @abstractmethod
@@ -100,6 +101,10 @@ class Modality(ABC):
     def admit(self, samples: Sequence[Any]) -> None:
         """Called with checked samples that are to become examples, before they are embedded."""
         return
+
+    def under_label(self, checked: Checked, label: str) -> Checked:
+        """As a model would recognise the sample, had it come with that label."""
+        return checked
 
     def has_test_part(self, data: Any) -> bool:
         return False

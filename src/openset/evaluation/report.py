@@ -71,6 +71,7 @@ def write_results_report(
         changes=_changes(changes),
         unreadable=len(evaluation.predictions) - len(truth),
         rate=rate,
+        expected_rate=rate and _expected_rate(model, evaluation, rate),
         histogram=charts.score_histogram(
             {"Known": scores[~unknown], "Unknown": scores[unknown]}, threshold
         ),
@@ -87,6 +88,12 @@ def write_results_report(
         setting_name=setting and setting.name,
         setting=setting and len(setting.curve) > 1 and charts.setting_curve(*setting),
     )
+
+
+def _expected_rate(model: EvaluableModel, evaluation: Evaluation, rate: float) -> float:
+    """For the data's mix of classes, some of which may have a rate of their own."""
+    rates = torch.tensor([model.config.class_rates.get(name, rate) for name in model.classes])
+    return float(rates[evaluation.truth[evaluation.truth != UNKNOWN]].mean())
 
 
 def _acceptance_curves(evaluation: Evaluation) -> dict[str, str]:

@@ -30,7 +30,7 @@ RECORD = "openset_record"
 CONTENTS = "contents"
 CALIBRATION = "calibration."
 DRIFT_REFERENCE = "drift_reference"
-_VERDICT_SETTINGS = {"label", "head", "filter", "threshold", "reject_rate"}
+_VERDICT_SETTINGS = {"label", "head", "filter", "threshold", "reject_rate", "class_rates"}
 _TEXTS = ("id", "parent", "made_by", "resizing", "threshold", "weights_file", "weights_sha256")
 # Enough embeddings to show how wide a class is, which clustering needs.
 _EMBEDDINGS_PER_CLASS = 20
@@ -101,6 +101,7 @@ def metadata_of(model: OpenSetClassifier, *, with_examples: bool) -> dict[str, s
         **input_metadata(model.modality),
         "threshold": str(model.config.threshold),
         "reject_rate": str(model.reject_rate),
+        "class_rates": json.dumps(model.config.class_rates),
         "lowest_rate": str(model.lowest_rate),
         CONTENTS: json.dumps(contents),
         RECORD: _packed(model, record),
@@ -188,6 +189,7 @@ class EvaluableExport(OnnxClassifier, EvaluableModel):
         checkpoint = torch.load(packed, weights_only=True)
         self._record, self._calibration = record_in(checkpoint), Calibration()
         self.history, self.examples = self._record.history, self._record.examples
+        self.modality.former_names = self.history.former_names
         state = checkpoint["state_dict"].items()
         self._calibration.load_state_dict({k.removeprefix(CALIBRATION): v for k, v in state})
         self._drift_reference = checkpoint.get(DRIFT_REFERENCE)  # from format 3 on

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from itertools import compress
@@ -16,6 +17,7 @@ from openset.data.names import in_order
 from openset.data.sample import Sample
 from openset.data.splits import Origin, Role
 from openset.errors import OpenSetError
+from openset.field.class_rates import by_class, rates_for_precision, require_examples
 from openset.measuring.labelled import evaluate_samples, labels_of, read_data
 from openset.metrics.figures import UNKNOWN, compute_metrics
 from openset.metrics.intervals import GroupedOutcomes, intervals_of
@@ -26,7 +28,13 @@ from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent, quiet
 from openset.updating.changes import changes_between, in_words, parents_verdicts
 from openset.updating.new_examples import new_examples, new_samples
-from openset.updating.refitting import calibrate_again, fit_again, record_descent, unfitted_copy
+from openset.updating.refitting import (
+    apply_class_rates,
+    calibrate_again,
+    fit_again,
+    record_descent,
+    unfitted_copy,
+)
 
 _COSTLY = 0.3  # a higher reject rate gets a warning
 
@@ -36,7 +44,9 @@ def calibrate(
     data: Any = None,
     *,
     reject_rate: float | None = None,
+    class_rates: Mapping[str, float | None] | None = None,
     catch: float | None = None,
+    precision: Mapping[str, float] | None = None,
     threshold_only: bool = False,
     device: str = "auto",
     data_root: StrPath = "data",
@@ -48,6 +58,9 @@ def calibrate(
         data: New labelled inputs from that place, as for `train`. The copy keeps its reject rate
             on inputs like these, and is fitted on those of known classes too.
         reject_rate: The new share of known inputs that may be rejected.
+        class_rates: A reject rate for each of these classes alone. None takes a class's away.
+        precision: Only find each of these classes' rate, so that this share of the inputs in `data`
+            that get its name are right.
         catch: Only find the rate that rejects this share of the unknowns in `data`.
         threshold_only: Set the threshold on `data`, and fit nothing.
         device, data_root: As for `evaluate`.
@@ -62,30 +75,49 @@ def calibrate(
         raise OpenSetError("--catch finds the reject rate, so it takes DATA and no --reject-rate")
     if catch is not None and not 0 < catch < 1:
         raise OpenSetError(f"the share to catch lies between 0 and 1, such as 0.9; not {catch}")
-    if data is None and reject_rate is None:
-        raise OpenSetError("give DATA from the field, or another --reject-rate")
+    if precision and (data is None or catch is not None):
+        raise OpenSetError("--precision finds a class's rate, so it takes DATA and no --catch")
+    if not all(isinstance(share, float) and 0 < share < 1 for share in (precision or {}).values()):
+        raise OpenSetError("a precision lies between 0 and 1, such as 0.95")
+    if data is None and reject_rate is None and not class_rates:
+        raise OpenSetError("give DATA from the field, another --reject-rate, or a --class-rate")
     old = deepcopy(load_classifier(model, device=device))
     parent, rate = old.id, {} if reject_rate is None else {"reject_rate": reject_rate}
-    config = make_config(old.config.model_dump(), {"threshold": "calibrated"}, rate)
+    asked, wanted = (
+        by_class(old, class_rates or {}, "--class-rate"),
+        by_class(old, precision or {}, "--precision"),
+    )
+    rates = {name: own for name, own in (old.config.class_rates | asked).items() if own is not None}
+    settings = old.config.model_dump() | {"class_rates": rates, "threshold": "calibrated"}
+    config = make_config(settings, rate)
 
-    if data is not None and catch is None:
+    if data is not None and catch is None and not wanted:
         new = _adapted(old, config, data, Path(data_root), threshold_only=threshold_only)
+        require_examples(new, {name: config.class_rates.get(name) for name in asked})
         record_descent(new, parent, "calibrate")
         return new
     new = _with_config(old, config)
-    if catch is not None:
-        found = _rate_that_catches(new, read_data(new, data, "train", data_root), catch)
-        new.pipeline.config = make_config(config.model_dump(), {"reject_rate": found})
+    require_examples(new, {name: config.class_rates.get(name) for name in asked})
+    if data is not None:
+        samples = read_data(new, data, "train", data_root)
+        found: dict[str, Any] = (
+            {"class_rates": rates_for_precision(new, samples, wanted)}
+            if catch is None
+            else {"reject_rate": _rate_that_catches(new, samples, catch)}
+        )
+        new = _with_config(new, make_config(config.model_dump(), found))
     report_calibration(new)
-    if catch is None:
+    if data is None:
         report_outlook(new)
-    record_descent(new, parent, "calibrate --reject-rate" if catch is None else "calibrate --catch")
+    flags = {"catch": catch, "precision": wanted, "class-rate": asked, "reject-rate": True}
+    record_descent(new, parent, f"calibrate --{next(flag for flag in flags if flags[flag])}")
     return new
 
 
 def _with_config(old: OpenSetClassifier, config: Config) -> OpenSetClassifier:
     if not old.task.published:
         old.pipeline.config = config
+        apply_class_rates(old, old.stored)
         return old
     # A head is fitted differently for its published rule than for a calibrated threshold.
     new = unfitted_copy(old, config)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from openset.data.splits import Origin, Role
 from openset.model.classifier import OpenSetClassifier
+from openset.stages.class_rates import class_table
 from openset.stages.leave_classes_out import LeftOut
 
 
@@ -55,6 +56,23 @@ def independent_examples(model: OpenSetClassifier) -> int:
     stored, count = model.stored, model.pipeline.calibration.independent_examples
     field = stored.groups[stored.have(Role.CALIBRATE) & (stored.origins == Origin.FIELD)]
     return min(count, len(field.unique()) or count)
+
+
+class ClassRate(TypedDict):
+    rate: float  # that was asked for
+    independent_examples: int
+    rate_range: list[float] | None  # None where those are too few for the rate
+
+
+def class_rates_of(model: OpenSetClassifier) -> dict[str, ClassRate]:
+    figures = {}
+    for label, name in enumerate(model.classes):
+        if rate := model.config.class_rates.get(name):
+            own = class_table(model.pipeline, model.stored, label)
+            count = own.independent_examples if own else 0
+            ends = [*rate_range(rate, count)] if rate * (count + 1) > 1 - 1e-4 else None
+            figures[name] = ClassRate(rate=rate, independent_examples=count, rate_range=ends)
+    return figures
 
 
 def rate_range(rate: float, count: int) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from openset.data.sample import Array
 from openset.metrics.figures import OVERALL, PER_CLASS, Answers, Outcomes
@@ -101,3 +101,9 @@ def _wilson(share: float | None, variance: float, groups: float) -> list[float] 
     centre = (count * share + _Z**2 / 2) / (count + _Z**2)
     reach = _Z * np.sqrt(max(count * share * (1 - share), 0) + _Z**2 / 4) / (count + _Z**2)
     return [float(np.clip(centre - reach, 0, share)), float(max(min(centre + reach, 1), share))]
+
+
+def share_interval(hits: int, count: int) -> tuple[float, float]:
+    """Of independent outcomes, by Clopper and Pearson. It holds at least 19 times in 20."""
+    low = betaincinv(hits, count - hits + 1, 0.025) if hits else 0
+    return float(low), float(betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1)

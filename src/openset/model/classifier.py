@@ -46,6 +46,7 @@ class OpenSetClassifier(nn.Module, EvaluableModel):
         super().__init__()
         self.classes, self.history, self.examples = record.classes, record.history, record.examples
         self.modality = encoder.modality
+        self.modality.former_names = record.history.former_names
         self.encoder = encoder
         encoder.follow(record.config)
         self.runtime = runtime_for(encoder, record.config)

@@ -15,7 +15,7 @@ from openset.model.migrations import MIGRATIONS
 from openset.model.record import ModelRecord
 from openset.runtime.files import StrPath, atomic_write
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RECORD_KEY = "openset"
 # Where the Lightning module keeps the classifier, and so where Lightning looks for its weights.
 STATE_PREFIX = "classifier."

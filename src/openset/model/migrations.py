@@ -88,6 +88,14 @@ def _to_format_4(record: dict[str, Any], state: State) -> None:
             state |= {pipeline + name: torch.empty(0) for name in names}
 
 
+def _to_format_5(record: dict[str, Any], state: State) -> None:
+    """No class had a rate of its own, and the negatives counted only where the catch-all won."""
+    if (pipeline := "classifier.pipeline.") + "calibration.steps" in state:
+        state |= {
+            pipeline + n: torch.empty(0) for n in ("class_offsets.shifts", "lead_weight.weight")
+        }
+
+
 def _hash_rows(splits: dict[str, Tensor], *, trained: bool) -> dict[str, Tensor]:
     present = [name for name in _SPLITS if name in splits]
     role_of = {digest: _SPLITS[name] for name in present for digest in splits[name].tolist()}
@@ -132,4 +140,4 @@ def _embedding_rows(
 
 
 # Each changes the record and the state dict of its format, in place, into those of the next.
-MIGRATIONS = {1: _add_blend_angle, 2: _to_format_3, 3: _to_format_4}
+MIGRATIONS = {1: _add_blend_angle, 2: _to_format_3, 3: _to_format_4, 4: _to_format_5}

@@ -27,6 +27,7 @@ class History:
     curves: list[dict[str, float]] = field(default_factory=list)
     # By class. A later list of new classes need not repeat them.
     descriptions: dict[str, str] = field(default_factory=dict)
+    former_names: dict[str, list[str]] = field(default_factory=dict)  # a table's hashes hold them
     backbone_chosen: bool = False  # by trying several on this data
     mode_chosen: bool = False
     calibrated_apart: bool = False  # on a validation part or `--unseen`, which DATA may then lack

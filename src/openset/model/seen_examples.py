@@ -13,6 +13,8 @@ from torch.nn import functional
 
 from openset.data.sample import Checked, fingerprints_of
 from openset.data.splits import SPLIT_NAMES, Origin, Role, balanced_sample, is_from_field
+from openset.errors import OpenSetError
+from openset.runtime.messages import listing
 from openset.stages.examples import Examples, as_columns
 
 # A model keeps every embedding up to this many numbers (128 MiB), or rows if those are more.
@@ -86,6 +88,12 @@ class SeenExamples:
             raise ValueError("the columns of its examples differ in length")
         if ((self.labels < NO_CLASS) | (self.labels >= n_outputs)).any():
             raise ValueError("its examples have classes that it lacks")
+
+    def require_rows_of(self, classes: Sequence[str], change: str, advice: str) -> None:
+        """Refuse a change that has left a class with nothing to fit on."""
+        fitted = {*self.labels[(self.weights > 0) & ((self.roles & Role.FIT) > 0)].tolist()}
+        if empty := [name for label, name in enumerate(classes) if label not in fitted]:
+            raise OpenSetError(f"{change} would leave no example of {listing(empty)}; {advice}")
 
     @property
     def embedded(self) -> Examples:
@@ -171,8 +179,8 @@ class SeenExamples:
         origins[replaced] = Origin.LEARNED
         return self.join([replace(self, roles=roles, origins=origins), field])
 
-    def relabelled(self, old_names: Sequence[str], new_names: Sequence[str]) -> Self:
-        number = {name: label for label, name in enumerate(new_names)}
+    def relabelled(self, old_names: Sequence[str | None], new_names: Sequence[str]) -> Self:
+        number: dict[str | None, int] = {name: label for label, name in enumerate(new_names)}
         # The last entry is the one that `NO_CLASS` selects.
         labels = torch.tensor([*(number.get(name, NO_CLASS) for name in old_names), NO_CLASS])
         return replace(self, labels=labels[self.labels])

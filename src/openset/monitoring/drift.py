@@ -87,7 +87,7 @@ class Monitor:
         self._model, self._alarm = model, Alarm(model)
         self.promised = model.reject_rate if model.config.threshold == "calibrated" else None
         self._label_of = {name: label for label, name in enumerate(model.classes)}
-        self._means, self._tight = model.drift_reference
+        self._means, self.scene_distance = model.drift_reference
 
     def examine(self, stream: Sequence[Observation], *, only_last: bool = False) -> Drift:
         """With `only_last`, the question is whether the stream is drifting at its end."""
@@ -117,7 +117,7 @@ class Monitor:
         flagged = p_values <= np.float32(model.reject_rate)
         nearest = np.array([self._label_of[str(p.nearest)] for p in predictions])
         rows = model.task.prepare(torch.from_numpy(np.array([one.embedding for one in stream])))
-        scenes, names = find_scenes(rows, self._tight), [p.input for p in predictions]
+        scenes, names = find_scenes(rows, self.scene_distance), [p.input for p in predictions]
         if (evidence := self._alarm.first(flagged, nearest, scenes, names, only_last)) is None:
             return Drift(False, len(stream), rejected, self.promised)
 

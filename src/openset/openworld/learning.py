@@ -1,5 +1,6 @@
 """`learn`: adds classes and examples to a model, without its old images or training its network."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -21,8 +22,10 @@ from openset.model.seen_examples import SeenExamples
 from openset.openworld.cluster_folders import is_generated
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log
+from openset.stages.pipeline import Verdicts
 from openset.updating.changes import Changes, changes_between, parents_verdicts
-from openset.updating.new_examples import new_examples, new_samples
+from openset.updating.corrections import new_or_corrected, relabel_seen
+from openset.updating.new_examples import new_examples
 from openset.updating.refitting import fit_again, record_descent, unfitted_copy
 
 _ENOUGH_HELD_OUT = 5
@@ -34,6 +37,7 @@ class Learned(Changes):
     """The new model, and how it and the old one fare on the same examples."""
 
     model: OpenSetClassifier
+    relabelled: int = 0  # examples that the old model had under another label
 
     def __repr__(self) -> str:
         added = [name for name in self.after if name not in self.before]
@@ -53,7 +57,8 @@ def learn(
 
     Args:
         model: A model, or its `.ckpt` file. It is not changed.
-        data: Labelled inputs of new or known classes, as for `train`.
+        data: Labelled inputs of new or known classes, as for `train`. An example that the model
+            has under another label is corrected.
         describe: In place of `data`, a CSV file with the names or descriptions of new classes.
         config, **options: As for `train`, but only the keys `describe`, `reject_rate`, `seed`,
             `device` and `data_root`.
@@ -73,7 +78,7 @@ def learn(
     old = load_classifier(model, device=checked.device)
     if describe is None:
         samples = _named_samples(old, read_data(old, data, "train", checked.data_root))
-        return learn_examples(old, new_samples(old, samples, Role.CROSS), settings)
+        return learn_examples(old, new_or_corrected(old, samples), settings)
     from openset.extensions.described.describing import add_described  # it imports Lightning
 
     new, refit = add_described(old, Path(describe), settings)
@@ -82,39 +87,74 @@ def learn(
 
 
 def learn_examples(
-    old: OpenSetClassifier, checked: list[Checked], settings: ConfigSource = None
+    old: OpenSetClassifier,
+    checked: list[Checked],
+    settings: ConfigSource = None,
+    fair: Collection[str | int] | None = None,
 ) -> Learned:
-    """`checked` is what `new_samples` gave."""
+    """`checked` is what `new_or_corrected` gave.
+
+    `fair` names the samples that were drawn at random from the field, and says that all the others
+    were picked for being hard. Only fair ones may set the threshold of an old class.
+    """
     names = {one.sample.label for one in checked}
     config = make_config(old.config.model_dump(), settings)
     new = unfitted_copy(old, config, added=names, described=set(old.described) - names)
     warn_of_case_twins(new.classes)
-    log.info("Learning from %s.", counted(len(checked), "new example"))
-
-    given = [one.sample for one in checked]
-    added = new_examples(new, checked, Origin.LEARNED, Role.CROSS)
-    verdicts = parents_verdicts(old, new, list(compress(given, added.used)), added.embeddings)
-    rejects = _are_rejects(old, new, added.labels[added.used], verdicts.rejected_by > 0)
-    added.roles[rejects[added.labels] & added.cross_validated] = Role.FIT | Role.REPORT
-    refit = fit_again(new, SeenExamples.join([new.examples, added]))
+    checked, relabelled = relabel_seen(new, checked)
+    examples, verdicts = new.examples, None
+    if checked:
+        log.info("Learning from %s.", counted(len(checked), "new example"))
+        given = [one.sample for one in checked]
+        added = new_examples(new, checked, Origin.LEARNED, Role.CROSS)
+        verdicts = parents_verdicts(old, new, list(compress(given, added.used)), added.embeddings)
+        is_fair = torch.tensor([sample.name in (fair or ()) for sample in given])
+        apart = _have_threshold(old, new)
+        if fair is None:
+            apart &= _are_mistakes(old, new, added.labels[added.used], verdicts)
+        added.roles[apart[added.labels] & added.cross_validated & ~is_fair] = Role.FIT | Role.REPORT
+        _calibrate_on_field(old, new, added, is_fair)
+        examples = SeenExamples.join([examples, added])
+    if new.task.catch_all and not (examples.embedded.labels == len(new.classes)).any():
+        new.examples = examples  # the last negatives were corrected
+        new = unfitted_copy(new, config)
+    examples.require_rows_of(
+        new.classes, "those labels", "use `openset edit` to rename or merge it"
+    )
+    refit = fit_again(new, examples)
     record_descent(new, old.id, "learn")
-    return Learned(**vars(changes_between(old, new, refit, verdicts)), model=new)
+    changes = changes_between(old, new, refit, verdicts)
+    return Learned(**vars(changes), model=new, relabelled=relabelled)
 
 
-def _are_rejects(
-    old: OpenSetClassifier, new: OpenSetClassifier, labels: Tensor, rejected: Tensor
+def _have_threshold(old: OpenSetClassifier, new: OpenSetClassifier) -> Tensor:
+    """A mask of the classes, and last the negatives: those with enough held-out examples."""
+    figures = class_figures(old)
+    sizes = [figures[name]["held_out"] if name in figures else 0 for name in new.classes]
+    return torch.tensor([*sizes, 0]) >= _ENOUGH_HELD_OUT
+
+
+def _are_mistakes(
+    old: OpenSetClassifier, new: OpenSetClassifier, labels: Tensor, verdicts: Verdicts
 ) -> Tensor:
-    """A mask of the old classes whose given examples come from their rejects.
+    """A mask of the classes of whose given examples the old model got most wrong.
 
-    Rejects are a class's hardest examples and would loosen its threshold, so they are only fitted.
+    Mistakes are a class's hardest examples and would loosen its threshold, so they are only fitted.
     """
-    size = len(new.classes) + 1
-    are_most = 2 * labels[rejected].bincount(minlength=size) > labels.bincount(minlength=size)
-    held_out = class_figures(old)
-    has_enough = [
-        name in held_out and held_out[name]["held_out"] >= _ENOUGH_HELD_OUT for name in new.classes
-    ]
-    return are_most & torch.tensor([*has_enough, False])
+    as_new = torch.tensor([*map(new.classes.index, old.classes), -1])
+    wrong, size = as_new[verdicts.answers] != labels, len(new.classes) + 1
+    return 2 * labels[wrong].bincount(minlength=size) > labels.bincount(minlength=size)
+
+
+def _calibrate_on_field(
+    old: OpenSetClassifier, new: OpenSetClassifier, added: SeenExamples, is_fair: Tensor
+) -> None:
+    """Once fair examples are enough for the rate, they replace their classes' training examples."""
+    old_labels = torch.tensor([new.classes.index(name) for name in old.classes])
+    rows = is_fair & added.cross_validated & torch.isin(added.labels, old_labels)
+    earlier = new.examples.groups[new.examples.origins == Origin.FIELD]
+    if (len(torch.cat([earlier, added.groups[rows]]).unique()) + 1) * new.config.reject_rate >= 1:
+        added.origins[rows] = Origin.FIELD
 
 
 def _named_samples(model: OpenSetClassifier, samples: list[Sample]) -> list[Sample]:

@@ -104,9 +104,11 @@ def usable_classes(chosen: Sequence[Sample], usable: Sequence[Sample]) -> list[s
     return classes
 
 
-def find_classes(wanted: Sequence[str], names: Sequence[str], setting: str) -> list[str]:
+def find_classes(
+    wanted: Sequence[str], names: Sequence[str], setting: str, holder: str = "data"
+) -> list[str]:
     matches = match_classes(wanted, names)
     if missing := [name for name in wanted if name not in matches]:
         lacks, has = listing(map(repr, missing)), listing(names, 20)
-        raise OpenSetError(f"{setting}: the data has no class {lacks}; it has {has}")
+        raise OpenSetError(f"{setting}: the {holder} has no class {lacks}; it has {has}")
     return [names[index] for index in matches.values()]

@@ -1,6 +1,7 @@
 """Before any training: reads and splits the data, and builds an unfitted model for it."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -140,6 +141,7 @@ def plan_run(
     history = History(unknown_classes, backbone_trained=trained or config.mode != "frozen")
     history.backbone_chosen = is_auto or bool(source and source.history.backbone_chosen)
     history.mode_chosen = bool(source and source.history.mode_chosen)
+    history.former_names = deepcopy(source.history.former_names) if source else {}
     history.calibrated_apart = was_apart or unseen is not None
     history.excluded = loaded.excluded_hashes()
     history.excluded += source.history.excluded if source else []
@@ -177,6 +179,8 @@ def unfitted_model(
     if len(plan.classes) == 1 and config.threshold != "calibrated":
         raise OpenSetError("with one class every confidence is 1; use the calibrated threshold")
     classes, rows = plan.classes, plan.examples()
+    if idle := [name for name in config.class_rates if name not in classes]:
+        log.warning("class_rates: the model has no class %s.", listing(idle))
     per_class = source.pipeline.task.trained_per_class if source else int(history.backbone_trained)
     if source and config.mode == "frozen":
         wrapped = source.task.wrapped_among(source.classes, classes)

@@ -79,6 +79,8 @@ def _inherit(given: dict[str, Any], source: OpenSetClassifier) -> Config:
     lacked_filter = source.config.threshold != "calibrated" and source.config.filter == "none"
     if given.get("threshold", "calibrated") != "calibrated" or lacked_filter:
         del inherited["filter"]
+    if given.get("threshold", "calibrated") != "calibrated":
+        del inherited["class_rates"]
     config = make_config(inherited, {"mode": "frozen"}, given)
 
     changed = [k for k in _FIXED_BY_SOURCE if getattr(config, k) != getattr(source.config, k)]

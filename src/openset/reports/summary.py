@@ -15,6 +15,7 @@ from openset.measuring.held_out import (
     ClassFigures,
     catch_by_class,
     class_figures,
+    class_rates_of,
     held_out_accuracy,
     independent_examples,
     rate_range,
@@ -153,6 +154,16 @@ def report_calibration(model: OpenSetClassifier) -> None:
         *map(percent, rate_range(model.reject_rate, count)),
     )
     model.check_rate(model.config.reject_rate)
+    for name, own in class_rates_of(model).items():
+        rate, examples = (
+            percent(own["rate"]),
+            counted(own["independent_examples"], "independent example"),
+        )
+        if ends := own["rate_range"]:
+            message = "%s rejects about %s of its own. That rests on %s, so it may be %s to %s."
+            log.info(message, name, rate, examples, *map(percent, ends))
+        else:
+            log.warning("The rate of %s for %s cannot be promised on %s.", rate, name, examples)
     if model.described:
         names = listing(model.described)
         log.warning(
@@ -201,6 +212,7 @@ def info(model: OpenSetClassifier | StrPath) -> dict[str, Any]:
         "rate_range": list(rate_range(model.reject_rate, count))
         if model.config.threshold == "calibrated"
         else None,
+        "class_rates": class_rates_of(model),
         "classes": class_figures(model),
         "catch_all_examples": model.examples.class_sizes(len(model.classes) + 1)[-1],
         "held_out_classes": model.history.unknown_classes,

@@ -1,4 +1,4 @@
-"""The HTTP interface: `/predict`, `/health`, `/status`, `/metrics`, `/model` and the page."""
+"""The HTTP interface: the routes that docs/service.md lists, and the page."""
 
 import asyncio
 import mimetypes
@@ -6,27 +6,34 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from openset.data.names import CATCH_ALL
 from openset.errors import OpenSetError
 from openset.prediction import Prediction
 from openset.serving.access import Access
 from openset.serving.background import run_in_new_thread
 from openset.serving.guard import Guard
+from openset.serving.learning import truth_of
+from openset.serving.limits import RefusalError
 from openset.serving.review_routes import review_routes
 from openset.serving.service import Service
 from openset.serving.store.database import DatabaseError
-from openset.serving.uploads import as_json, predict_request
+from openset.serving.uploads import as_json, predict_request, text_field
 
 _PAGE = Path(__file__).with_name("page")
-_ROUTES = "", "predict", "health", "status", "metrics", "model", "openapi.json", "review", "page"
+_ROUTES = (
+    *("", "predict", "feedback", "health", "status", "metrics", "model"),
+    *("openapi.json", "review", "page"),
+)
 _PIECE = 2**20
 _BINARY = {"type": "string", "format": "binary"}
 _FILES = {"type": "object", "properties": {"files": {"type": "array", "items": _BINARY}}}
@@ -48,6 +55,16 @@ class Answer(Prediction):
     """A prediction, with the ID of the model that made it."""
 
     model: str = field(kw_only=True)
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """The `label` that was saved for an input, and what that `model` `answered` for it."""
+
+    input: str | int
+    label: str
+    answered: str
+    model: str
 
 
 def make_app(
@@ -87,6 +104,31 @@ def make_app(
                 await asyncio.wrap_future(kept)
         return as_json(
             [{**vars(prediction), "model": live.version.id} for prediction, _ in results]
+        )
+
+    @app.post(
+        "/feedback",
+        response_model=list[Feedback],
+        responses=_REFUSALS | {507: {"description": "The store has no room"}},
+        openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
+    )
+    async def feedback(
+        request: Request,
+        label: Annotated[str | None, Query(description="A class, a new name, or `unknown`")] = None,
+        tab: Annotated[str, Query(max_length=64, include_in_schema=False)] = "",
+    ) -> Response:
+        """The right answer for the inputs, which are sent as for `/predict`. Learn then uses it."""
+        service.require_keeping()
+        if (given := label if label is not None else await text_field(request, "label")) is None:
+            raise RefusalError(
+                "give the right answer as ?label=NAME, or as the form's field `label`"
+            )
+        live, truth = service.live, truth_of(given, await run_in_threadpool(service.class_names))
+        samples, results = await predict_request(request, live, service.batcher)
+        digests = await asyncio.wrap_future(service.keep_for_feedback(live, samples, results))
+        await run_in_threadpool(service.store.decisions.give_feedback, tab, digests, truth)
+        return as_json(
+            [Feedback(p.input, truth, p.label or CATCH_ALL, live.version.id) for p, _ in results]
         )
 
     @app.head("/health", include_in_schema=False)

@@ -14,7 +14,7 @@ from openset.serving.store.clusters import NewCluster
 from openset.serving.store.items import State
 from openset.serving.store.store import Store
 
-_MOST_LINKED = 4000  # the rest join the nearest cluster, so that sorting takes seconds
+MOST_LINKED = 4000  # the rest join the nearest cluster, so that sorting takes seconds
 _EMBEDDED_AT_ONCE, _SCORED_AT_ONCE = 32, 1024  # predictions get their turn between the parts
 
 
@@ -45,7 +45,7 @@ class Clusterer:
             return
         embeddings, source = torch.from_numpy(vectors), (live.version.number, numbers)
         if self._tree is None or self._tree[0] != source:
-            self._tree = source, NeighbourTree(live.model, embeddings, most_linked=_MOST_LINKED)
+            self._tree = source, NeighbourTree(live.model, embeddings, most_linked=MOST_LINKED)
         self._save(live, np.array(numbers), embeddings, self._cut(self._tree[1], step))
 
     def _cut(self, tree: NeighbourTree, step: int) -> Array:

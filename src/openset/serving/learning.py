@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 
 from openset.data.names import CATCH_ALL, clean, folded
 from openset.data.sample import Checked, Sample
-from openset.data.splits import Role
+from openset.editing.edit import edit_classes
 from openset.errors import OpenSetError
 from openset.model.evaluable import EvaluableModel
 from openset.openworld.learning import learn_examples
@@ -19,9 +20,9 @@ from openset.serving.payloads import payloads_for
 from openset.serving.store.items import LabelledItem, State
 from openset.serving.store.model_files import as_classifier
 from openset.serving.store.store import Store
-from openset.serving.store.versions import SEEN, UNUSABLE, Version
+from openset.serving.store.versions import SEEN, UNUSABLE, Renaming, Version
 from openset.updating.changes import Row
-from openset.updating.new_examples import new_samples
+from openset.updating.corrections import new_or_corrected
 
 
 def class_name(given: str, existing: Sequence[str]) -> str:
@@ -35,36 +36,53 @@ def class_name(given: str, existing: Sequence[str]) -> str:
     return name if name in existing else next(alike, name)
 
 
+def truth_of(given: str, existing: Sequence[str]) -> str:
+    """A class's name, or `CATCH_ALL`."""
+    return CATCH_ALL if folded(given) == CATCH_ALL else class_name(given, existing)
+
+
 def learn_decisions(store: Store, live: Version, device: str) -> Version:
     """On a copy of the live version, which goes on serving meanwhile.
 
-    A model cannot forget. So where a learned decision was taken back, this starts from the last
-    version that lacks the decision.
+    Where a learned decision was taken back, this starts from the last version that lacks the
+    decision, and repeats any later edits of the classes.
     """
     versions = store.versions
     lineage = versions.lineage(versions.get(live.number))
-    parent = next(v for v in lineage if not (v.is_export or versions.withdrawn(v)))
-    return learn_items(store, parent, versions.unlearned(parent), device)
+    edits = ((v, versions.renaming_since(v, live)) for v in lineage if not v.is_export)
+    parent, renamed = next(
+        (v, renamed) for v, renamed in edits if not versions.withdrawn(v, renamed)
+    )
+    return learn_items(store, parent, versions.unlearned(parent, renamed), device, renamed)
 
 
 def learn_items(
-    store: Store, parent: Version, items: Sequence[LabelledItem], device: str
+    store: Store,
+    parent: Version,
+    items: Sequence[LabelledItem],
+    device: str,
+    renamed: Renaming | None = None,
 ) -> Version:
     """Returns the parent itself if it can use no item. Unusable items are noted, with a reason."""
-    if not items:
+    if not (items or renamed):
         return parent
     rejects, versions = store.rejects, store.versions
     old = as_classifier(versions.load(parent, device))
     assert old is not None
+    if renamed:
+        edits = {name: renamed[name] or CATCH_ALL for name in old.classes if name in renamed}
+        (old := edit_classes(old, edits).model).history.parent = parent.id
     labels = {number: label or CATCH_ALL for number, label in items}
     samples = payloads_for(old.modality).from_store(rejects.contents_of(list(labels)), labels)
-    checked, usable = _passing(old, samples, lambda given: new_samples(old, given, Role.CROSS))
+    checked, usable = _passing(old, samples, partial(new_or_corrected, old))
     _, seen = _passing(old, [s for s in samples if s.name not in usable], old.modality.check)
     versions.skip(parent, {n: SEEN if n in seen else UNUSABLE for n in labels if n not in usable})
+    edited = {"renamed": renamed} if renamed else {}
     if not usable:
-        return parent
-    learned = learn_examples(old, checked)
-    new = learned.model
+        summary = summary_of(old) | edited
+        return versions.add(old, summary, parent=parent, same_family=True) if edited else parent
+    learned = learn_examples(old, checked, fair=store.checks.random_items())
+    (new := learned.model).history.parent = parent.id
     if (same := versions.find(new)) and versions.is_up_to_date(same):
         return same
 
@@ -79,7 +97,8 @@ def learn_items(
         named = sum(one.status == "known" for one in new.predict_samples(waiting, None))
     summary = summary_of(new) | {
         "examples": len(usable),
-        "comparison": [_for_page(row) for row in learned.comparison],
+        "comparison": comparison_for_page(learned.comparison),
+        **edited,
         "waiting": {"before": len(numbers), "named": named},
     }
     used = [item for item in items if item.number in usable]
@@ -110,6 +129,10 @@ def summary_of(model: EvaluableModel) -> dict[str, Any]:
     lines = outlook_of(classifier, advises=False)["lines"] if classifier else []
     classes = {"classes": model.classes, "n_classes": len(model.classes)}
     return {**model.version, **classes, "verdict": lines}
+
+
+def comparison_for_page(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    return [_for_page(row) for row in rows]
 
 
 def _for_page(row: Row) -> dict[str, Any]:

@@ -16,7 +16,10 @@ MAX_UNREVIEWED = 20_000
 MAX_KEPT_BYTES = 10**6  # of a file that is kept as it came
 MAX_KEPT_PIXELS = 10**6  # of the copy that is kept of any other
 MAX_NAME = 100
+MAX_CHECKS = 5000  # a day
+CHECK_DAYS = 14  # for which an unanswered one is kept
 STORE_MEGABYTES = 2000
+CLUSTER_SIZE = 20  # from which the webhook hears of it
 
 
 class RefusalError(OpenSetError):
@@ -31,6 +34,10 @@ class ConflictError(RefusalError):
 
 class TooLargeError(RefusalError):
     status = 413
+
+
+class NoRoomError(RefusalError):
+    status = 507
 
 
 class BusyError(RefusalError):

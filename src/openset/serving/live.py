@@ -23,6 +23,7 @@ from openset.serving.store.model_files import as_classifier
 from openset.serving.store.versions import Version
 
 _RECENT_REJECTS = 100  # drift is tested on as many inputs as are expected to hold these
+_FEW_REJECTS = 2
 _MAX_RECENT = 10_000
 # A network that takes less for this batch costs less than the requests around it.
 _SMALL_BATCH, _SMALL_SECONDS = 16, 0.008
@@ -33,6 +34,8 @@ class LiveModel:
         self.version, self.model, self.payloads = version, model, payloads_for(model.modality)
         self._classifier, self._monitor = as_classifier(model), Monitor(model)
         self.promised = self._monitor.promised
+        self.scene_distance = self._monitor.scene_distance
+        self.can_cluster = bool(len(model.examples))
         self._is_small = False
         length = min(round(_RECENT_REJECTS / model.reject_rate), _MAX_RECENT)
         self._recent: deque[Observation] = deque(maxlen=length)
@@ -43,6 +46,11 @@ class LiveModel:
     def has_flat_cost(self) -> bool:
         """Whether a batch of many inputs takes little longer than a batch of one."""
         return self._is_small or self.model.runtime.batches_ahead > 0
+
+    @property
+    def has_seen_enough(self) -> bool:
+        """Whether a gross drift would have shown by now."""
+        return len(self._recent) * self.model.reject_rate >= _FEW_REJECTS
 
     def warm_up(self) -> None:
         """Call this on the thread that will predict, since cuDNN keeps its plans by thread."""

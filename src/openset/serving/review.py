@@ -2,6 +2,7 @@
 
 import sys
 import webbrowser
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -16,10 +17,11 @@ from openset.runtime.files import StrPath, atomic_write
 from openset.runtime.messages import counted, log, progress
 from openset.serving.limits import ConflictError
 from openset.serving.listener import Listener
-from openset.serving.serve import path_beside
+from openset.serving.serve import check_spot_check, path_beside
 from openset.serving.store.items import State
 
 if TYPE_CHECKING:
+    from openset.serving.keeping import Rejected
     from openset.serving.service import Service
 
 _AT_ONCE = 32  # inputs that are written to the store together
@@ -37,6 +39,7 @@ def review(
     token: str | None = None,
     public_url: str | None = None,
     names: StrPath | Sequence[str] | None = None,
+    spot_check: int = 0,
     device: str = "auto",
     data_root: StrPath = "data",
     force: bool = False,
@@ -53,6 +56,7 @@ def review(
         store: The folder for rejects and decisions, from which a second run goes on. By default
             it is `MODEL-review`, beside the model.
         store_mb: The most megabytes of rejects to keep. By default every reject is kept.
+        spot_check: How many of the model's answers to offer for checking too.
         data_root: Where torchvision's data sets are kept.
         force: Whether to replace an existing `output`.
 
@@ -68,6 +72,7 @@ def review(
     """
     if Path(model).suffix.lower() == ".onnx":
         raise OpenSetError(f"{model} is an export, which cannot learn; pass its .ckpt file")
+    check_spot_check(spot_check)
     target = Path(output or path_beside(model, "reviewed.ckpt"))
     folder = Path(store or path_beside(model, "review"))
     check_output_file(target, force=force, inputs=[model, inputs])
@@ -78,7 +83,7 @@ def review(
 
         service = open_service(model, folder, store_mb, True, names, device, for_review=True)
         with closing(service):
-            _queue_rejects(service, inputs, Path(data_root))
+            _queue_rejects(service, inputs, Path(data_root), spot_check)
             saved: list[Path | None] = []
 
             def finish() -> str:
@@ -102,10 +107,11 @@ def review(
             return saved[0] if saved else _save(service, target)
 
 
-def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
+def _queue_rejects(service: "Service", inputs: Any, data_root: Path, spot_check: int) -> None:
     live, rejects, rejected = service.live, service.store.rejects, 0
     errors: dict[str | int, str] = {}
     digests: list[str] = []
+    scored: list[Rejected] = []
     samples = list(live.model.modality.read_inputs(inputs, data_root))
     stream = live.model.predict_and_embed(samples, None)
     kept: Future[list[str]] | None = None
@@ -116,6 +122,12 @@ def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
             digests += kept.result() if kept else []
             kept = service.record(live, samples[first : first + _AT_ONCE], results)
             errors |= {p.input: p.error for p, _ in results if p.error}
+            pairs = zip(samples[first : first + _AT_ONCE], results, strict=True)
+            scored += [
+                (s, p, row)
+                for s, (p, row) in pairs
+                if spot_check and row is not None and not p.error
+            ]
             rejected += sum(p.status == "unknown" for p, _ in results)
             advance(len(results))
         digests += kept.result() if kept else []
@@ -123,9 +135,14 @@ def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
         raise OpenSetError("the inputs hold nothing that can be read")
     warn_of_unreadable(errors)
     log.info("The model rejects %d of %s.", rejected, counted(len(samples) - len(errors), "input"))
+    if scored:  # a folder counts as a day of its own, so a second run on it adds no checks
+        day = -zlib.crc32(repr([sample.name for sample in samples]).encode(errors="replace"))
+        if not service.store.checks.of_day(day):
+            service.spot_checks.choose(live, scored, spot_check, day)
+        log.info("%s wait under Check.", counted(rejects.count(State.TO_CHECK), "answer"))
     rejects.report_losses()
     distinct, stored = set(digests), rejects.digests(State.ANY)
-    waiting = rejects.digests(State.WAITING)
+    waiting = rejects.digests(State.WAITING) | (distinct & rejects.digests(State.TO_CHECK))
     differences = {
         "taken by the catch-all": rejected - len(digests),
         "repeated": len(digests) - len(distinct),
@@ -140,6 +157,8 @@ def _queue_rejects(service: "Service", inputs: Any, data_root: Path) -> None:
 def _save(service: "Service", target: Path) -> Path | None:
     """The live version, after it has learned every decision."""
     service.learning.wait()
+    if (ready := service.ready_version()) and ready.renamed:
+        service.go_live(ready.number)
     version, versions = service.live.version, service.store.versions
     if not versions.is_up_to_date(version):
         version = service.learn_now()

@@ -10,8 +10,9 @@ from starlette.concurrency import run_in_threadpool
 from openset.data.sample import Sample
 from openset.serving.background import run_in_new_thread
 from openset.serving.batching import Result
-from openset.serving.learning import class_name
-from openset.serving.limits import RefusalError
+from openset.serving.classes import class_list
+from openset.serving.learning import class_name, truth_of
+from openset.serving.limits import MAX_CHECKS, RefusalError
 from openset.serving.live import LiveModel
 from openset.serving.service import Service
 from openset.serving.store.counts import History
@@ -21,14 +22,16 @@ from openset.serving.store.items import Item
 from openset.serving.uploads import as_json, predict_request
 
 Count = Annotated[int, Query(ge=0, le=10**8)]
+Tab = Annotated[str, Field(max_length=64, pattern="^[a-z0-9]+$")]
+Name = Annotated[str, Field(max_length=1000)]
 _MEMBERS = 120
 
 
 class Step(BaseModel):
-    tab: Annotated[str, Field(max_length=64, pattern="^[a-z0-9]+$")]
+    tab: Tab
     selection: Selection = Selection()
     decision: Decision = "discard"
-    label: Annotated[str, Field(max_length=1000)] | None = None
+    label: Name | None = None
     target: Number | None = None
 
 
@@ -36,9 +39,25 @@ class Deletion(BaseModel):
     """A whole group with its token, or one item of it."""
 
     decision: GroupKind
-    label: Annotated[str, Field(max_length=1000)] | None = None
+    label: Name | None = None
     token: str = ""
     item: Number | None = None
+
+
+class Truths(BaseModel):
+    """By spot check: a name, `unknown`, or None where the reviewer cannot tell."""
+
+    tab: Tab
+    truths: Annotated[dict[Number, Name | None], Field(max_length=_MEMBERS)]
+
+
+class PerDay(BaseModel):
+    per_day: Annotated[int, Field(ge=0, le=MAX_CHECKS)]
+
+
+class Edit(BaseModel):
+    renaming: dict[str, Name | None]
+    version: int
 
 
 class Sorting(BaseModel):
@@ -60,8 +79,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
     def state(tab: str = "", clusters: Count = 20) -> Response:
         # Read first, so that a job that is shown as done has its result in what follows.
         jobs = {"sorting": service.sorting.state, "learning": service.learning.state}
-        live, learned, versions = service.live.version, service.learned, store.versions
-        is_ready = learned and learned.number != live.number and versions.is_up_to_date(learned)
+        live, ready, versions = service.live.version, service.ready_version(), store.versions
         shown = {
             **service.status(),
             **jobs,
@@ -70,7 +88,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
             "features": service.live.model.modality.feature_names,
             "decided": store.decisions.groups(live),
             "versions": [version._asdict() for version in versions.all()],
-            "learned": learned.number if learned and is_ready else None,
+            "learned": ready and ready.number,
             "withdrawn": versions.withdrawn(live),
             "undo": store.decisions.last_action(tab),
             "can_finish": finish is not None,
@@ -101,11 +119,34 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
 
     @router.post("/decide")
     def decide(step: Step) -> None:
-        label = None
-        if step.decision == "name":
-            existing = [*service.live.model.classes, *store.decisions.labels()]
-            label = class_name(step.label or "", existing)
+        is_name = step.decision == "name"
+        label = class_name(step.label or "", service.class_names()) if is_name else None
         store.decisions.decide(step.tab, step.selection, step.decision, label)
+
+    @router.get("/checks")
+    def checks(count: Annotated[int, Query(ge=1, le=_MEMBERS)] = _MEMBERS) -> Response:
+        renamed = {v.number: store.versions.renaming_since(v) for v in store.versions.all()}
+        return as_json(store.checks.open(count, renamed))
+
+    @router.post("/check")
+    def check(answers: Truths) -> None:
+        names, truths = service.class_names(), {}
+        for number, given in answers.truths.items():
+            truths[number] = truth = None if given is None else truth_of(given, names)
+            names += [truth] if truth else []
+        store.decisions.answer_checks(answers.tab, truths)
+
+    @router.post("/spot-checks")
+    def switch_checks(wanted: PerDay) -> None:
+        service.set_spot_checks(wanted.per_day)
+
+    @router.get("/classes")
+    def classes() -> Response:
+        return as_json(run_in_new_thread(class_list, store, service.live))
+
+    @router.post("/edit")
+    def edit(wanted: Edit) -> None:
+        service.edit(wanted.renaming, wanted.version)
 
     @router.post("/move")
     def move(step: Step) -> None:

@@ -18,20 +18,24 @@ from openset.runtime.files import StrPath
 from openset.runtime.messages import log
 from openset.serving.background import BackgroundJob
 from openset.serving.batching import Batcher, Result
+from openset.serving.classes import edit_version
 from openset.serving.clustering import Clusterer, refresh_verdicts
+from openset.serving.estimates import estimates_by_version
 from openset.serving.keeping import Keeper
-from openset.serving.learning import learn_decisions
-from openset.serving.limits import ConflictError, RefusalError
+from openset.serving.learning import class_name, learn_decisions
+from openset.serving.limits import CLUSTER_SIZE, ConflictError, NoRoomError, RefusalError
 from openset.serving.live import LiveModel
 from openset.serving.metrics import Metrics
 from openset.serving.readers import Readers
+from openset.serving.spot_checks import SpotChecks
 from openset.serving.startup import first_live, recover
-from openset.serving.store.database import explaining_failure
+from openset.serving.store.database import NO_ROOM, explaining_failure
 from openset.serving.store.folder import is_disk_full
 from openset.serving.store.items import State
 from openset.serving.store.rejects import is_answered
 from openset.serving.store.store import Store
 from openset.serving.store.versions import Version
+from openset.serving.watching import Watcher
 
 
 class Service:
@@ -45,6 +49,9 @@ class Service:
         names: Names | None,
         device: str,
         for_review: bool,
+        spot_check: int | None = None,
+        webhook: str | None = None,
+        cluster_size: int = CLUSTER_SIZE,
     ) -> None:
         self.store, self.keeps_images, self._device = store, keep_images, device
         self.metrics, self._switching = Metrics(), Lock()
@@ -61,6 +68,14 @@ class Service:
             self._clusterer = Clusterer(store, names, self.batcher)
             for part in (self.batcher, self._keeper, readers):
                 stack.callback(part.close)
+            per_day = store.checks.per_day() if spot_check is None else spot_check
+            may_check = keep_images and not (for_review or store.in_memory)
+            self.spot_checks = SpotChecks(store, self._keeper, per_day * may_check)
+            stack.callback(self.spot_checks.close)
+            self._watcher = None
+            if webhook:
+                self._watcher = Watcher(webhook, cluster_size, store, lambda: self.live)
+                stack.callback(self._watcher.close)
             for job in (self.sorting, self.learning):
                 stack.callback(job.wait)
             if not for_review:
@@ -92,9 +107,37 @@ class Service:
         live.observe(Observation(*result) for result in results)
         for prediction, _ in results:
             self.metrics.predictions(prediction.status).inc()
+        if self.spot_checks.per_day:
+            self.spot_checks.offer(live, scored)
         # An input that the catch-all takes needs no review, so it is not kept.
         unanswered = [(s, p, row) for s, p, row in rejected if not is_answered(p)]
         return self._keeper.submit(live, unanswered) if unanswered and self.keeps_images else None
+
+    def keep_for_feedback(
+        self, live: LiveModel, samples: Sequence[Sample], results: Sequence[Result]
+    ) -> Future[list[str]]:
+        """As `record`, for any verdict. Feedback is no part of the stream, so it is not counted."""
+        scored = []
+        for sample, (prediction, row) in zip(samples, results, strict=True):
+            if row is None or prediction.error:
+                raise RefusalError(f"input {sample.name}: {prediction.error}; nothing was saved")
+            scored.append((sample, prediction, row))
+        return self._keeper.submit(live, scored)
+
+    def require_keeping(self) -> None:
+        if not self.keeps_images:
+            raise ConflictError("the service was started with --no-images, so it keeps no input")
+        if self.store.in_memory:
+            raise NoRoomError(NO_ROOM)
+
+    def class_names(self) -> list[str]:
+        """The live version's, and those that wait to be learned."""
+        return [*self.live.model.classes, *self.store.decisions.labels()]
+
+    def set_spot_checks(self, per_day: int) -> None:
+        self.require_keeping()
+        self.store.checks.set_per_day(per_day)
+        self.spot_checks.per_day = per_day
 
     def status(self) -> dict[str, Any]:
         live = self.live
@@ -109,6 +152,11 @@ class Service:
             },
             "drift": live.drift().as_dict(),
             "waiting": self.store.rejects.count(State.WAITING),
+            "checks": {
+                "per_day": self.spot_checks.per_day,
+                "waiting": self.store.rejects.count(State.TO_CHECK),
+                "estimates": estimates_by_version(self.store),
+            },
             "store": {"keeps_images": self.keeps_images, **vars(self.store.usage())},
         }
 
@@ -126,6 +174,37 @@ class Service:
         self.learned = learn_decisions(self.store, self.live.version, self._device)
         return self.learned
 
+    def edit(self, given: dict[str, str | None], version: int) -> None:
+        """Starts a version with other classes. `version` is the live one, as the page showed it."""
+        live = self.live
+        if live.version.is_export:
+            raise RefusalError(
+                "An ONNX file cannot be changed. Serve its .ckpt file with this store."
+            )
+        if version != live.version.number or not given.keys() <= {*live.model.classes}:
+            raise ConflictError("Another version has gone live since the page showed this one.")
+        others = [name for name in live.model.classes if name not in given]
+        renaming = {
+            old: new if new is None else class_name(new, others) for old, new in given.items()
+        }
+        if taken := [name for name in others if name in renaming.values()]:
+            raise RefusalError(f"There is a class “{taken[0]}” already. Choose Merge to join them.")
+        if not (renaming := {old: new for old, new in renaming.items() if old != new}):
+            raise RefusalError("That changes nothing.")
+
+        def make() -> None:
+            self.learned = edit_version(self.store, live.version, renaming, self._device)
+
+        self.learning.start(make)
+
+    def ready_version(self) -> Version | None:
+        """The last one that was made, while it is still the one to go live with."""
+        made, live, versions = self.learned, self.live.version, self.store.versions
+        if made is None or made.number == live.number:
+            return None
+        # An edit's names are not those of the decisions until it goes live.
+        return made if versions.renaming_since(live, made) or versions.is_up_to_date(made) else None
+
     def go_live(self, number: int) -> None:
         """The old version answers until the new one is ready, and finishes what it has begun."""
         with self._switching:
@@ -134,9 +213,12 @@ class Service:
             self.batcher.call(live.warm_up)
             self.store.versions.correct_learned(version, live.model.classes)
             self.store.versions.choose(live=version)
+            self.store.versions.follow_edits(self.live.version, version)
             self.live, self.learned = live, None
             refresh_verdicts(self.store, live, self.batcher)
         log.info("Version %d, the model %s, is live.", number, version.id)
+        if self._watcher:
+            self._watcher.went_live(live)
 
     def delete_version(self, number: int) -> None:
         with self._switching:
@@ -160,7 +242,9 @@ def open_service(
     device: str,
     *,
     for_review: bool = False,
+    **options: Any,
 ) -> Service:
+    """The `options` are those of `Service`."""
     if megabytes is not None and not 0 < megabytes < 1e12:
         raise OpenSetError("the store's size is a number of megabytes above 0")
     loaded = load_evaluable(model, device)
@@ -170,7 +254,7 @@ def open_service(
         with explaining_failure(folder):
             noun = loaded.modality.noun
             store = Store(folder, noun, megabytes, whole=for_review, in_memory=in_memory)
-            return Service(loaded, store, keep_images, names, device, for_review)
+            return Service(loaded, store, keep_images, names, device, for_review, **options)
 
     try:
         return start(in_memory=False)

@@ -102,7 +102,7 @@ def _recover_versions(store: Store, given: EvaluableModel) -> list[Version]:
         ids = [summary["id"] for summary in waiting.values()]
         path = min(waiting, key=lambda p: waiting[p]["parent"] in ids)
         summary = waiting.pop(path)
-        is_learned = summary["made_by"] == "learn"
+        is_learned = summary["made_by"] in ("learn", "edit")
         earlier = (v for v in versions.all() if v.id == summary["parent"] and not v.is_export)
         parent = next((v for v in earlier if is_learned or v.has_learned), None)
         created = path.stat().st_mtime

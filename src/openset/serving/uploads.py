@@ -42,8 +42,12 @@ class _Part:
     pieces: list[bytes] = field(default_factory=list)
 
     @property
+    def disposition(self) -> dict[bytes, bytes]:
+        return parse_options_header(self.headers.get(b"content-disposition"))[1]
+
+    @property
     def file_name(self) -> str | None:
-        name = parse_options_header(self.headers.get(b"content-disposition"))[1].get(b"filename")
+        name = self.disposition.get(b"filename")
         try:
             return None if name is None else name.decode()
         except UnicodeDecodeError:
@@ -69,6 +73,24 @@ async def predict_request(
                 raise RefusalError(f"the input {cause}")
             results[row] = replace(prediction, error=f"it {cause}"), None
     return samples, results
+
+
+async def text_field(request: Request, name: str) -> str | None:
+    """Of a multipart form."""
+    if not (kind := request.headers.get("content-type", "")).lower().startswith("multipart/"):
+        return None
+    parts = await _read_parts(kind, await request.body())
+    values = {
+        b"".join(part.pieces)
+        for part in parts
+        if part.file_name is None and part.disposition.get(b"name") == name.encode()
+    }
+    if len(values) > 1:
+        raise RefusalError(f"a request has one `{name}` for all its inputs; send one for each")
+    try:
+        return values.pop().decode() if values else None
+    except UnicodeDecodeError:
+        raise RefusalError(f"the field `{name}` is not UTF-8 text") from None
 
 
 async def _files(request: Request, body: bytes) -> list[Upload]:

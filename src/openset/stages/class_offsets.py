@@ -112,10 +112,11 @@ class ClassOffsets(Fitted):
 
     knots: Tensor  # classes x rates
     offsets: Tensor
+    shifts: Tensor  # one more for each class, where the user gave some class a rate of its own
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare("knots", "offsets", optional=True)
+        self.declare("knots", "offsets", "shifts", optional=True)
 
     def fit(
         self, classes: Tensor, own: Calibration, common: Calibration, *, may_tighten: bool
@@ -134,11 +135,14 @@ class ClassOffsets(Fitted):
 
     def applies_to(self, classes: Tensor) -> Tensor:
         """A mask of these labels' classes that have an offset."""
-        return self.offsets[classes].any(1) if len(self.offsets) else torch.zeros_like(classes) > 0
+        own = self.offsets[classes].any(1) if len(self.offsets) else torch.zeros_like(classes) > 0
+        return own | (self.shifts[classes] != 0) if len(self.shifts) else own
 
     def forward(self, scores: Tensor, nearest: Tensor) -> Tensor:
-        if not len(self.knots):
-            return scores
+        scores = self._matched(scores, nearest) if len(self.knots) else scores
+        return scores - self.shifts[nearest] if len(self.shifts) else scores
+
+    def _matched(self, scores: Tensor, nearest: Tensor) -> Tensor:
         knots, offsets = self.knots[nearest], self.offsets[nearest]
         widths = (knots[:, 1:] - knots[:, :-1]).clamp_min(1e-6)
         passed = ((scores[:, None] - knots[:, :-1]) / widths).clamp(0, 1)

@@ -23,6 +23,7 @@ from openset.stages.examples import Examples
 from openset.stages.filters.base import Filter
 from openset.stages.heads.base import Head
 from openset.stages.heads.linear import LinearHead
+from openset.stages.negatives import LeadWeight
 from openset.stages.pipeline import Pipeline, is_thread_safe
 from openset.stages.stage import PostProcessor, Task
 from openset.stages.thresholds import HeldOut, move_thresholds, set_thresholds
@@ -77,6 +78,7 @@ def fit_pipeline(
         raise OpenSetError(TOO_FEW)
 
     pipeline.filter_allowance, pipeline.class_offsets = FilterAllowance(), ClassOffsets()
+    pipeline.lead_weight = LeadWeight()
     copies = _fit_copies(pipeline, examples, folds, shared)
     n_refitted = len(copies) - 1
     if tunes_by_folds:
@@ -103,6 +105,12 @@ def fit_pipeline(
     sets_scale = tunes if tunes.any() else calibrates
     apart = sets_scale & ~_in_usual_classes(examples, pipeline.task.n_classes)
     apart &= (sets_scale & ~apart).any()
+    if pipeline.task.catch_all and isinstance(pipeline.head, LinearHead):
+        negatives = examples.groups[examples.labels == pipeline.task.n_classes].unique()
+        scores, *_, leads = gather(sets_scale & ~apart, _stage_scores).T
+        pipeline.lead_weight.fit(scores, leads, len(negatives))
+        for copy, _ in copies:
+            copy.lead_weight = pipeline.lead_weight
     stage_scores = gather(sets_scale & ~apart, _stage_scores)
     for copy, _ in copies:
         for normaliser, scores in zip(copy.surprise.children(), stage_scores.T, strict=True):

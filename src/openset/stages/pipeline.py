@@ -17,6 +17,7 @@ from openset.stages.class_offsets import ClassOffsets, FilterAllowance
 from openset.stages.filters.base import build_filter
 from openset.stages.heads.base import HeadOutput, build_head
 from openset.stages.heads.linear import LinearHead
+from openset.stages.negatives import LeadWeight
 from openset.stages.stage import Fitted, PostProcessor, Task
 from openset.vectors.geometry import CHUNK
 
@@ -73,6 +74,7 @@ class Pipeline(nn.Module):
         odds = {name: share / (1 - share) for name, share in shares.items() if present[name]}
         normalisers = {name: ScoreNormaliser(math.log(odds[name])) for name in odds}
         self.surprise = nn.ModuleDict(normalisers)  # model files store them under this name
+        self.lead_weight = LeadWeight()
         self.filter_allowance = FilterAllowance()
         self.class_offsets = ClassOffsets()
         self.calibration = Calibration()
@@ -99,11 +101,14 @@ class Pipeline(nn.Module):
             self.task = head.task = replace(self.task, trained_layer=True)
 
     def borrow_class_thresholds(self, whole: "Pipeline", labels: Tensor) -> None:
-        """Take those of a pipeline that has more classes, of which ours are the `labels`."""
+        """Take those of a pipeline that has more classes, of which ours are the `labels`.
+
+        A rate that the user gave one class says nothing of how well the model tells classes apart.
+        """
         for part in ("filter_allowance", "class_offsets"):
             for name, values in whole.get_submodule(part).named_buffers():
                 ours = values.cpu()[labels] if len(values) else values.cpu()
-                setattr(self.get_submodule(part), name, ours)
+                setattr(self.get_submodule(part), name, ours[:0] if name == "shifts" else ours)
 
     def shift_thresholds(self, shift: float) -> None:
         """For embeddings that give every score this much more."""
@@ -119,7 +124,7 @@ class Pipeline(nn.Module):
         """The raw score of each stage, in the order of their normalisers."""
         embeddings = self.scaled(embeddings)
         head: HeadOutput = self.head(embeddings)
-        scores = {"head": head.score}
+        scores = {"head": self.lead_weight(head.score, head.catch_all_lead)}
         if self.filter:
             scores["filter"] = self.filter(self.task.prepare(embeddings))
         if self.task.catch_all:

@@ -42,9 +42,11 @@ class Task:
     def metric(self) -> Metric:
         return metric_for(self.length_matters)
 
-    def wrapped_among(self, classes: Sequence[str], new_classes: Sequence[str]) -> tuple[int, ...]:
+    def wrapped_among(
+        self, classes: Sequence[str | None], new_classes: Sequence[str]
+    ) -> tuple[int, ...]:
         """`wrapped`, for a model that has the new classes in place of ours."""
-        number = {name: label for label, name in enumerate(new_classes)}
+        number: dict[str | None, int] = {name: label for label, name in enumerate(new_classes)}
         labels = [*(number.get(name, -1) for name in classes), -1]
         return tuple(labels[label] for label in self.wrapped)
 

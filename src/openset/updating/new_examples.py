@@ -24,7 +24,10 @@ def new_samples(model: OpenSetClassifier, samples: Sequence[Sample], role: Role)
 
     Their labels must be spelled as the model's classes are.
     """
-    checked = model.modality.check(samples)
+    return new_among(model, model.modality.check(samples), role)
+
+
+def new_among(model: OpenSetClassifier, checked: Sequence[Checked], role: Role) -> list[Checked]:
     labels = labels_of(model, [one.sample for one in checked], negatives=True)
     rows = DuplicateIndex(model.examples).rows_of(checked, labels)
     new = list(compress(checked, rows == NEW))

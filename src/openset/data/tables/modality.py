@@ -157,7 +157,16 @@ class Tables(Modality):
         in_table, *runs = sample.source.company
         run = next((one for one in reversed(runs) if one != in_table), in_table)
         own = [digest, in_table] if sample.source.is_distinctive else [in_table, digest]
-        return Checked(sample, [*own, *runs], run)
+        former = self._digests(sample, self.former_names.get(sample.label, ()))
+        return Checked(sample, [*own, *runs, *former], run)
+
+    def under_label(self, checked: Checked, label: str) -> Checked:
+        labels = [label, *self.former_names.get(label, ())]
+        return replace(checked, digests=self._digests(checked.sample, labels), pixel_digest=0)
+
+    def _digests(self, sample: Sample, labels: Sequence[str]) -> list[int]:
+        row = sample.source
+        return [value_digest(row.vector if row.hashed is None else row.hashed, n) for n in labels]
 
     def check(self, samples: Sequence[Sample]) -> list[Checked]:
         """Equal rows all stay: they are real observations."""

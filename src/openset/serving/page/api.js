@@ -7,7 +7,7 @@ const IDLE_POLL_MS = 2500;
 
 // Undo belongs to a tab. A duplicated tab inherits the storage, so it holds the name only
 // between one page leaving and the next one loading.
-const tab = sessionStorage.getItem("tab") ?? crypto.getRandomValues(new Uint32Array(2)).join("");
+export const tab = sessionStorage.getItem("tab") ?? crypto.getRandomValues(new Uint32Array(2)).join("");
 sessionStorage.removeItem("tab");
 addEventListener("pagehide", () => sessionStorage.setItem("tab", tab));
 

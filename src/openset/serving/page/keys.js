@@ -17,6 +17,7 @@ addEventListener("keydown", (event) => {
   const hasModifier = event.ctrlKey || event.metaKey;
   if (isTyping || (hasModifier && key !== "z")) return;
   if (hasModifier || key === "u") return byId("undoing").hidden || byId("undo").click();
+  if (key === "c" && !event.repeat && byId("confirm").offsetParent !== null) return byId("confirm").click();
   if (byId("clusters").offsetParent === null) return;
 
   const tile = target.closest(".tile");

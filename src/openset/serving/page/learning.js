@@ -20,7 +20,7 @@ function comparison(rows) {
     element("tbody", {}, rows.map(line))));
 }
 
-function versionCard(version, state) {
+export function versionCard(version, state) {
   const { summary } = version, live = state.model.version;
   const isLive = version.number === live, isNewer = version.number > live || version.number === state.learned;
   async function goLive({ target }) {
@@ -29,10 +29,12 @@ function versionCard(version, state) {
     [target.disabled, target.textContent] = [false, words];
   }
   const words = isNewer ? "Go live" : "Go back to this";
+  const edits = Object.entries(summary.renamed ?? {}).map(([old, now]) => (now === null ? `${old} is removed` : `${old} is now ${now}`));
   const origin = summary.recovered ? "recovered from its file"
+    : edits.length && !summary.examples ? `edited from version ${summary.from_version}`
     : summary.from_version && summary.examples ? `learned from version ${summary.from_version} and ${counted(summary.examples, state.noun)}`
     : "given at the start";
-  const lacking = state.model.classes.filter((name) => summary.classes?.includes(name) === false);
+  const lacking = state.model.classes.filter((name) => summary.classes?.includes(name) === false && !Object.hasOwn(summary.renamed ?? {}, name));
   const erase = () => confirm(`Delete version ${version.number} for good?`) && send("delete-version", { version: version.number });
   const when = new Date(1000 * version.created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const { before, named } = summary.waiting ?? {};
@@ -44,6 +46,7 @@ function versionCard(version, state) {
         !isLive && button("Delete", erase),
         !isLive && button(words, goLive, { class: isNewer && "primary" }))),
     element("p", { class: "note" }, `${counted(summary.n_classes, "class")}; ${origin}; ${when}; ID ${version.id}`),
+    edits.length > 0 && element("p", {}, `${edits.join("; ")}.`),
     lacking.length > 0 && element("p", {}, `It lacks these classes of the live version: ${lacking.join(", ")}.`),
     element("details", { open: version.number === state.versions.at(-1).number },
       element("summary", {}, "What to expect"),
@@ -67,7 +70,7 @@ onState((state) => {
     : isReady ? `Version ${state.learned} is ready below. It answers once you choose Go live.`
     : unlearned ? `Makes a new version from ${counted(unlearned, state.noun)}. The live one stays until you switch.`
     : isBehind ? "Makes a version without what you have sent back."
-    : "There is nothing new to learn. Name some clusters under Review first.");
+    : "There is nothing new to learn. Name some clusters under Review, or answer some checks, first.");
   const rows = (areLearned) =>
     state.decided.filter((group) => (group.learned === group.size) === areLearned).map((group) => groupRow(group));
   redraw(byId("decided"), [state.decided, state.model.id], () => [

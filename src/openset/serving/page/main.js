@@ -2,6 +2,8 @@
 
 import { onState, refresh, send, showProblem } from "./api.js";
 import { byId, element, say } from "./dom.js";
+import "./checks.js";
+import "./classes.js";
 import "./keys.js";
 import "./learning.js";
 import "./monitor.js";
@@ -33,7 +35,7 @@ byId("finish").onclick = async ({ target }) => {
 onState((state) => {
   say(byId("live"), `Version ${state.model.version} is live`);
   byId("finish").hidden = !state.can_finish;
-  byId("undoing").hidden = !state.undo || byId("clusters").offsetParent === null;
+  byId("undoing").hidden = !state.undo || !["", "#review", "#check", "#try"].includes(location.hash);
   say(byId("undoing").firstChild, state.undo);
 });
 

@@ -60,6 +60,7 @@ onState((state) => {
   list.setAttribute("aria-busy", state.sorting.busy);
   byId("more-clusters").hidden = state.n_clusters <= wanted.clusters;
   redraw(byId("names"), knownNames(), () => knownNames().map((value) => element("option", { value })));
+  redraw(byId("answers"), knownNames(), () => ["unknown", ...knownNames()].map((value) => element("option", { value })));
   showCards(state.clusters);
   showHeld();
 

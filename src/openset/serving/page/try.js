@@ -1,6 +1,6 @@
-// The Try section: one picture or row, which the service neither keeps nor counts.
+// The Try section: one picture or row, which the service keeps only with its right answer.
 
-import { onState, request } from "./api.js";
+import { onState, refresh, request, state, tab } from "./api.js";
 import { byId, element, redraw } from "./dom.js";
 
 const note = (text) => element("p", { class: "note" }, text);
@@ -17,19 +17,42 @@ function verdict({ label, nearest, error, picture, heat }) {
   ].filter(Boolean);
 }
 
+function feedback(options) {
+  const field = element("input", { list: "answers", required: true, maxlength: 100, autocomplete: "off", placeholder: "A name, or unknown", "aria-label": "The right answer" });
+  const said = element("p", { class: "note" });
+  async function onsubmit(event) {
+    event.preventDefault();
+    try {
+      const [{ label }] = await request(`../feedback?${new URLSearchParams({ label: field.value, tab })}`, options);
+      said.replaceChildren(`Saved as “${label}”. The next version learns it under `, element("a", { href: "#learn" }, "Learn"), ".");
+    } catch (error) {
+      said.replaceChildren(element("span", { class: "alert" }, `That was not saved: ${error.message}`));
+    }
+    refresh();
+  }
+  return [element("form", { class: "row", onsubmit }, field, element("button", {}, "Give the right answer")), said];
+}
+
+let lastTried = 0;
+
 async function tryOut(body, type) {
+  const tried = ++lastTried, options = { method: "POST", headers: { "Content-Type": type }, body };
   location.hash = "#try";
   byId("tried").replaceChildren(note("Looking…"));
   try {
-    const answer = await request("try", { method: "POST", headers: { "Content-Type": type }, body });
-    byId("tried").replaceChildren(...verdict(answer));
+    const answer = await request("try", options);
+    // An answer must not be given for a picture that a later one has replaced.
+    if (tried === lastTried) byId("tried").replaceChildren(...verdict(answer), ...(answer.error || !state.store.keeps_images ? [] : feedback(options)));
   } catch (error) {
     byId("tried").replaceChildren(element("p", { class: "alert" }, `That did not work: ${error.message}`));
   }
 }
 
 const tryFile = (file) => file && tryOut(file, "application/octet-stream");
-byId("file").onchange = ({ target }) => tryFile(target.files[0]);
+byId("file").onchange = ({ target }) => {
+  tryFile(target.files[0]);
+  target.value = ""; // so that the same file can be tried on another version
+};
 addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 addEventListener("drop", (event) => {
   if (!event.dataTransfer.files.length) return;

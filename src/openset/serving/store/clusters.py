@@ -1,5 +1,6 @@
 """The clusters of the items that wait for a reviewer."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,6 +67,14 @@ class Clusters:
     def set_fineness(self, fineness: float) -> None:
         with self._database.transaction():
             self._database.set("fineness", fineness)
+
+    def announced(self) -> set[int]:
+        """The items of the clusters that the webhook has been told of."""
+        return set(json.loads(self._database.setting("announced") or "[]"))
+
+    def set_announced(self, items: set[int]) -> None:
+        with self._database.transaction():
+            self._database.set("announced", json.dumps(sorted(items)))
 
     def replace(self, clusters: Sequence[NewCluster]) -> None:
         """An item that a reviewer has touched meanwhile stays where it is."""

@@ -17,7 +17,7 @@ from typing import Any
 from openset.errors import OpenSetError
 from openset.serving.store.folder import DATABASE, claim, is_disk_full, make_store_private
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DatabaseError = sqlite3.Error
 NO_ROOM = "the disk was full when the service started; make room, and start the service again"
 _FORMAT_1 = """
@@ -64,7 +64,21 @@ CREATE TABLE skips (
 CREATE TRIGGER try_again AFTER UPDATE OF decision ON items
 BEGIN DELETE FROM skips WHERE item = new.number; END;
 """
-_MIGRATIONS = _FORMAT_1, _FORMAT_2  # each from the format before it, the first from nothing
+_FORMAT_3 = """
+-- Until it is decided, a spot check waits on a page of its own. `answer` is NULL for unknown.
+ALTER TABLE items ADD COLUMN is_check INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE checks (
+    item INTEGER PRIMARY KEY REFERENCES items ON DELETE CASCADE, kind TEXT NOT NULL,
+    day INTEGER NOT NULL, priority REAL NOT NULL, version INTEGER NOT NULL, answer TEXT
+);
+CREATE INDEX by_day ON checks (day);
+DROP INDEX by_turn;
+CREATE INDEX by_turn ON items (settled DESC, number)
+    WHERE decision IS NULL AND NOT is_check AND NOT pinned;
+CREATE INDEX to_check ON items (number) WHERE decision IS NULL AND is_check;
+"""
+# Each is from the format before it, and the first from nothing.
+_MIGRATIONS = _FORMAT_1, _FORMAT_2, _FORMAT_3
 
 
 class Database:

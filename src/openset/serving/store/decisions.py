@@ -6,14 +6,15 @@ overwrites another's work.
 
 import json
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from openset.data.names import CATCH_ALL
 from openset.runtime.messages import counted
-from openset.serving.limits import ConflictError, RefusalError
+from openset.serving.limits import ConflictError, NoRoomError, RefusalError
 from openset.serving.store.database import Database, among
 from openset.serving.store.items import ITEM, TOKEN, Item, State, is_in
 from openset.serving.store.rejects import Rejects
@@ -25,7 +26,8 @@ Number = Annotated[int, Field(ge=-1, lt=2**63)]
 _Snapshot = dict[int, dict[str, Any]]  # the columns that Undo restores, by item
 _UNDONE_COLUMNS = "decision", "label", "cluster", "pinned"
 _WAITING = is_in(State.WAITING)
-_GROUP_KIND = f"CASE WHEN NOT {_WAITING} THEN coalesce(decision, 'answered') END"
+_IN_A_GROUP = is_in(~(State.WAITING | State.TO_CHECK))
+_GROUP_KIND = f"CASE WHEN {_IN_A_GROUP} THEN coalesce(decision, 'answered') END"
 _IN_GROUP = f"{_GROUP_KIND} = ? AND label IS ?"
 _LATEST_ACTION = "FROM actions WHERE tab = ? ORDER BY number DESC LIMIT 1"
 _MAX_ACTIONS = 200
@@ -55,6 +57,12 @@ class Selection(BaseModel):
     items: dict[Number, Number] = {}
 
 
+def _decision_for(truth: str | None) -> dict[str, str | None]:
+    if truth in (None, CATCH_ALL):
+        return {"decision": "reject" if truth else "discard", "label": None}
+    return {"decision": "name", "label": truth}
+
+
 class Decisions:
     def __init__(self, database: Database, rejects: Rejects, noun: str) -> None:
         self._database, self._rejects, self._noun = database, rejects, noun
@@ -64,7 +72,7 @@ class Decisions:
         rows = self._database.rows(
             f"SELECT {_GROUP_KIND} AS kind, label, count(*), {TOKEN}, sum({learned_by(live)}), "
             f"count({skipped}), group_concat(DISTINCT {skipped}), group_concat(digest) "
-            f"FROM items WHERE NOT {_WAITING} GROUP BY kind, label "
+            f"FROM items WHERE {_IN_A_GROUP} GROUP BY kind, label "
             "ORDER BY kind = 'answered', kind != 'name', label"
         )
         return [Group(*[*row, digests.split(",", _SHEET)[:_SHEET]]) for *row, digests in rows]
@@ -96,6 +104,32 @@ class Decisions:
             before = self._selected(selection)
             said = words[decision].replace("{}", counted(len(before), self._noun), 1)
             self._apply(transaction, tab, said, before, decision=decision, label=label)
+
+    def answer_checks(self, tab: str, truths: Mapping[int, str | None]) -> None:
+        """A truth is a name, `CATCH_ALL`, or None where the reviewer cannot tell."""
+        with self._database.transaction() as transaction:
+            before = self._snapshot(f"number IN {among(list(truths))} AND {is_in(State.TO_CHECK)}")
+            # The day's sample may have replaced a picture meanwhile, which takes nothing back.
+            others = (
+                f"SELECT count(*) FROM items WHERE number IN {among(list(truths))} AND is_check"
+            )
+            if not before or self._database.value(others) > len(before):
+                raise ConflictError(_CHANGED)
+            after = {number: _decision_for(truths[number]) for number in before}
+            self._apply_each(
+                transaction, tab, f"Checked {counted(len(before), self._noun)}", before, after
+            )
+
+    def give_feedback(self, tab: str, digests: Sequence[str], truth: str) -> None:
+        """It replaces any earlier decision. Raises if the store has had no room for one of them."""
+        with self._database.transaction() as transaction:
+            before = self._snapshot(
+                "digest IN (SELECT value FROM json_each(?))", json.dumps(digests)
+            )
+            if len(before) < len({*digests}):
+                raise NoRoomError("the store has no room for it; raise --store-mb, or delete some")
+            said = f"Gave “{truth}” as the answer for {counted(len(before), self._noun)}"
+            self._apply(transaction, tab, said, before, **_decision_for(truth))
 
     def move(self, tab: str, selection: Selection, target: int | None) -> None:
         """Moves items into the target or a new cluster, which later sorting leaves as it is."""
@@ -132,13 +166,14 @@ class Decisions:
             transaction.execute("DELETE FROM actions WHERE number = ?", [found[0][0]])
             changes = json.loads(found[0][1])
             before = {int(number): state for number, state in changes["before"].items()}
-            after = changes["after"]
+            each = changes.get("each", {})
             now = self._snapshot(f"number IN {among(list(before))}")
-            is_untouched = all(
-                s[key] == value for s in now.values() for key, value in after.items()
-            )
+            after = {number: changes["after"] | each.get(str(number), {}) for number in now}
+            is_untouched = all(after[number].items() <= now[number].items() for number in now)
             for number in now if is_untouched else []:
-                self._set(transaction, [number], {key: before[number][key] for key in after})
+                self._set(
+                    transaction, [number], {key: before[number][key] for key in after[number]}
+                )
         if not (now and is_untouched):
             raise ConflictError("That cannot be undone: these have changed since.")
 
@@ -165,9 +200,25 @@ class Decisions:
         self, transaction: sqlite3.Connection, tab: str, words: str, before: _Snapshot, **after: Any
     ) -> None:
         self._set(transaction, list(before), after)
-        changes = json.dumps({"before": before, "after": after})
+        self._note(transaction, tab, words, {"before": before, "after": after})
+
+    def _apply_each(
+        self,
+        transaction: sqlite3.Connection,
+        tab: str,
+        words: str,
+        before: _Snapshot,
+        after: _Snapshot,
+    ) -> None:
+        for number, values in after.items():
+            self._set(transaction, [number], values)
+        self._note(transaction, tab, words, {"before": before, "after": {}, "each": after})
+
+    def _note(self, transaction: sqlite3.Connection, tab: str, words: str, changes: Any) -> None:
+        if not tab:  # a program's steps have no Undo, and must not crowd out a reviewer's
+            return
         number = transaction.execute(
-            "INSERT INTO actions VALUES (NULL, ?, ?, ?)", (tab, words, changes)
+            "INSERT INTO actions VALUES (NULL, ?, ?, ?)", (tab, words, json.dumps(changes))
         ).lastrowid
         transaction.execute("DELETE FROM actions WHERE number <= ? - ?", (number, _MAX_ACTIONS))
 
@@ -175,9 +226,10 @@ class Decisions:
         self, transaction: sqlite3.Connection, numbers: Sequence[int], values: dict[str, Any]
     ) -> None:
         # What is no longer decided returns to the queue, even if the live version has learned it.
-        if "decision" in values and values["decision"] is None:
-            values = {**values, "settled": 0}
+        # A spot check returns to the checks, and keeps its verdict.
         columns = ", ".join(f"{key} = ?" for key in values)
+        if "decision" in values and values["decision"] is None:
+            columns += ", settled = settled AND is_check"
         transaction.execute(
             f"UPDATE items SET {columns} WHERE number IN {among(numbers)}", list(values.values())
         )

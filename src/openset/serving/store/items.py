@@ -14,23 +14,25 @@ class State(Flag):
     PINNED = auto()  # waits for a reviewer, in a cluster that a reviewer chose
     ANSWERED = auto()  # the live version accepts it, or its catch-all takes it
     ANSWERED_PINNED = auto()  # likewise, and is pinned again if a version rejects it
+    TO_CHECK = auto()  # a spot check, whose answer waits to be confirmed or corrected
     NAMED = auto()
     NEGATIVE = auto()  # a reviewer chose "Keep rejecting"
     DISCARDED = auto()
 
     WAITING = UNPINNED | PINNED
     UNREVIEWED = UNPINNED | ANSWERED  # a full store may drop these
-    UNDECIDED = WAITING | ANSWERED | ANSWERED_PINNED
+    UNDECIDED = WAITING | ANSWERED | ANSWERED_PINNED | TO_CHECK
     LABELLED = NAMED | NEGATIVE  # a version can learn these
     ANY = UNDECIDED | LABELLED | DISCARDED
 
 
 # The state is derived, since a verdict, a pin and a decision are each reversed independently.
 _CONDITIONS = {
-    State.UNPINNED: "decision IS NULL AND NOT pinned AND settled = 0",
-    State.PINNED: "decision IS NULL AND pinned AND settled = 0",
-    State.ANSWERED: "decision IS NULL AND NOT pinned AND settled = 1",
-    State.ANSWERED_PINNED: "decision IS NULL AND pinned AND settled = 1",
+    State.UNPINNED: "decision IS NULL AND NOT is_check AND NOT pinned AND settled = 0",
+    State.PINNED: "decision IS NULL AND NOT is_check AND pinned AND settled = 0",
+    State.ANSWERED: "decision IS NULL AND NOT is_check AND NOT pinned AND settled = 1",
+    State.ANSWERED_PINNED: "decision IS NULL AND NOT is_check AND pinned AND settled = 1",
+    State.TO_CHECK: "decision IS NULL AND is_check",
     State.NAMED: "decision IS 'name'",
     State.NEGATIVE: "decision IS 'reject'",
     State.DISCARDED: "decision IS 'discard'",

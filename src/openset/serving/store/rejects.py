@@ -5,9 +5,10 @@ import sqlite3
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,12 @@ class Reject(NamedTuple):
 def is_answered(prediction: Prediction) -> bool:
     """Whether the model has an answer for the input, so that no reviewer needs to look."""
     return prediction.status == "known" or prediction.rejected_by == "catch-all"
+
+
+def _stacked(rows: Sequence[Any]) -> Array:
+    """The vectors in the rows' last column."""
+    vectors = np.frombuffer(bytearray().join(row[-1] for row in rows), np.float32)
+    return vectors.reshape(len(rows), -1 if rows else 0)
 
 
 class Rejects:
@@ -129,8 +136,18 @@ class Rejects:
         condition = is_in(states) + (f" AND version != {version.number}" if only_stale else "")
         query = f"SELECT number, vector {_EMBEDDED} WHERE {condition} AND family = ?"
         rows = self._database.rows(f"{query} ORDER BY number", version.family)
-        vectors = np.frombuffer(bytearray().join(vector for _, vector in rows), np.float32)
-        return [number for number, _ in rows], vectors.reshape(len(rows), -1 if rows else 0)
+        return [number for number, _ in rows], _stacked(rows)
+
+    def named(self, version: Version) -> dict[str, tuple[list[str], Array]]:
+        """By name, the digests and the embeddings of the items that have it."""
+        query = f"SELECT label, digest, vector {_EMBEDDED} WHERE {is_in(State.NAMED)}"
+        rows = self._database.rows(f"{query} AND family = ? ORDER BY label", version.family)
+        groups = {label: list(own) for label, own in groupby(rows, itemgetter(0))}
+        return {name: ([row[1] for row in own], _stacked(own)) for name, own in groups.items()}
+
+    def latest(self) -> int:
+        """The number of the last item that came."""
+        return int(self._database.value("SELECT max(number) FROM items") or 0)
 
     def of_other_families(self, version: Version) -> list[int]:
         """The undecided items that the version must embed again."""

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from openset.serving.store.checks import Checks
 from openset.serving.store.clusters import Clusters
 from openset.serving.store.counts import Counts
 from openset.serving.store.database import Database
@@ -37,6 +38,7 @@ class Store:
             self.folder, self.in_memory, self.is_new = folder, in_memory, database.is_new
             self.versions, self.clusters = Versions(database), Clusters(database)
             self.rejects, self.counts = Rejects(database, megabytes, whole=whole), Counts(database)
+            self.checks = Checks(database, self.rejects)
             self.decisions = Decisions(database, self.rejects, noun)
             stack.callback(self.rejects.close)
             stack.callback(self.counts.flush)

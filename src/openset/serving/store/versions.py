@@ -4,7 +4,7 @@ import json
 import shutil
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -19,7 +19,10 @@ from openset.serving.store.database import Database
 from openset.serving.store.folder import CHOICE, MODELS, make_private
 from openset.serving.store.items import LabelledItem, State, is_in
 
+Renaming = Mapping[str, str | None]
 _LABELLED = is_in(State.LABELLED)
+_IN_RENAMING = "label IN (SELECT key FROM json_each(?1))"
+_NEW_NAME = "(SELECT value FROM json_each(?1) WHERE key = label)"
 # Why a decision was not learned. The page splits a list of these at commas.
 SEEN = "the model was made from them already"
 UNUSABLE = "their files cannot be read or one picture has two names"
@@ -38,9 +41,23 @@ class Version(NamedTuple):
         return self.file.endswith(".onnx")
 
     @property
+    def renamed(self) -> Renaming:
+        """Its parent's classes that it calls otherwise. None stands for one that it rejects."""
+        renamed: Renaming = self.summary.get("renamed", {})
+        return renamed
+
+    @property
     def has_learned(self) -> bool:
         """Whether the version has learned anything since its model was given at a start."""
         return "from_version" in self.summary
+
+
+def chained(renamings: Iterable[Renaming]) -> dict[str, str | None]:
+    """One renaming that does all of these, in order."""
+    whole: dict[str, str | None] = {}
+    for step in renamings:
+        whole = dict(step) | {old: now and step.get(now, now) for old, now in whole.items()}
+    return whole
 
 
 def learned_by(version: Version) -> str:
@@ -93,6 +110,33 @@ class Versions:
             found.append(by_number[found[-1].summary["from_version"]])
         return found
 
+    def renaming_since(
+        self, version: Version, until: Version | None = None
+    ) -> dict[str, str | None]:
+        """By the edits that `until`, or the live version, has and the version lacks."""
+        last = until or self.chosen("live") or version
+        earlier = {one.number for one in self.lineage(self.get(version.number))}
+        later = (
+            v for v in reversed(self.lineage(self.get(last.number))) if v.number not in earlier
+        )
+        return chained(one.renamed for one in later)
+
+    def follow_edits(self, left: Version, live: Version) -> None:
+        """The decisions take the names that the new live version has for their classes."""
+        undone, done = self.renaming_since(live, left), self.renaming_since(left, live)
+        decision = "decision = iif({0} ISNULL, 'reject', 'name'), label = {0}"
+        lesson = "(SELECT label FROM lessons WHERE version = ?2 AND item = number)"
+        with self._database.transaction() as transaction:
+            if undone:  # only a lesson says which of two merged classes an item was of
+                transaction.execute(
+                    f"UPDATE items SET {decision.format(lesson)} WHERE {_LABELLED} AND EXISTS "
+                    f"(SELECT 1 FROM json_each(?1) WHERE key = {lesson} AND value IS items.label)",
+                    (json.dumps(undone), live.number),
+                )
+            if done:
+                renamed = f"UPDATE items SET {decision.format(_NEW_NAME)} WHERE {_IN_RENAMING}"
+                transaction.execute(renamed, [json.dumps(done)])
+
     def chosen(self, role: Literal["live", "given"]) -> Version | None:
         """The live version, or the one that the last start was given."""
         if self._choice:
@@ -114,11 +158,24 @@ class Versions:
                 self._database.write("DELETE FROM settings WHERE key IN ('live', 'given')", ())
         self._choice = choice
 
-    def unlearned(self, version: Version) -> list[LabelledItem]:
-        """The decisions that the version has not learned, and may learn."""
-        return self._items(
+    def unlearned(self, version: Version, renamed: Renaming | None = None) -> list[LabelledItem]:
+        """The decisions that the version has not learned, and may learn.
+
+        `renamed` leads from the version's names to those that the decisions have.
+        """
+        items = self._items(
             f"{_LABELLED} AND NOT {learned_by(version)} AND {skipped_by(version)} ISNULL"
         )
+        learned = self._under_other_names(version, renamed or {})
+        return [item for item in items if item not in learned]
+
+    def _under_other_names(self, version: Version, renamed: Renaming) -> set[LabelledItem]:
+        """The decisions that the version has learned, before their classes were renamed."""
+        query = f"SELECT item, {_NEW_NAME} FROM lessons WHERE {_IN_RENAMING} AND version = ?2"
+        if not renamed:
+            return set()
+        lessons = self._database.rows(query, json.dumps(renamed), version.number)
+        return {LabelledItem(*row) for row in lessons} & {*self._items(_LABELLED)}
 
     def repeatable_items(self, version: Version) -> list[LabelledItem] | None:
         """All items that the version has learned, or None if some cannot be learned again."""
@@ -127,13 +184,13 @@ class Versions:
         is_lost = any(v.has_learned and v.summary.get("recovered") for v in self.lineage(version))
         return None if is_lost or len(rows) < self._database.value(query, version.number) else rows
 
-    def withdrawn(self, version: Version) -> int:
+    def withdrawn(self, version: Version, renamed: Renaming | None = None) -> int:
         """How many of the decisions that it learned have been taken back or changed since."""
         learned = self._database.value(
             "SELECT count(*) FROM lessons WHERE version = ? AND NOT is_deleted", version.number
         )
         standing = self._database.value(f"SELECT count(*) FROM items WHERE {learned_by(version)}")
-        return int(learned - standing)
+        return int(learned - standing) - len(self._under_other_names(version, renamed or {}))
 
     def is_up_to_date(self, version: Version) -> bool:
         return not (self.unlearned(version) or self.withdrawn(version))
@@ -199,9 +256,14 @@ class Versions:
             ):
                 origin = parent and parent.number
                 transaction.execute(f"{inherited} WHERE version = ?", (number, origin))
+            if renamed := summary.get("renamed"):
+                transaction.execute(
+                    f"UPDATE lessons SET label = {_NEW_NAME} WHERE {_IN_RENAMING} AND version = ?2",
+                    (json.dumps(renamed), number),
+                )
             rows = [(number, *item) for item in learned]
             transaction.executemany(
-                "INSERT INTO lessons VALUES (?1, ?2, ?3, ?2 NOT IN (SELECT number FROM items))",
+                "REPLACE INTO lessons VALUES (?1, ?2, ?3, ?2 NOT IN (SELECT number FROM items))",
                 rows,
             )
         self._measure()
@@ -229,6 +291,8 @@ class Versions:
             for child in children:
                 summary = child.summary
                 del summary["from_version"]
+                if version.renamed:
+                    summary["renamed"] = chained([version.renamed, child.renamed])
                 if version.summary.get("recovered"):
                     summary["recovered"] = True
                 elif "examples" in summary:

@@ -1,0 +1,1 @@
+"""`edit`: renames, merges and removes classes, and forgets examples."""
