@@ -178,7 +178,7 @@ def test_a_wrong_answer_is_corrected_on_try(visit, tmp_path):
         for content in wrong[:3]:
             try_out(content)
             expect(page.locator("#tried")).not_to_contain_text("Saved")
-            page.get_by_label("The right answer").fill(NAME)
+            page.get_by_label("The right answer", exact=True).fill(NAME)
             page.get_by_role("button", name="Give the right answer").click()
             expect(page.locator("#tried")).to_contain_text(f"Saved as “{NAME}”")
         page.locator("#tried").get_by_role("link", name="Learn").click()
