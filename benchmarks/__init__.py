@@ -32,6 +32,7 @@ BENCHMARKS = {
     "editing": "correcting:editing",
     "class-rate": "correcting:class_rate",
     "drift": "drift:alarms",
+    "monitor": "monitor:states",
     "penguins": "feature_tables:penguins",
     "table-sizes": "feature_tables:sizes",
     "speed": "speed:predicting",

@@ -32,7 +32,7 @@ def streams(known: Stream, new: Stream, bursts: Any, rng: Any) -> dict[str, Stre
     def made_bursts() -> Iterator[Observation]:
         """Each frame keeps its picture's prediction, and has an embedding that shakes."""
         spread = FRAME_NOISE * 2**0.5 * np.array([one.embedding for one in known]).std(0)
-        for prediction, embedding in draw(known, 1000):
+        for prediction, embedding, *_ in draw(known, 1000):
             frames = rng.normal(embedding, spread, (rng.integers(1, 41), len(spread)))
             yield from (Observation(prediction, frame) for frame in frames.astype(np.float32))
 

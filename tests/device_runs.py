@@ -131,7 +131,7 @@ def steps(folder):
         made(openset.learn(model, later).model)
 
     def own_recipe():
-        loss = torch.nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 1.0]))
+        loss = torch.nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 1.0, 1.0, 1.0]))
         own = {"transforms": "torchvision.transforms.v2.RandAugment", "loss": loss, "workers": 0}
         own["optimizer"] = "torch.optim.SGD"
         made(openset.train(data, SETTINGS, training=own))

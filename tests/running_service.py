@@ -3,19 +3,27 @@
 import hashlib
 import io
 import re
+import shutil
+import socket
 import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from functools import cache
 from threading import Thread
 
 import httpx
 import numpy as np
-from support import picture
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits
+from support import ROOT, picture
 
 from openset.serving.app import make_app
 from openset.serving.listener import Listener
 from openset.serving.service import open_service
+
+DIGITS = ROOT / "checkpoints" / "digits.ckpt"
 
 
 class Client(httpx.Client):
@@ -25,6 +33,10 @@ class Client(httpx.Client):
     def predict(self, contents):
         files = [("files", (f"{row}.png", content)) for row, content in enumerate(contents)]
         return self.post("/predict", files=files).raise_for_status().json()
+
+    def predict_all(self, contents):
+        for start in range(0, len(contents), 50):
+            self.predict(contents[start : start + 50])
 
     def state(self, tab="a"):
         """Once nothing runs in the background."""
@@ -59,6 +71,10 @@ class Client(httpx.Client):
 
     def delete(self, group, **more):
         return self.step("delete", **{k: group[k] for k in ("decision", "label", "token")} | more)
+
+    def send_back(self, label, tab="a"):
+        (group,) = (group for group in self.state()["decided"] if group["label"] == label)
+        return self.step("restore", tab, **{k: group[k] for k in ("decision", "label", "token")})
 
     def feedback(self, contents, label):
         files = [("files", (f"{row}.png", content)) for row, content in enumerate(contents)]
@@ -103,12 +119,38 @@ def pngs(colour, count, seed=11):
     return [as_png(picture(colour, rng)) for _ in range(count)]
 
 
+@cache
+def _digit_pictures():
+    data = load_digits()
+    return [Image.fromarray((one * 255 / 16).astype(np.uint8)) for one in data.images], data.target
+
+
+def digits(digit):
+    pictures, labels = _digit_pictures()
+    return [as_png(pictures[row]) for row in np.flatnonzero(labels == digit)]
+
+
+def known_digits(count, seed=0, spoil=lambda picture: picture):
+    pictures, labels = _digit_pictures()
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(labels < 6))[:count]
+    return [as_png(spoil(pictures[row])) for row in rows]
+
+
 @contextmanager
 def running(
-    model, store, *, megabytes=100, keep_images=True, token=None, names=None, url=None, **more
+    model,
+    store,
+    *,
+    megabytes=100,
+    keep_images=True,
+    token=None,
+    names=None,
+    url=None,
+    predict_token=None,
+    **more,
 ):
     with (
-        closing(Listener("127.0.0.1", 0, token, url)) as listener,
+        closing(Listener("127.0.0.1", 0, token, url, predict_token)) as listener,
         closing(
             open_service(model, store, megabytes, keep_images, names, "cpu", **more)
         ) as service,
@@ -124,6 +166,34 @@ def running(
         finally:
             listener.stop()
             thread.join()
+
+
+@contextmanager
+def behind_nginx(model, folder):
+    """With the configuration of the docs, and the token `t`."""
+    if not (program := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
+        pytest.skip("no nginx")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/openset/"
+    block = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)[1]
+    kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+    with running(model, folder / "store", token="t", url=url) as direct:
+        (folder / "nginx.conf").write_text(
+            "daemon off; master_process off; pid nginx.pid; events {} http { access_log off;"
+            + "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+            + f"server {{ listen 127.0.0.1:{port}; "
+            + block.replace("http://127.0.0.1:8000/", str(direct.base_url))
+            + "} }"
+        )
+        words = [program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+        with subprocess.Popen(words) as nginx, Client(url, headers=direct.headers) as client:
+            try:
+                until(lambda: (folder / "nginx.pid").exists() or nginx.poll())
+                client.service = direct.service
+                yield client
+            finally:
+                nginx.kill()
 
 
 @contextmanager

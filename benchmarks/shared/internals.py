@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +19,8 @@ from openset.data.sample import Array, Sample
 from openset.data.splits import Role
 from openset.evaluation.trials import Trial, try_methods
 from openset.monitoring.drift import Monitor, Observation
+from openset.monitoring.looks import glimpse_of, looks_of
+from openset.monitoring.tracker import Condition, Tracker
 from openset.runtime.allocator import keep_freed_memory
 from openset.runtime.devices import choose_device
 from openset.training.modes.choose import choose_mode
@@ -25,12 +28,23 @@ from openset.training.modes.choose import choose_mode
 __all__ = ["Monitor", "Observation", "Trial", "keep_freed_memory"]
 
 
-def observe(model: OpenSetClassifier, files: Sequence[Path]) -> list[Observation]:
+def observe(
+    model: OpenSetClassifier, files: Sequence[Any], *, looks: bool = False
+) -> list[Observation]:
     """Each file's prediction and embedding. Unlike `model.embed`, this uses the cache."""
     samples = [Sample(row, file) for row, file in enumerate(files)]
     embedded, verdicts = model.predict_all(samples, None, model.frozen_cache())
     predictions = model.predictions_of(embedded, verdicts).values()
-    return [*map(Observation, predictions, embedded.embeddings)]
+    glimpses = [glimpse_of(model.modality.read(sample)) for sample in samples if looks]
+    seen = looks_of(glimpses) if looks else [None] * len(samples)
+    return [*map(Observation, predictions, embedded.embeddings, seen)]
+
+
+def new_tracker(model: OpenSetClassifier) -> Tracker:
+    return Tracker(_monitor_of(model), Condition())
+
+
+_monitor_of = lru_cache(maxsize=1)(Monitor)
 
 
 def embed(model: OpenSetClassifier, files: Sequence[Path]) -> Array:
@@ -77,7 +91,7 @@ def estimates_from_checks(
     """What the page would show after each stream of these inputs, without predicting them again."""
     from openset.serving.service import open_service
 
-    scored: Any = [(Sample(row, files[row]), *one) for row, one in enumerate(seen)]
+    scored: Any = [(Sample(row, files[row]), *one[:2]) for row, one in enumerate(seen)]
     truth_of = {
         sha256(file.read_bytes()).hexdigest(): one for file, one in zip(files, truths, strict=True)
     }

@@ -6,14 +6,21 @@ from support import KNOWN, same_weights, write_classes
 
 import openset
 from openset import OpenSetError
-from openset.backbones.families import find_architecture, starting_network
+from openset.backbones.families import find_architecture, load_weights, starting_network
 from openset.backbones.layers import CentrePool, PointwiseLinear
+from openset.backbones.weights import read_weights
 from openset.config.merging import make_config
 from openset.config.schema import DEFAULT_BACKBONE
 
 
 def architecture(**settings):
     return find_architecture(make_config(settings))
+
+
+def with_weights(name, file, size):
+    network = starting_network(built := architecture(backbone=name, weights=file), size)
+    load_weights(network, read_weights(built.config.weights)[0], file, built)
+    return network
 
 
 @pytest.mark.pretrained
@@ -66,9 +73,7 @@ def test_other_families_train_and_load(name, tmp_path):
 def test_a_weights_file_gives_timms_own_embeddings(name, tmp_path):
     original = timm.create_model(name).eval()
     save_file(original.state_dict(), tmp_path / "weights.safetensors")
-    network = starting_network(
-        architecture(backbone=name, weights=tmp_path / "weights.safetensors"), 160
-    )
+    network = with_weights(name, tmp_path / "weights.safetensors", 160)
     original.reset_classifier(0)
     images = torch.rand(2, 3, 160, 160)
     torch.testing.assert_close(network.eval()(images), original(images), atol=1e-4, rtol=1e-4)
@@ -76,7 +81,7 @@ def test_a_weights_file_gives_timms_own_embeddings(name, tmp_path):
 
 def test_weights_of_another_network_are_refused(frozen):
     with pytest.raises(OpenSetError, match="for another backbone"):
-        starting_network(architecture(backbone="test_convnext", weights=frozen["weights"]), 32)
+        with_weights("test_convnext", frozen["weights"], 32)
 
 
 def test_a_failed_download_names_the_ways_out(monkeypatch):

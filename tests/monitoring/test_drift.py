@@ -7,6 +7,7 @@ from support import KNOWN, Blobs, write_classes
 
 import openset
 from openset.monitoring.drift import Monitor, Observation
+from openset.monitoring.tracker import Condition, Tracker
 from openset.prediction import Prediction
 
 
@@ -22,13 +23,17 @@ def world():
         ]
         return blobs.centres[labels] + 0.4 * blobs.noise(count)
 
-    def examine(rows, **options):
+    def observe(rows):
         embeddings = model.embed(rows.numpy())
         predictions = model.name_verdicts(
             model.pipeline.predict(torch.from_numpy(embeddings)), range(len(rows))
         )
-        return monitor.examine([*map(Observation, predictions, embeddings)], **options)
+        return [*map(Observation, predictions, embeddings)]
 
+    def examine(rows):
+        return monitor.examine(observe(rows))
+
+    examine.observe, examine.monitor = observe, monitor
     return blobs, draw, examine
 
 
@@ -58,8 +63,16 @@ def test_a_shift_of_everything_is_a_camera_and_ends_when_it_is_undone(world):
     _, draw, examine = world
     shifted = draw(200) + 0.35
     assert examine(shifted).cause == "camera"
-    over = torch.cat([shifted, draw(2000)])
-    assert (examine(over).drifted, examine(over, only_last=True).drifted) == (True, False)
+    over, tracker = (
+        torch.cat([draw(300), shifted, draw(100)]),
+        Tracker(examine.monitor, Condition()),
+    )
+    timed = [one._replace(moment=row) for row, one in enumerate(examine.observe(over))]
+    changed, recovered = tracker.advance(timed)
+    assert (changed.state, recovered.state, recovered.cause) == ("changed", "recovered", "camera")
+    assert (changed.since, recovered.since) == pytest.approx((300, 500), abs=15)
+    assert not tracker.advance(examine.observe(draw(500)))
+    assert (examine(over).drifted, tracker.report().drifted) == (True, False)
 
 
 def test_one_rejected_scene_is_one_observation_until_it_never_ends(world):
@@ -83,12 +96,12 @@ def test_a_run_of_unreadable_inputs_is_said_until_it_is_over(model):
         (good + bad * 60, True, True),
         (bad * 60 + good, True, False),
     ):
-        for only_last, expected in ((False, ever), (True, now)):
-            report = monitor.examine(stream, only_last=only_last)
+        (tracker := Tracker(monitor, Condition())).advance(stream)
+        for report, expected in ((monitor.examine(stream), ever), (tracker.report(), now)):
             assert (report.drifted, report.cause == "unreadable") == (expected, expected)
-            count = sum(one is bad[0] for one in stream)
-            assert report.n_unreadable == count
-            assert (f"{count} inputs could not be read" in repr(report)) == bool(count)
+        count = sum(one is bad[0] for one in stream)
+        assert monitor.examine(stream).n_unreadable == count
+        assert (f"{count} inputs could not be read" in repr(monitor.examine(stream))) == bool(count)
 
 
 def test_the_command_says_that_most_inputs_are_unreadable(run, model_file, tmp_path):
@@ -117,4 +130,7 @@ def test_the_command(run, model, tmp_path):
             0.05,
         )
     assert np.isclose(report["rejected"], report["evidence"]["unfamiliar"], atol=0.3)
-    assert "The inputs have drifted" in run("drift", model_file, "dark").out
+    assert report["change"] == "darker"
+    assert (
+        "The inputs have drifted. The pictures are darker" in run("drift", model_file, "dark").out
+    )

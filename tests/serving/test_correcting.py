@@ -220,7 +220,7 @@ def test_an_edit_outlasts_a_decision_that_is_taken_back(served, tmp_path):
         client.learn_and_go_live()
         edit(client, {"red": "scarlet"})
         edit(client, {"pink": "rose"})
-        client.step("restore", decision="name", label="yellow").raise_for_status()
+        client.send_back("yellow").raise_for_status()
         client.learn_and_go_live()
         state = client.state()
         assert state["model"]["classes"] == ["blue", "green", "rose", "scarlet"]

@@ -129,7 +129,7 @@ def test_what_learn_leaves_out_is_not_shown_as_learned(served, photos, tmp_path)
     openset.calibrate(served, reject_rate=0.6).save(strict := tmp_path / "strict.ckpt")
     with running(strict, tmp_path / "store") as client:
         client.predict([file.read_bytes() for file in (photos / "train/red").iterdir()])
-        client.decide_all("name", "odd")
+        client.decide_all("name", "red")
         client.step("learn").raise_for_status()
         state = client.state()  # with no error
         assert (len(state["versions"]), state["learned"]) == (1, None)
@@ -138,9 +138,9 @@ def test_what_learn_leaves_out_is_not_shown_as_learned(served, photos, tmp_path)
         client.predict(pngs("yellow", 10))
         client.decide_all("name", "lemon")
         client.learn_and_go_live()
-        lemon, odd = client.state()["decided"]
-        assert (lemon["learned"], odd["learned"], odd["skipped"]) == (10, 0, odd["size"])
-        assert "made from them" in odd["reasons"]
+        lemon, red = client.state()["decided"]
+        assert (lemon["learned"], red["learned"], red["skipped"]) == (10, 0, red["size"])
+        assert "made from them" in red["reasons"]
 
 
 def test_every_copy_of_a_learned_picture_is_shown_as_learned(served, tmp_path):

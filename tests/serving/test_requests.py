@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 import re
 import socket
 from contextlib import ExitStack, suppress
@@ -22,7 +23,9 @@ HEAD = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer t\r\
 @pytest.fixture(scope="module")
 def client(served, tmp_path_factory):
     url = "https://Review.test:443/review/"  # a path that the service has itself
-    with running(served, tmp_path_factory.mktemp("store"), token="t", url=url) as client:
+    with running(
+        served, tmp_path_factory.mktemp("store"), token="t", url=url, predict_token="camera"
+    ) as client:
         yield client
 
 
@@ -59,19 +62,71 @@ def test_a_multipart_body_gives_every_row_or_a_refusal(client):
     assert "file name" in post(part(b"camera 3") + b"--B--").text
 
 
-def test_an_encoded_body_is_refused_by_name(client):
-    text = base64.b64encode(RED)
-    for name, body in [
-        ("gzip", {"content": gzip.compress(RED), "headers": {"Content-Encoding": "gzip"}}),
-        ("gzip", {"content": gzip.compress(RED)}),
-        ("base64", {"content": text}),
-        ("base64", {"content": b"data:image/png;base64," + text}),
-        ("base64", {"data": {"image": text.decode()}}),
-        ("base64", {"json": {"image": text.decode()}}),
-        ("base64", {"json": {"image": "A" * 5_000_000}}),
+def test_base64_in_json_and_gzip_give_the_plain_result(client):
+    text, (plain,) = base64.b64encode(RED).decode(), client.post("/predict", content=RED).json()
+    packed, large = {"Content-Encoding": "gzip"}, RED + bytes(5_000_000)
+    as_json = json.dumps({"image": text}).encode()
+    for body in [
+        {"json": {"image": text}},
+        {"json": [f"data:image/png;base64,{text}"]},
+        {"json": {"images": [base64.urlsafe_b64encode(RED).decode().rstrip("=")]}},
+        {"json": {"image": base64.encodebytes(large).decode()}},
+        {"content": gzip.compress(large), "headers": packed},
+        {
+            "content": gzip.compress(as_json),
+            "headers": packed | {"Content-Type": "application/json"},
+        },
+    ]:
+        assert client.post("/predict", **body).json() == [plain]
+    rows = client.post("/predict", json=[{"image": text, "name": "a.png"}, "AAAA"]).json()
+    assert [(row["input"], row["status"]) for row in rows] == [("a.png", "known"), (1, "error")]
+
+
+def test_a_body_that_is_wrongly_encoded_or_too_large_is_refused_by_name(client, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BODY", 10**6)
+    text, packed = base64.b64encode(RED), {"headers": {"Content-Encoding": "gzip"}}
+    for status, words, body in [
+        (400, "Content-Encoding: gzip", {"content": gzip.compress(RED)}),
+        (400, "not valid gzip", {"content": RED, **packed}),
+        (400, "cut short", {"content": gzip.compress(RED)[:-9], **packed}),
+        (400, "goes on after", {"content": gzip.compress(RED) * 2, **packed}),
+        (413, "over the limit", {"content": gzip.compress(bytes(10**7)), **packed}),
+        (415, "br", {"content": RED, "headers": {"Content-Encoding": "br"}}),
+        (400, "base64", {"content": text}),
+        (400, "base64", {"content": b"data:image/png;base64," + text}),
+        (400, "base64", {"data": {"image": text.decode()}}),
+        (400, "no path or address", {"json": {"image": "photos/a.png"}}),
+        (400, '"image"', {"json": {"picture": text.decode()}}),
+        (413, "at most 64", {"json": ["AAAA"] * 65}),
+        (413, "values", {"json": [[]] * 20_000}),
     ]:
         answer = client.post("/predict", **body)
-        assert answer.is_client_error and name in answer.json()["detail"]
+        assert (answer.status_code, words in answer.json()["detail"]) == (status, True)
+
+
+def test_the_second_token_can_only_predict(client, monkeypatch):
+    camera = {"Authorization": "Bearer camera"}
+    assert client.post("/predict", content=RED, headers=camera).json()[0]["nearest"] == "red"
+    for path in ("/", "/status", "/model", "/backup", "/review/state", "/metrics"):
+        assert client.get(path, headers=camera).status_code == 403
+    for path in ("/feedback?label=a", "/review/go-live", "/review/review/go-live"):
+        assert client.post(path, content=RED, headers=camera).status_code == 403
+    monkeypatch.delenv("OPENSET_TOKEN", raising=False)
+    for token in (None, "camera"):
+        with pytest.raises(OpenSetError, match="needs another token"):
+            Listener("127.0.0.1", 0, token, None, "camera")
+
+
+def test_openapi_declares_the_token_and_the_statuses(client):
+    described = client.get("/openapi.json").json()
+    assert described["security"] == [{"token": []}, {"password": []}]
+    assert described["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
+    operations = {path: [*ways.values()][-1] for path, ways in described["paths"].items()}
+    assert operations.pop("/health")["security"] == []
+    assert all({"200", "401", "403"} <= one["responses"].keys() for one in operations.values())
+    assert {"400", "408", "413", "415", "429"} <= operations["/predict"]["responses"].keys()
+    assert str(client.get("/model?version=9").status_code) in operations["/model"]["responses"]
+    assert str(client.get("/model?version=x").status_code) in operations["/model"]["responses"]
 
 
 def test_an_offer_of_http_2_is_passed_over_in_silence(client, capfd, caplog):

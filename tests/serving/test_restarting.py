@@ -140,7 +140,7 @@ def test_versions_share_weights_and_each_can_be_had_whole(served, store):
         client.learn_and_go_live()
         codes = [client.step("delete-version", version=n).status_code for n in (1, 3, 2)]
         assert (codes, learned.exists()) == ([400, 400, 200], False)
-        client.step("restore", decision="name", label="rose").raise_for_status()
+        client.send_back("rose").raise_for_status()
         client.learn_and_go_live()
         assert client.state()["model"]["classes"] == CLASSES
 

@@ -35,15 +35,24 @@ def test_each_step_can_be_undone(client):
     one = {"items": {first["sheet"][0]["number"]: first["number"]}}
     client.step("move", selection=one).raise_for_status()
     assert sorted(sizes(client)) == sorted([before[0] - 1, *before[1:], 1])
-    client.step("move", selection=whole(second), target=first["number"]).raise_for_status()
+    first = client.state()["clusters"][0]
+    client.step("move", selection=whole(second), target=whole(first)).raise_for_status()
     assert sizes(client)[0] == before[0] + before[1] - 1
     merged = client.sorted_clusters(step=1)[0]
     assert merged["size"] == before[0] + before[1] - 1  # sorting leaves a person's work alone
     client.decide(merged, "name", " RED ").raise_for_status()
     assert [group["label"] for group in client.state()["decided"]] == ["red"]
-    for _ in range(3):
-        client.step("undo").raise_for_status()
-    assert (sizes(client)[:2], client.state()["undo"]) == (before[:2], None)
+    last, undone = client.state(), []
+    while (step := client.state()["undo"])["words"] != "Sorted the new arrivals":
+        client.step("undo", number=step["number"]).raise_for_status()
+        assert client.step("undo", number=step["number"]).status_code == 409  # a double click
+        undone.append(step["words"].split()[0])
+    assert (sizes(client), undone[0], undone[-2:]) == (before, "Named", ["Merged", "Moved"])
+    client.step("undo").raise_for_status()
+    assert client.state()["unsorted"] == sum(before)
+    while client.state()["redo"]:
+        client.step("redo").raise_for_status()
+    assert all(client.state()[key] == last[key] for key in ("clusters", "decided", "undo"))
 
 
 def test_two_tabs_do_not_overwrite_each_other(client):
@@ -52,17 +61,70 @@ def test_two_tabs_do_not_overwrite_each_other(client):
     assert client.decide(first, "discard", tab="b").status_code == 409
     stale = {"items": {first["sheet"][0]["number"]: first["number"]}}
     assert client.step("move", "b", selection=stale).status_code == 409
-    assert (
-        client.step("move", "b", selection=whole(second), target=first["number"]).status_code == 409
-    )
-    assert client.step("undo", "b").status_code == 400
-    client.step("restore", "b", decision="name", label="lemon").raise_for_status()
+    assert client.step("move", "b", selection=whole(second), target=whole(first)).status_code == 409
+    assert "nothing to undo" in client.step("undo", "b").text
+    client.send_back("lemon", "b").raise_for_status()
     client.decide(first, "name", "quince", tab="b").raise_for_status()
     assert client.step("undo", "a").status_code == 409
     assert [group["label"] for group in client.state()["decided"]] == ["quince"]
 
 
-@pytest.mark.parametrize("name", ["", " ", "x" * 101, "Unknown", "a\0b"])
+def test_a_cleaned_or_split_cluster_survives_a_sort(client):
+    first, second = client.clusters
+    odd = {"items": {one["number"]: first["number"] for one in first["sheet"][-2:]}}
+    client.step("move", selection=odd).raise_for_status()
+    client.step("split", selection=whole(second)).raise_for_status()
+    made = {cluster["token"] for cluster in client.state()["clusters"] if cluster["is_pinned"]}
+    assert len(made) >= 4
+    client.predict(pngs("yellow", 5, seed=2) + pngs("black", 5, seed=2))
+    for step in (0, -1, 1):
+        assert made <= {cluster["token"] for cluster in client.sorted_clusters(step)}
+
+
+def test_asking_for_more_clusters_does_not_multiply_later_ones(client):
+    def count():
+        return client.state()["n_clusters"]
+
+    found = count()
+    client.sorted_clusters(step=1)
+    extra = count() - found
+    client.predict([one for colour in ("pink", "yellow") for one in pngs(colour, 20, seed=3)])
+    client.sorted_clusters()
+    with_extra = count()
+    client.service.store.clusters.replace([], extra=0, tab="", words="")
+    client.sorted_clusters()
+    assert extra > 0
+    assert with_extra == count() + extra
+
+
+def test_undo_is_refused_where_another_tab_has_gone_on(client):
+    first, second = client.clusters
+    client.step("move", selection=whole(second), target=whole(first)).raise_for_status()
+    client.decide(client.state()["clusters"][0], "name", "both", tab="b").raise_for_status()
+    assert "has changed since" in client.step("undo").json()["detail"]
+    assert client.state()["decided"][0]["size"] == first["size"] + second["size"]
+
+
+def test_a_decision_can_leave_some_out_and_one_can_be_sent_back(client):
+    first = client.clusters[0]
+    odd = [one["number"] for one in first["sheet"][-2:]]
+    selection = whole(first) | {"without": odd}
+    client.step("decide", selection=selection, decision="name", label="a").raise_for_status()
+    (group,) = client.state()["decided"]
+    assert (group["size"], group["digests"][0]) == (first["size"] - 2, first["sheet"][0]["digest"])
+    part = {"decision": "name", "label": "a", "token": group["token"]}
+    client.step("restore", **part, item=first["sheet"][0]["number"]).raise_for_status()
+    assert client.step("restore", **part).status_code == 409
+    assert client.state()["decided"][0]["size"] == first["size"] - 3
+
+
+def test_a_name_takes_the_spelling_that_it_has():
+    persian = "می\u200cروم"
+    given = ["3.0", "STRASSE", persian]
+    assert [class_name(name, ["3", "Straße"]) for name in given] == ["3", "Straße", persian]
+
+
+@pytest.mark.parametrize("name", ["", " ", "\u200d", "x" * 101, "Unknown", "a\0b"])
 def test_what_is_no_name_is_refused(name):
     with pytest.raises(OpenSetError):
         class_name(name, [])
@@ -99,7 +161,7 @@ def test_a_switch_fails_no_request_and_the_queue_follows_the_version(client, tmp
 def test_a_learned_name_can_be_corrected(client):
     client.decide(client.clusters[0], "name", "typo").raise_for_status()
     client.learn_and_go_live()
-    client.step("restore", decision="name", label="typo").raise_for_status()
+    client.send_back("typo").raise_for_status()
     assert client.state()["withdrawn"] == client.clusters[0]["size"]
     client.decide(client.clusters[0], "name", "right").raise_for_status()
     assert client.state()["decided"][0]["learned"] == 0
@@ -268,7 +330,7 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
         ]
         assert len(kept(tmp_path)) == state["waiting"] + sum(g["size"] for g in state["decided"])
         assert not [path for path in tmp_path.rglob("*") if path.stat().st_mode & 0o077]
-        assert (state["waiting"], state["undo"]) == (8, "Named 12 rows “second”")
+        assert (state["waiting"], state["undo"]["words"]) == (8, "Named 12 rows “second”")
         assert client.get(f"/review/pictures/{state['clusters'][0]['sheet'][0]['digest']}").json()
         client.learn_and_go_live()
         assert client.post("/predict", json=[{"X0": 0, "X1": 40}]).json()[0]["label"] == "second"

@@ -7,7 +7,7 @@ from running_service import pngs, running, until
 from support import KNOWN
 
 import openset
-from openset.serving import watching, webhook
+from openset.serving import drift_watch, watching, webhook
 
 
 @pytest.fixture
@@ -15,6 +15,7 @@ def receiver(monkeypatch):
     """On loopback. It answers with its `statuses` in turn, and then with 200."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(watching, "SECONDS", 0.05)
+    monkeypatch.setattr(drift_watch, "SECONDS", 0.05)
     monkeypatch.setattr(watching, "_SHARE_OF_TIME", 1)
     monkeypatch.setattr(webhook, "RETRY_SECONDS", (0.01, 0.01))
 

@@ -106,6 +106,7 @@ _SHARED = {
     "exclude": (Path, flag("Leave out what it lists, as audit's issues.csv does.", "FILE")),
     "names": (Path, flag("Candidate names, to suggest one for each cluster.", "FILE")),
     "token": (str, flag("Default: OPENSET_TOKEN, which other users cannot see.")),
+    "predict_token": (str, flag("It opens only /predict. Default: OPENSET_PREDICT_TOKEN.")),
     "public_url": (str, flag("Its address behind a proxy, with any path.", "URL")),
     "data_root": (Path, flag("Where torchvision data sets are kept. Default: data.")),
     "layout": (str, flag(_LAYOUTS, "classes|folders|list")),

@@ -14,7 +14,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")
 Size = Annotated[float, typer.Option(help="The most megabytes of rejects to keep.")]
 
 
-@o.with_flags("token", "public_url", "names", "device")
+@o.with_flags("token", "predict_token", "public_url", "names", "device")
 def serve(
     model: o.Model,
     host: Host = "127.0.0.1",

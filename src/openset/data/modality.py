@@ -32,6 +32,7 @@ class Modality(ABC):
 
     noun: ClassVar[str]  # for one input, in messages
     length_matters: ClassVar[bool]  # whether an embedding's length says something about the input
+    has_pixels: ClassVar[bool] = False  # whether its values are a picture
     batch_size: int
     shape: tuple[int, ...]  # of one sample's values
     former_names: Mapping[str, Sequence[str]] = {}  # of each class, before `edit`

@@ -79,11 +79,11 @@ def match_classes(
     exact = {name: index for index, name in enumerate(classes)}
     by_folded: dict[str, list[str]] = {}
     for name in classes:
-        by_folded.setdefault(_meaning(name), []).append(name)
+        by_folded.setdefault(meaning_of(name), []).append(name)
 
     matches = {}
     for name in in_order(names):
-        candidates = [] if clean(name) in distinct else by_folded.get(_meaning(name), [])
+        candidates = [] if clean(name) in distinct else by_folded.get(meaning_of(name), [])
         if clean(name) in exact:
             matches[name] = exact[clean(name)]
         elif len(candidates) == 1:
@@ -94,7 +94,8 @@ def match_classes(
     return matches
 
 
-def _meaning(name: str) -> str:
+def meaning_of(name: str) -> str:
+    """The same for all spellings of one class."""
     return _TRUTHS.get(folded(name), as_whole(folded(name)))
 
 

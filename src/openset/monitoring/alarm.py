@@ -5,6 +5,7 @@ effect that matters. It must be too high for chance, although windows are tried 
 And it must be too high for a threshold that was only set on a finite sample.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -44,11 +45,17 @@ class DriftSettings:
     scene_context: int = 300  # inputs on each side, among which a step is ranked
     near_step: float = 2  # minus the log of the step's rank, as a share
     scene_excess: float = 3.5  # the sum of a run's excess over `near_step`
+    # The end of an alarm
+    recovery_inputs: int = 40
+    recovery_evidence: float = 5  # a log-likelihood ratio
+    recovery_ratio: float = 3  # of the rejected share to the promised one, at most
     # The cause
     cause_inputs: int = 100
     min_accepted: int = 10
     camera_shift: float = 0.25  # of the accepted inputs, as a share of the rejects' shift
     camera_spread: float = 0.6  # the share of the classes over which the rejects spread
+    sure_spread: float = 0.85
+    varied_classes: float = 10
 
 
 DRIFT = DriftSettings()
@@ -79,26 +86,36 @@ class Alarm:
         self._n_examples = calibration.independent_examples
 
     def first(
-        self, flagged: Array, nearest: Array, scenes: Array, names: list[str | int], only_last: bool
+        self,
+        flagged: Array,
+        nearest: Array,
+        scenes_of: Callable[[], Array],
+        names: list[str | int],
+        least_stop: int = 0,
     ) -> Evidence | None:
-        """The earliest window that alarms. With `only_last`, it must end with the stream."""
-        count = len(flagged)
-        stops = np.array([count]) if only_last else np.flatnonzero(flagged) + 1
+        """The earliest window that alarms, of those that end after `least_stop`."""
+        stops = np.flatnonzero(flagged) + 1
+        stops = stops[stops > least_stop]
         # A longer stream is tested more often, and must raise no more false alarms.
-        by_chance = DRIFT.by_chance * (1 if only_last else min(1, DRIFT.usual_stream / count))
+        by_chance = DRIFT.by_chance * min(1, DRIFT.usual_stream / len(flagged))
         totals = np.concatenate([[0], flagged.cumsum()])
-        # The sum of 1, 3, 5 and so on over a scene's rejects is the square of their number.
-        rank = totals[1:] - totals[np.searchsorted(scenes, scenes)]
-        squares = np.concatenate([[0], (flagged * (2 * rank - 1)).cumsum()])
-
         lengths = np.round(np.array(DRIFT.windows) / self._rate).astype(int).clip(1)
         starts, stops = np.broadcast_arrays((stops[:, None] - lengths).clip(0), stops[:, None])
         rejects, sizes = totals[stops] - totals[starts], stops - starts
+        shares = rejects / sizes
+        suspect = shares >= min(DRIFT.min_ratio * self._rate, (1 + self._rate) / 2)
+        # Finding the scenes is most of the work, and can only weaken the evidence.
+        if not (suspect & (_chance_of(shares, sizes, self._rate) < by_chance)).any():
+            return None
+
+        scenes = scenes_of()
+        # The sum of 1, 3, 5 and so on over a scene's rejects is the square of their number.
+        rank = totals[1:] - totals[np.searchsorted(scenes, scenes)]
+        squares = np.concatenate([[0], (flagged * (2 * rank - 1)).cumsum()])
         per_scene = np.maximum(squares[stops] - squares[starts], 1) / np.maximum(rejects, 1)
-        shares, independent = rejects / sizes, sizes / per_scene
+        independent = sizes / per_scene
         is_short = independent * self._rate < DRIFT.short_window
         strictness = np.where(is_short, DRIFT.short_strictness, 1)
-        suspect = shares >= min(DRIFT.min_ratio * self._rate, (1 + self._rate) / 2)
         suspect &= independent >= DRIFT.min_inputs
         suspect &= _chance_of(shares, independent, self._rate) < by_chance / strictness
         is_stuck = (sizes >= DRIFT.stuck_inputs) & (shares >= DRIFT.stuck_share)

@@ -1,8 +1,8 @@
 """From a stream of predictions to a report on drift."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,27 +11,35 @@ import torch
 from torch import Tensor
 
 from openset.data.modality import warn_of_unreadable
-from openset.data.sample import Array
-from openset.errors import OpenSetError
+from openset.data.sample import Array, Sample
+from openset.errors import OpenSetError, UnreadableInputError
 from openset.loading import load_evaluable
 from openset.model.evaluable import EvaluableModel
 from openset.model.predictor import Predictor
 from openset.monitoring.alarm import DRIFT, Alarm, Evidence, find_outage, find_scenes
+from openset.monitoring.causes import Cause, Diagnosis, diagnose
+from openset.monitoring.looks import NO_LOOKS, Change, glimpse_of, looks_of, looks_of_examples
 from openset.prediction import Prediction
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, percent
-from openset.vectors.geometry import unit
 
-Cause = Literal["camera", "new-class", "unclear", "unreadable"]
 _ADVICE: dict[Cause, str] = {
-    "camera": "The accepted inputs have changed too, as with another camera, light or place. "
-    "Undo that change, or label some recent inputs and run `openset calibrate` on them.",
-    "new-class": "The accepted inputs look as before, so something new has probably arrived. "
-    "Review the rejects, and name it.",
+    "camera": "That comes with another camera, light or place. "
+    "Undo the change, or label some recent inputs and run `openset calibrate` on them.",
+    "new-class": "Something new has probably arrived. Review the rejects, and name it.",
     "unclear": "Too few inputs were accepted to tell a changed camera from something new. Look at "
     "the rejects: name them if they are new, or run `openset calibrate` if they are known.",
     "unreadable": "Check the camera or the program that makes them. `openset predict` gives the "
     "reason for each.",
+}
+CHANGES: dict[Change, str] = {
+    "darker": "The pictures are darker.",
+    "brighter": "The pictures are brighter.",
+    "blurred": "The pictures are blurred.",
+    "grainy": "The pictures are grainier or sharper.",
+    "tinted": "The pictures have other colours.",
+    "flatter": "The pictures have less contrast.",
+    "harsher": "The pictures have more contrast.",
 }
 
 
@@ -40,6 +48,17 @@ class Observation(NamedTuple):
 
     prediction: Prediction
     embedding: Array | None
+    look: Array | None = None  # of a picture
+    moment: float = 0  # of its arrival at a service
+
+
+def is_watched(observation: Observation) -> bool:
+    """The user has said to expect the inputs that the catch-all takes."""
+    return not observation.prediction.error and observation.prediction.rejected_by != "catch-all"
+
+
+def looks_in(stream: Sequence[Observation]) -> Array:
+    return np.array([one.look for one in stream if one.look is not None])
 
 
 @dataclass(frozen=True)
@@ -51,14 +70,18 @@ class Drift:
     cause: Cause | None = None
     evidence: Evidence | None = None
     n_unreadable: int = 0
+    change: Change | None = None  # of the pictures' look
+    n_caught: int = 0  # by the catch-all; these are not among `n_inputs`
 
     @property
     def lines(self) -> list[str]:
         counts, doubt = [], []
         if self.n_unreadable:
             counts.append(f"{counted(self.n_unreadable, 'input')} could not be read.")
+        if self.n_caught:
+            counts.append(f"The catch-all took {counted(self.n_caught, 'input')}.")
         if self.rejected is not None:
-            inputs = counted(self.n_inputs, "other input" if self.n_unreadable else "input")
+            inputs = counted(self.n_inputs, "other input" if counts else "input")
             promise = f", where {percent(self.promised)} was promised" if self.promised else ""
             counts.append(f"{percent(self.rejected)} of {inputs} were rejected{promise}.")
             if self.promised and self.rejected > 2 * self.promised:
@@ -68,6 +91,8 @@ class Drift:
                 return counts or ["There have been no inputs yet."]
             return [" ".join(["No drift is evident.", *counts, *doubt])]
         heading = "The inputs have drifted."
+        if self.cause == "camera":
+            heading += f" {CHANGES[self.change] if self.change else 'They have all changed.'}"
         state: Literal["unfamiliar", "unreadable"] = "unfamiliar"
         if self.cause == "unreadable":
             heading, state = "Too many inputs are unreadable.", "unreadable"
@@ -84,71 +109,85 @@ class Drift:
 
 class Monitor:
     def __init__(self, model: EvaluableModel) -> None:
-        self._model, self._alarm = model, Alarm(model)
-        self.promised = model.reject_rate if model.config.threshold == "calibrated" else None
+        self._model, self._alarm, self.rate = model, Alarm(model), model.reject_rate
+        self.promised = self.rate if model.config.threshold == "calibrated" else None
         self._label_of = {name: label for label, name in enumerate(model.classes)}
         self._means, self.scene_distance = model.drift_reference
+        is_known = model.examples.labels < len(model.classes)
+        self._looks = looks_of_examples(model.examples.fingerprints[is_known].numpy())
 
-    def examine(self, stream: Sequence[Observation], *, only_last: bool = False) -> Drift:
-        """With `only_last`, the question is whether the stream is drifting at its end."""
+    def examine(
+        self, stream: Sequence[Observation], read_looks: Callable[[Array], Array] | None = None
+    ) -> Drift:
+        """Has the stream drifted at any point? `read_looks` gives the looks of some of its rows."""
+        counts, rows = self.count(stream), np.flatnonzero([*map(is_watched, stream)])
+        if evidence := self.find_alarm(watched := [*filter(is_watched, stream)]):
+            # The inputs after the alarm show the cause better than those before the change.
+            start, stop, extra = evidence["start"], evidence["stop"], DRIFT.cause_inputs
+            part = slice(min((start + stop) // 2, max(start, len(rows) - extra)), stop + extra)
+            earlier, looks = (
+                read_looks(some[-extra:]) if read_looks else NO_LOOKS
+                for some in (rows[:start], rows[part])
+            )
+            cause, change, evidence["accepted_moved"] = self.diagnose(watched[part], earlier, looks)
+            return replace(counts, drifted=True, cause=cause, change=change, evidence=evidence)
         unreadable = np.array([bool(one.prediction.error) for one in stream], bool)
-        found = self._examine_readable([*compress(stream, ~unreadable)], only_last=only_last)
-        found = replace(found, n_unreadable=int(unreadable.sum()))
-        if found.drifted or not (run := find_outage(unreadable, only_last=only_last)):
-            return found
-        last = [*compress(stream[run], unreadable[run])][-1].prediction
-        evidence: Evidence = {
+        if run := find_outage(unreadable, only_last=False):
+            evidence = self.outage_evidence(stream, run)
+            return replace(counts, drifted=True, cause="unreadable", evidence=evidence)
+        return counts
+
+    def count(self, stream: Sequence[Observation]) -> Drift:
+        """The counts alone, with no test."""
+        statuses = [one.prediction.status for one in stream if is_watched(one)]
+        errors = sum(bool(one.prediction.error) for one in stream)
+        share = statuses.count("unknown") / len(statuses) if statuses else None
+        counts = Drift(False, len(statuses), share, self.promised, n_unreadable=errors)
+        return replace(counts, n_caught=len(stream) - len(statuses) - errors)
+
+    def flagged(self, stream: Sequence[Observation]) -> Array:
+        """The unfamiliar inputs, which a calibrated threshold rejects."""
+        p_values = [one.prediction.p_value if is_watched(one) else 1 for one in stream]
+        return np.array(p_values, np.float32) <= np.float32(self.rate)
+
+    def find_alarm(self, watched: Sequence[Observation], least_stop: int = 0) -> Evidence | None:
+        if not watched:
+            return None
+        return self._alarm.first(
+            self.flagged(watched),
+            self._nearest(watched).numpy(),
+            lambda: find_scenes(self._rows(watched), self.scene_distance),
+            [one.prediction.input for one in watched],
+            least_stop,
+        )
+
+    def diagnose(
+        self, changed: Sequence[Observation], earlier: Array, looks: Array | None = None
+    ) -> Diagnosis:
+        """`earlier` are the looks from before the change."""
+        nearest, flagged = self._nearest(changed), torch.from_numpy(self.flagged(changed))
+        residuals = self._rows(changed) - self._means[nearest]
+        looks = looks_in(changed) if looks is None else looks
+        return diagnose(
+            residuals, flagged, nearest, len(self._means), looks, [earlier, self._looks]
+        )
+
+    def outage_evidence(self, stream: Sequence[Observation], run: slice) -> Evidence:
+        failed = [one.prediction for one in stream[run] if one.prediction.error]
+        return {
             "start": run.start,
             "stop": run.stop,
-            "last_input": last.input,
-            "unreadable": float(unreadable[run].mean()),
-            "error": last.error,
+            "last_input": failed[-1].input,
+            "unreadable": len(failed) / (run.stop - run.start),
+            "error": failed[-1].error,
         }
-        return replace(found, drifted=True, cause="unreadable", evidence=evidence)
 
-    def _examine_readable(self, stream: Sequence[Observation], *, only_last: bool) -> Drift:
-        # The user has said to expect the inputs that the catch-all takes.
-        stream = [one for one in stream if one.prediction.rejected_by != "catch-all"]
-        model, predictions = self._model, [one.prediction for one in stream]
-        if not stream:
-            return Drift(False, 0, None, self.promised)
-        rejected = sum(p.status == "unknown" for p in predictions) / len(stream)
-        p_values = np.array([p.p_value for p in predictions], np.float32)
-        flagged = p_values <= np.float32(model.reject_rate)
-        nearest = np.array([self._label_of[str(p.nearest)] for p in predictions])
-        rows = model.task.prepare(torch.from_numpy(np.array([one.embedding for one in stream])))
-        scenes, names = find_scenes(rows, self.scene_distance), [p.input for p in predictions]
-        if (evidence := self._alarm.first(flagged, nearest, scenes, names, only_last)) is None:
-            return Drift(False, len(stream), rejected, self.promised)
+    def _nearest(self, watched: Sequence[Observation]) -> Tensor:
+        return torch.tensor([self._label_of[str(one.prediction.nearest)] for one in watched])
 
-        # The inputs after the alarm show the cause better than those before the change.
-        start, stop, extra = evidence["start"], evidence["stop"], DRIFT.cause_inputs
-        part = slice(min((start + stop) // 2, max(start, len(stream) - extra)), stop + extra)
-        labels = torch.from_numpy(nearest[part])
-        residuals = rows[part] - self._means[labels]
-        cause, moved = _find_cause(residuals, torch.tensor(flagged[part]), labels, len(self._means))
-        evidence["accepted_moved"] = moved
-        return Drift(True, len(stream), rejected, self.promised, cause, evidence)
-
-
-def _find_cause(
-    residuals: Tensor, flagged: Tensor, nearest: Tensor, n_classes: int
-) -> tuple[Cause, float | None]:
-    """A changed camera moves every input. A new class leaves the accepted inputs where they were.
-
-    `residuals` lead from each input's nearest class mean to the input. The second result is how
-    far the accepted inputs have moved, as a share of the way that the rejects have moved.
-    """
-    if (~flagged).sum() < DRIFT.min_accepted:
-        shares = nearest.bincount() / len(nearest)
-        spread = float(1 / shares.square().sum()) / min(n_classes, len(nearest) / 2)
-        return "camera" if spread > DRIFT.camera_spread and n_classes > 2 else "unclear", None
-    rejects = residuals[flagged]
-    # Each reject is measured along the others' direction: along its own, noise would count too.
-    of_rejects = (rejects * unit(rejects.sum(0) - rejects)).sum(1).median()
-    of_accepted = (residuals[~flagged] @ unit(rejects.sum(0))).median()
-    moved = float((of_accepted / of_rejects.clamp_min(torch.finfo().eps)).clamp(0, 1))
-    return "camera" if moved > DRIFT.camera_shift else "new-class", moved
+    def _rows(self, watched: Sequence[Observation]) -> Tensor:
+        embeddings = np.array([one.embedding for one in watched])
+        return self._model.task.prepare(torch.from_numpy(embeddings))
 
 
 def drift(
@@ -176,4 +215,17 @@ def drift(
     warn_of_unreadable(embedded.errors_by_name)
     embeddings = dict(zip(embedded.rows, embedded.embeddings, strict=True))
     predictions = loaded.predictions_of(embedded, verdicts).items()
-    return Monitor(loaded).examine([Observation(p, embeddings.get(row)) for row, p in predictions])
+    stream = [Observation(p, embeddings.get(row)) for row, p in predictions]
+
+    def read_looks(rows: Array) -> Array:
+        return _read_looks(loaded, [samples[row] for row in rows])
+
+    return Monitor(loaded).examine(stream, read_looks if loaded.modality.has_pixels else None)
+
+
+def _read_looks(model: EvaluableModel, samples: Sequence[Sample]) -> Array:
+    glimpses = []
+    for sample in samples:
+        with suppress(UnreadableInputError):
+            glimpses.append(glimpse_of(model.modality.read(sample)))
+    return looks_of(glimpses)

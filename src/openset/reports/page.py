@@ -2,6 +2,9 @@
 
 import base64
 import io
+from collections.abc import Sequence
+from itertools import pairwise, takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,8 @@ from openset.outputs import IsOwn, starts_with
 from openset.runtime.files import atomic_write
 from openset.runtime.messages import counted, listing, percent
 
+_SHOWN_START = 12  # characters that a phone has room for
+
 
 def write_page(path: Path, template: str, modality: Modality, **content: Any) -> None:
     """Every value is escaped, so a name like `<script>` stays text."""
@@ -25,8 +30,21 @@ def write_page(path: Path, template: str, modality: Modality, **content: Any) ->
     environment.filters["percent"] = lambda share: "" if share is None else percent(share)
     environment.filters["span"] = lambda ends: " to ".join(map(percent, ends))
     environment.filters["file_name"] = lambda sample: Path(str(sample.name)).name
+    environment.filters["told_apart"] = told_apart
     with atomic_write(path, text=True) as out:
         out.write(environment.get_template(template).render(**content))
+
+
+def told_apart(names: Sequence[str]) -> dict[str, str]:
+    """Short forms for a narrow column, which cuts off the end: a shared beginning is left out."""
+    ordered, shared = sorted(names), dict.fromkeys(names, 0)
+    for pair in pairwise(ordered):
+        length = sum(takewhile(bool, map(eq, *pair)))
+        shared |= {name: max(shared[name], length) for name in pair}
+    return {
+        name: name if length <= _SHOWN_START else f"{name[:4]}…{name[length - 4 :]}"
+        for name, length in shared.items()
+    }
 
 
 def is_page(title: str) -> IsOwn:

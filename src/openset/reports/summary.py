@@ -87,7 +87,7 @@ def _accuracy_line(outlook: Outlook) -> str:
     if outlook["accuracy"] is None or outlook["accuracy_range"] is None:
         return ""
     share = _about(outlook["accuracy"], outlook["accuracy_range"])
-    return f"Leaving rejection aside, it should name {share} of known inputs rightly."
+    return f"If it had to choose a class, it would be right for {share} of known inputs."
 
 
 def _catch_line(outlook: Outlook) -> str:

@@ -44,6 +44,7 @@ class Access:
     token: str | None
     is_local: bool  # whether it listens on loopback
     public: PublicUrl | None = None
+    predict_token: str | None = None
 
     def check_address(self, headers: Mapping[str, str]) -> Refusal | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
@@ -56,10 +57,13 @@ class Access:
             return 403, f"this service answers no other web page; {_BEHIND_A_PROXY}"
         return None
 
-    def check_token(self, headers: Mapping[str, str]) -> Refusal | None:
-        if self.token and not secrets.compare_digest(_credential(headers), self.token.encode()):
-            return 401, "give the token: as `Authorization: Bearer TOKEN`, or as the password"
-        return None
+    def check_token(self, headers: Mapping[str, str], path: str) -> Refusal | None:
+        given = _credential(headers)
+        if not self.token or secrets.compare_digest(given, self.token.encode()):
+            return None
+        if self.predict_token and secrets.compare_digest(given, self.predict_token.encode()):
+            return None if path == "/predict" else (403, "this token can only predict")
+        return 401, "give the token: as `Authorization: Bearer TOKEN`, or as the password"
 
 
 @lru_cache(maxsize=16)

@@ -2,15 +2,14 @@
 
 import asyncio
 import mimetypes
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, StreamingResponse
+from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.concurrency import run_in_threadpool
@@ -24,30 +23,25 @@ from openset.serving.background import run_in_new_thread
 from openset.serving.guard import Guard
 from openset.serving.learning import truth_of
 from openset.serving.limits import RefusalError
-from openset.serving.review_routes import review_routes
+from openset.serving.openapi import (
+    ANY_REQUEST,
+    WITH_INPUTS,
+    a_file,
+    declare_authentication,
+    refusals,
+    request_body,
+)
+from openset.serving.review_routes import Ending, review_routes
 from openset.serving.service import Service
 from openset.serving.store.database import DatabaseError
 from openset.serving.uploads import as_json, predict_request, text_field
 
 _PAGE = Path(__file__).with_name("page")
 _ROUTES = (
-    *("", "predict", "feedback", "health", "status", "metrics", "model"),
+    *("", "predict", "feedback", "health", "status", "metrics", "model", "backup"),
     *("openapi.json", "review", "page"),
 )
 _PIECE = 2**20
-_BINARY = {"type": "string", "format": "binary"}
-_FILES = {"type": "object", "properties": {"files": {"type": "array", "items": _BINARY}}}
-_BODIES = {
-    "application/octet-stream": {"schema": _BINARY},
-    "multipart/form-data": {"schema": _FILES},
-    "application/json": {"schema": {"type": "array", "items": {"type": "object"}}},
-}
-_REFUSALS: dict[int | str, dict[str, Any]] = {
-    400: {"description": "The body is not of a kind that the model takes"},
-    413: {"description": "Too many bytes, files, rows or pixels"},
-    415: {"description": "The body has a Content-Encoding"},
-    429: {"description": "Too many inputs are waiting"},
-}
 
 
 @dataclass(frozen=True)
@@ -67,12 +61,11 @@ class Feedback:
     model: str
 
 
-def make_app(
-    service: Service, access: Access, *, finish: Callable[[], str] | None = None
-) -> ASGIApp:
-    """`finish` ends a `review`, and says how."""
+def make_app(service: Service, access: Access, ending: Ending | None = None) -> ASGIApp:
     # FastAPI's own pages of documentation would load scripts from elsewhere.
     app = FastAPI(title="openset", version=version("openset"), docs_url=None, redoc_url=None)
+    has_pixels = service.live.model.modality.has_pixels
+    takes_inputs = {"requestBody": request_body(has_pixels=has_pixels)}
     if access.public:
         app.servers = [{"url": access.public.origin + access.public.prefix}]
 
@@ -92,14 +85,15 @@ def make_app(
     @app.post(
         "/predict",
         response_model=list[Answer],
-        responses=_REFUSALS,
-        openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
+        responses=refusals(*ANY_REQUEST, *WITH_INPUTS, 507),
+        openapi_extra=takes_inputs,
     )
     async def predict(request: Request) -> Response:
-        """One image as the body, several as multipart, or a table's rows as JSON."""
+        """One image as the body, several as multipart or as base64 in JSON, or rows as JSON."""
         live = service.live
         with service.metrics.seconds.time():
-            samples, results = await predict_request(request, live, service.batcher)
+            watch = service.drift.observe
+            samples, results = await predict_request(request, live, service.batcher, watch)
             if kept := service.record(live, samples, results):
                 await asyncio.wrap_future(kept)
         return as_json(
@@ -109,8 +103,8 @@ def make_app(
     @app.post(
         "/feedback",
         response_model=list[Feedback],
-        responses=_REFUSALS | {507: {"description": "The store has no room"}},
-        openapi_extra={"requestBody": {"required": True, "content": _BODIES}},
+        responses=refusals(*ANY_REQUEST, *WITH_INPUTS, 409, 422, 507),
+        openapi_extra=takes_inputs,
     )
     async def feedback(
         request: Request,
@@ -132,41 +126,45 @@ def make_app(
         )
 
     @app.head("/health", include_in_schema=False)
-    @app.get("/health")
+    @app.get("/health", responses=refusals(403), openapi_extra={"security": []})
     async def health() -> dict[str, str]:
         """Answers once the service can predict. It needs no token, and so tells nothing more."""
         return {"status": "ok"}
 
-    @app.get("/status")
+    @app.get("/status", responses=refusals(*ANY_REQUEST))
     def status() -> Response:
         """The live model, drift, the rejects that are waiting, and the store."""
         return as_json(service.status())
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=PlainTextResponse, responses=refusals(*ANY_REQUEST))
     def metrics() -> Response:
         """For Prometheus."""
         return Response(service.metrics.text(service.status()), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/model", response_class=Response)
+    @app.get("/model", response_class=Response, responses=a_file(400, 422))
     def model_file(version: int | None = None) -> Response:
         """A version as an ordinary model file; by default the live one."""
         versions = service.store.versions
         wanted = service.live.version if version is None else versions.get(version)
         content = memoryview(run_in_new_thread(versions.whole_file, wanted))
         name = f"version-{wanted.number}.{'onnx' if wanted.is_export else 'ckpt'}"
-        headers = {
-            "content-disposition": f'attachment; filename="{name}"',
-            "content-length": str(len(content)),
-            "cache-control": "no-store",
-        }
+        headers = _download(name) | {"content-length": str(len(content))}
         pieces = (content[start : start + _PIECE] for start in range(0, len(content), _PIECE))
         return StreamingResponse(map(bytes, pieces), 200, headers, "application/octet-stream")
+
+    @app.get("/backup", response_class=Response, responses=a_file())
+    def backup() -> Response:
+        """The whole store as a tar archive, which unpacks to a folder for `--store`."""
+        headers = _download("store.tar")
+        return StreamingResponse(service.store.backup(), 200, headers, "application/octet-stream")
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
         return FileResponse(_PAGE / "index.html")
 
-    app.include_router(review_routes(service, finish), prefix="/review", include_in_schema=False)
+    of_page = review_routes(service, ending, needs_token=bool(access.token))
+    app.include_router(of_page, prefix="/review", include_in_schema=False)
+    declare_authentication(app, needs_token=bool(access.token))
     mimetypes.add_type("text/javascript", ".js")  # Windows may have been told otherwise
     app.mount("/page", StaticFiles(directory=_PAGE))
 
@@ -186,4 +184,8 @@ def make_app(
             response = await report_store(request, error)
         return await response(scope, receive, send)
 
-    return Guard(route, access, _ROUTES, count)
+    return Guard(route, access, _ROUTES, count, ["/predict", "/feedback"] if has_pixels else [])
+
+
+def _download(name: str) -> dict[str, str]:
+    return {"content-disposition": f'attachment; filename="{name}"', "cache-control": "no-store"}

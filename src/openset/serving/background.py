@@ -42,13 +42,20 @@ class BackgroundJob:
         self._error = None
         Thread(target=self._run, args=[work], daemon=True).start()
 
+    def forget_error(self) -> None:
+        self._error = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running.locked()
+
     def wait(self) -> None:
         with self._running:
             pass
 
     @property
     def state(self) -> dict[str, Any]:
-        return {"busy": self._running.locked(), "error": self._error}
+        return {"busy": self.is_busy, "error": self._error}
 
     def _run(self, work: Callable[[], object]) -> None:
         try:

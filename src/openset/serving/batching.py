@@ -13,11 +13,13 @@ from openset.data.sample import Array, Sample
 from openset.errors import TooManyPixelsError
 from openset.prediction import Prediction
 from openset.serving.background import running_future
+from openset.serving.drift_watch import Seen
 from openset.serving.limits import BusyError, TooLargeError
 from openset.serving.live import LiveModel
 from openset.serving.readers import Readers
 
 Result = tuple[Prediction, Array | None]
+Watch = Callable[[LiveModel, Seen], None]
 T = TypeVar("T")
 # How long a batch waits for the clients of the last one: a share of its time, up to these seconds.
 _PATIENCE, _PATIENCE_IF_FLAT = 0.3, 1.0
@@ -30,6 +32,7 @@ class _Request:
     samples: Sequence[Sample]
     results: list[Any]
     answer: Future[list[Result]]
+    watch: Watch | None
     missing: int = 0
 
 
@@ -49,13 +52,18 @@ class Batcher:
         self._thread = Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def submit(self, live: LiveModel, samples: Sequence[Sample]) -> Future[list[Result]]:
-        """All of a request, or none if too many inputs would then be waiting."""
+    def submit(
+        self, live: LiveModel, samples: Sequence[Sample], watch: Watch | None = None
+    ) -> Future[list[Result]]:
+        """All of a request, or none if too many inputs would then be waiting.
+
+        `watch` gets each input before its answer, while its decoded values are at hand.
+        """
         with self._changed:
             if self._unanswered + len(samples) > (most := live.payloads.max_queued):
                 raise BusyError(f"over {most:,} inputs are waiting; try again in a moment")
             self._unanswered += len(samples)
-        request = _Request(live, samples, [None] * len(samples), running_future())
+        request = _Request(live, samples, [None] * len(samples), running_future(), watch)
         request.answer.add_done_callback(partial(self._answered, len(samples)))
         decode, enqueue = partial(self._decode, live), partial(self._enqueue, request)
         self._readers.map(decode, samples, enqueue, request.answer)
@@ -90,6 +98,8 @@ class Batcher:
         for row, one in enumerate(decoded):
             if isinstance(one, Prediction):
                 request.results[row] = one, None
+                if request.watch:
+                    request.watch(request.live, Seen(request.samples[row], one))
             else:
                 jobs.append(_Job(request, row, one))
         if not jobs:
@@ -145,7 +155,10 @@ class Batcher:
         self._on_batch(len(batch))
         for job, prediction, row in zip(batch, predictions, outputs.embeddings, strict=True):
             request = job.request
-            request.results[job.row] = prediction, row.copy()
+            request.results[job.row] = prediction, (embedding := row.copy())
+            if request.watch:
+                seen = Seen(request.samples[job.row], prediction, embedding, job.values)
+                request.watch(live, seen)
             request.missing -= 1
             if not request.missing:
                 request.answer.set_result(request.results)

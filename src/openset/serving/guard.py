@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+import zlib
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -25,18 +26,27 @@ _HINTS = {
     429: (b"retry-after", b"1"),
 }
 _DRAIN_SECONDS = 5
+_GZIP, _GZIP_WINDOW, _PIECE = ("gzip", "x-gzip"), 16 + zlib.MAX_WBITS, 2**18
 
 
 class Guard:
     """Reads the whole body first, so that no handler gets a body too large or too slow."""
 
     def __init__(
-        self, app: ASGIApp, access: Access, routes: Collection[str], count: Callable[[int], None]
+        self,
+        app: ASGIApp,
+        access: Access,
+        routes: Collection[str],
+        count: Callable[[int], None],
+        large_json: Collection[str],
     ) -> None:
-        """`routes` has the first step of each of the app's paths."""
+        """`routes` has the first step of each of the app's paths.
+
+        At the paths `large_json`, JSON holds pictures, and may be as large as any other body.
+        """
         self._app, self._access, self._routes, self._count = app, access, routes, count
         self._prefix = access.public.prefix if access.public else ""
-        self._held = 0  # bytes
+        self._large_json, self._held = large_json, 0  # bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -58,11 +68,17 @@ class Guard:
             if scope["path"] == self._prefix and self._prefix[1:] not in self._routes:
                 # The page's addresses are relative.
                 return await RedirectResponse(f"{self._prefix}/")(scope, receive, send_guarded)
-        refusal = refusal or self._access.check_token(headers) or _check_body(headers)
+        is_json = "json" in headers.get("content-type", "").partition(";")[0]
+        is_small = is_json and scope["path"] not in self._large_json
+        limit = limits.MAX_JSON if is_small else limits.MAX_BODY
+        refusal = refusal or self._access.check_token(headers, scope["path"])
+        refusal = refusal or _check_body(headers, limit)
         parts: list[bytes] = []
         held = 0
         try:
-            refusal = refusal or await self._read(receive, headers, parts)
+            refusal = refusal or await self._read(receive, limit, parts)
+            if not refusal and _encoding_of(headers) in _GZIP:
+                refusal = await self._inflate(limit, parts)
             if not refusal:
                 body, held = b"".join(parts), sum(map(len, parts))
                 parts.clear()
@@ -78,7 +94,7 @@ class Guard:
         is_route = path.startswith("/") and path.split("/")[1] in self._routes
         return {**scope, "path": path} if self._prefix and is_route else scope
 
-    async def _read(self, receive: Receive, headers: Headers, parts: list[bytes]) -> Refusal | None:
+    async def _read(self, receive: Receive, limit: int, parts: list[bytes]) -> Refusal | None:
         size, has_more, deadline = 0, True, time.monotonic() + limits.BODY_SECONDS
         try:
             while has_more:
@@ -86,15 +102,41 @@ class Guard:
                     message = await receive()
                 if message["type"] == "http.disconnect":
                     return 400, "the body is incomplete"
-                parts.append(part := message.get("body", b""))
-                size, self._held = size + len(part), self._held + len(part)
-                has_more = message.get("more_body", False)
-                if refusal := _size_refusal(size, headers):
+                part, has_more = message.get("body", b""), message.get("more_body", False)
+                if refusal := self._hold(part, parts) or _size_refusal(
+                    size := size + len(part), limit
+                ):
                     return refusal
-                if part and self._held > limits.MAX_BODIES:
-                    return 429, "too much is being sent at once; try again in a moment"
         except TimeoutError:
             return 408, f"the body stalled, or took over {limits.BODY_SECONDS} seconds"
+        return None
+
+    async def _inflate(self, limit: int, parts: list[bytes]) -> Refusal | None:
+        """In place, and in pieces, so that the limits hold before a small body grows large."""
+        packed, inflater, size = len(parts), zlib.decompressobj(_GZIP_WINDOW), 0
+        try:
+            for part in parts[:packed]:
+                while part and not inflater.eof:
+                    piece, part = inflater.decompress(part, _PIECE), inflater.unconsumed_tail
+                    size += len(piece)
+                    if refusal := self._hold(piece, parts) or _size_refusal(size, limit):
+                        return refusal
+                    await asyncio.sleep(0)  # other requests get their turn
+                if inflater.eof and (inflater.unused_data or part):
+                    return 400, "the body goes on after the end of its gzip stream"
+        except zlib.error:
+            return 400, "the body is not valid gzip, although its Content-Encoding says so"
+        if not inflater.eof:
+            return 400, "the gzip body is cut short"
+        self._held -= sum(map(len, parts[:packed]))
+        del parts[:packed]
+        return None
+
+    def _hold(self, part: bytes, parts: list[bytes]) -> Refusal | None:
+        parts.append(part)
+        self._held += len(part)
+        if part and self._held > limits.MAX_BODIES:
+            return 429, "too much is being sent at once; try again in a moment"
         return None
 
 
@@ -103,19 +145,21 @@ def _headers_of(scope: Scope) -> Headers:
     return {name.decode("latin-1"): text.decode("latin-1") for name, text in scope["headers"][::-1]}
 
 
-def _check_body(headers: Headers) -> Refusal | None:
-    if (encoding := headers.get("content-encoding", "").lower()) not in ("", "identity"):
-        return 415, f"a body in {encoding} is not read; send it without Content-Encoding, as it is"
-    return _size_refusal(int(headers.get("content-length", 0)), headers)
+def _encoding_of(headers: Headers) -> str:
+    return headers.get("content-encoding", "").strip().lower()
 
 
-def _size_refusal(size: int, headers: Headers) -> Refusal | None:
-    is_json = "json" in headers.get("content-type", "").partition(";")[0]
-    limit = limits.MAX_JSON if is_json else limits.MAX_BODY
-    advice = " for JSON; send fewer rows, or an image as its bytes and not base64"
-    if size > limit:
-        return 413, f"the body is over the limit of {limit / 1e6:g} MB{advice if is_json else ''}"
-    return None
+def _check_body(headers: Headers, limit: int) -> Refusal | None:
+    if (encoding := _encoding_of(headers)) not in ("", "identity", *_GZIP):
+        return 415, f"a body in {encoding} is not read; send it as it is, or in gzip"
+    return _size_refusal(int(headers.get("content-length", 0)), limit)
+
+
+def _size_refusal(size: int, limit: int) -> Refusal | None:
+    advice = " for JSON; send fewer rows" if limit == limits.MAX_JSON else ""
+    return (
+        (413, f"the body is over the limit of {limit / 1e6:g} MB{advice}") if size > limit else None
+    )
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -1,38 +1,45 @@
 """Makes a new version from the reviewers' decisions, and sums a version up for the page."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 
-from openset.data.names import CATCH_ALL, clean, folded
+from openset.data.names import CATCH_ALL, clean, folded, meaning_of
 from openset.data.sample import Checked, Sample
 from openset.editing.edit import edit_classes
 from openset.errors import OpenSetError
 from openset.model.evaluable import EvaluableModel
 from openset.openworld.learning import learn_examples
+from openset.prediction import Prediction
 from openset.reports.summary import outlook_of
 from openset.serving import limits
 from openset.serving.limits import RefusalError
 from openset.serving.payloads import payloads_for
 from openset.serving.store.items import LabelledItem, State
 from openset.serving.store.model_files import as_classifier
+from openset.serving.store.rejects import is_answered
 from openset.serving.store.store import Store
 from openset.serving.store.versions import SEEN, UNUSABLE, Renaming, Version
 from openset.updating.changes import Row
 from openset.updating.corrections import new_or_corrected
 
+_JOINERS = str.maketrans("", "", "\u200c\u200d")  # Persian and emoji need them
+_NOTABLE_REST = 5, 0.2  # a count, and a share of the class
+
 
 def class_name(given: str, existing: Sequence[str]) -> str:
     """A name in the spelling that it already has, if any."""
     name = clean(given)
-    if not (0 < len(name) <= limits.MAX_NAME and name.isprintable()):
+    visible = name.translate(_JOINERS).strip()
+    if not (visible and len(name) <= limits.MAX_NAME and visible.isprintable()):
         raise RefusalError(f"A name has from 1 to {limits.MAX_NAME} characters of plain text.")
     if folded(name) == CATCH_ALL:
         raise RefusalError(f"“{name}” is the answer for a reject. Choose “Keep rejecting” instead.")
-    alike = (one for one in existing if folded(one) == folded(name))
+    alike = (one for one in existing if meaning_of(one) == meaning_of(name))
     return name if name in existing else next(alike, name)
 
 
@@ -89,13 +96,23 @@ def learn_items(
     numbers, embeddings = rejects.embeddings(State.WAITING, parent)
     # A table's model encodes rows differently once it has learned a text, or emptier rows.
     same_family = old.record.columns == new.record.columns
-    named = 0
+    waiting: Iterable[Prediction] = []
     if numbers and same_family:
-        named = int((new.pipeline.predict(torch.from_numpy(embeddings)).rejected_by == 0).sum())
+        waiting = new.name_verdicts(new.pipeline.predict(torch.from_numpy(embeddings)), numbers)
     elif numbers:
-        waiting = payloads_for(new.modality).from_store(rejects.contents_of(numbers), {})
-        named = sum(one.status == "known" for one in new.predict_samples(waiting, None))
+        rows = payloads_for(new.modality).from_store(rejects.contents_of(numbers), {})
+        waiting = list(new.predict_samples(rows, None))
+    named = sum(one.status == "known" for one in waiting)
+    sizes = Counter(labels[number] for number, _ in items if number in usable)
+    rest = Counter(str(one.nearest) for one in waiting if not is_answered(one))
+    added = [name for name in new.classes if name not in old.classes]
     summary = summary_of(new) | {
+        "sizes": {name: sizes[name] for name in added},
+        "still_rejected": {
+            name: rest[name]
+            for name in added
+            if rest[name] >= max(_NOTABLE_REST[0], _NOTABLE_REST[1] * sizes[name])
+        },
         "examples": len(usable),
         "comparison": comparison_for_page(learned.comparison),
         **edited,

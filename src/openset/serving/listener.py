@@ -16,7 +16,12 @@ _PACKAGES = "fastapi", "uvicorn", "httptools", "prometheus_client", "python_mult
 
 class Listener:
     def __init__(
-        self, host: str, port: int, token: str | None, public_url: str | None = None
+        self,
+        host: str,
+        port: int,
+        token: str | None,
+        public_url: str | None = None,
+        predict_token: str | None = None,
     ) -> None:
         if not all(map(find_spec, _PACKAGES)):
             raise OpenSetError('the service needs its extra; run pip install ".[serve]"')
@@ -28,7 +33,12 @@ class Listener:
                     f"other machines could reach {name or 'that address'}, so it needs a token; "
                     "set OPENSET_TOKEN to a long random text"
                 )
-        self.access = Access(token, is_loopback(host), public)
+        if predict_token and token in (None, predict_token):
+            raise OpenSetError(
+                "a token that can only predict needs another token that can do everything; "
+                "set OPENSET_TOKEN to a different long random text"
+            )
+        self.access = Access(token, is_loopback(host), public, predict_token)
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
             self._socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)

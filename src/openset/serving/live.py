@@ -1,10 +1,8 @@
-"""The version that answers requests, and its recent inputs. An export can do less."""
+"""The version that answers requests. An export can do less."""
 
 import time
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from threading import Lock
 
 import torch
 
@@ -13,18 +11,14 @@ from openset.engine.runtime import Outputs
 from openset.explaining.explain import Explainer, card_of
 from openset.model.classifier import OpenSetClassifier
 from openset.model.evaluable import EvaluableModel
-from openset.monitoring.drift import Drift, Monitor, Observation
+from openset.monitoring.drift import Monitor
 from openset.openworld.suggesting import Names, Suggester
 from openset.prediction import Prediction
 from openset.runtime.threads import one_thread
-from openset.serving.background import run_in_new_thread
 from openset.serving.payloads import payloads_for
 from openset.serving.store.model_files import as_classifier
 from openset.serving.store.versions import Version
 
-_RECENT_REJECTS = 100  # drift is tested on as many inputs as are expected to hold these
-_FEW_REJECTS = 2
-_MAX_RECENT = 10_000
 # A network that takes less for this batch costs less than the requests around it.
 _SMALL_BATCH, _SMALL_SECONDS = 16, 0.008
 
@@ -32,25 +26,16 @@ _SMALL_BATCH, _SMALL_SECONDS = 16, 0.008
 class LiveModel:
     def __init__(self, version: Version, model: EvaluableModel) -> None:
         self.version, self.model, self.payloads = version, model, payloads_for(model.modality)
-        self._classifier, self._monitor = as_classifier(model), Monitor(model)
-        self.promised = self._monitor.promised
-        self.scene_distance = self._monitor.scene_distance
+        self._classifier, self.monitor = as_classifier(model), Monitor(model)
+        self.promised = self.monitor.promised
+        self.scene_distance = self.monitor.scene_distance
         self.can_cluster = bool(len(model.examples))
         self._is_small = False
-        length = min(round(_RECENT_REJECTS / model.reject_rate), _MAX_RECENT)
-        self._recent: deque[Observation] = deque(maxlen=length)
-        self._adding, self._examining = Lock(), Lock()
-        self._drift, self._is_stale = self._monitor.examine([]), False
 
     @property
     def has_flat_cost(self) -> bool:
         """Whether a batch of many inputs takes little longer than a batch of one."""
         return self._is_small or self.model.runtime.batches_ahead > 0
-
-    @property
-    def has_seen_enough(self) -> bool:
-        """Whether a gross drift would have shown by now."""
-        return len(self._recent) * self.model.reject_rate >= _FEW_REJECTS
 
     def warm_up(self) -> None:
         """Call this on the thread that will predict, since cuDNN keeps its plans by thread."""
@@ -62,19 +47,6 @@ class LiveModel:
         """A small network takes one thread. More would spin on the cores that requests need."""
         with one_thread() if self._is_small else nullcontext():
             return self.model.engine.run(values)
-
-    def observe(self, observations: Iterable[Observation]) -> None:
-        with self._adding:
-            self._recent.extend(observations)
-            self._is_stale = True
-
-    def drift(self) -> Drift:
-        with self._examining:
-            with self._adding:
-                stream, self._is_stale = list(self._recent) if self._is_stale else None, False
-            if stream:
-                self._drift = run_in_new_thread(self._monitor.examine, stream, only_last=True)
-            return self._drift
 
     def predict_embeddings(self, numbers: Sequence[int], vectors: Array) -> list[Prediction]:
         """A prediction's input is its item's number. An export has no separate head to ask."""

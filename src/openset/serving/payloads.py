@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from openset.data.tables.rows import read_rows
 from openset.engine.decoder import Decoder
 from openset.runtime.messages import listing
 from openset.serving import limits
+from openset.serving.json_pictures import pictures_in_json
 from openset.serving.limits import RefusalError, TooLargeError
 from openset.serving.pictures import kept_copy, preview
 
@@ -38,7 +40,7 @@ class Payloads(ABC):
     _modality: Modality
     preview_type: ClassVar[str]
     max_queued: ClassVar[int]
-    is_instant: ClassVar[bool] = False  # whether `from_uploads` leaves the reading for later
+    is_instant: ClassVar[bool] = False  # whether `from_uploads` leaves the decoding for later
 
     @abstractmethod
     def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]: ...
@@ -73,10 +75,7 @@ class ImagePayloads(Payloads):
 
     def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]:
         if is_json:
-            raise RefusalError(
-                "this model takes an image's own bytes as the body, or several as multipart; "
-                "it reads neither JSON nor base64"
-            )
+            uploads = [*starmap(Upload, pictures_in_json(uploads[0].content))]
         return [Sample(*upload) for upload in uploads]
 
     def content_of(self, sample: Sample) -> bytes:

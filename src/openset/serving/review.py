@@ -1,16 +1,19 @@
 """`review`: the service's page on a folder of inputs, ending with a model file."""
 
+import json
 import sys
 import webbrowser
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import count, islice
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from openset.data.modality import warn_of_unreadable
+from openset.data.sources import Data
 from openset.errors import OpenSetError
 from openset.outputs import check_apart, check_output_file
 from openset.runtime.files import StrPath, atomic_write
@@ -18,12 +21,14 @@ from openset.runtime.messages import counted, log, progress
 from openset.serving.limits import ConflictError
 from openset.serving.listener import Listener
 from openset.serving.serve import check_spot_check, path_beside
+from openset.serving.store.folder import make_private
 from openset.serving.store.items import State
 
 if TYPE_CHECKING:
     from openset.serving.keeping import Rejected
     from openset.serving.service import Service
 
+_SOURCES = "inputs.json"
 _AT_ONCE = 32  # inputs that are written to the store together
 
 
@@ -54,7 +59,7 @@ def review(
         output: The new model file. By default it is `MODEL-reviewed.ckpt`, beside the model.
         host, port, token, public_url, names, device: As for `serve`.
         store: The folder for rejects and decisions, from which a second run goes on. By default
-            it is `MODEL-review`, beside the model.
+            it is `MODEL-review` beside the model, or `MODEL-review-2` and so on for other inputs.
         store_mb: The most megabytes of rejects to keep. By default every reject is kept.
         spot_check: How many of the model's answers to offer for checking too.
         data_root: Where torchvision's data sets are kept.
@@ -74,30 +79,31 @@ def review(
         raise OpenSetError(f"{model} is an export, which cannot learn; pass its .ckpt file")
     check_spot_check(spot_check)
     target = Path(output or path_beside(model, "reviewed.ckpt"))
-    folder = Path(store or path_beside(model, "review"))
+    sources = _sources(inputs)
+    folder = Path(store) if store else _store_for(model, sources)
     check_output_file(target, force=force, inputs=[model, inputs])
     check_apart(folder, [inputs])
     with closing(Listener(host, port, token, public_url)) as listener:
         from openset.serving.app import make_app
+        from openset.serving.review_routes import Ending
         from openset.serving.service import open_service
 
         service = open_service(model, folder, store_mb, True, names, device, for_review=True)
         with closing(service):
-            _queue_rejects(service, inputs, Path(data_root), spot_check)
+            with atomic_write(folder / _SOURCES, text=True) as out:
+                json.dump(sources, out)
+            make_private(folder / _SOURCES)
+            about = _queue_rejects(service, inputs, Path(data_root), spot_check)
             saved: list[Path | None] = []
 
-            def finish() -> str:
-                if service.learning.state["busy"]:
+            def finish() -> dict[str, Any]:
+                if service.learning.is_busy:
                     raise ConflictError("Learning is under way. Finish when it is done.")
                 saved.append(_save(service, target))
                 listener.stop()
-                return (
-                    f"The new model is {target}."
-                    if saved[0]
-                    else "Nothing was taught, so no model was written."
-                )
+                return _summary(service, saved[0])
 
-            app = make_app(service, listener.access, finish=finish)
+            app = make_app(service, listener.access, Ending(about, finish))
             listener.open()
             log.info("Review them on %s and end with Finish, or with Ctrl-C here.", listener.url)
             if sys.stderr.isatty():
@@ -107,7 +113,10 @@ def review(
             return saved[0] if saved else _save(service, target)
 
 
-def _queue_rejects(service: "Service", inputs: Any, data_root: Path, spot_check: int) -> None:
+def _queue_rejects(
+    service: "Service", inputs: Any, data_root: Path, spot_check: int = 0
+) -> dict[str, Any]:
+    """Returns counts for the page."""
     live, rejects, rejected = service.live, service.store.rejects, 0
     errors: dict[str | int, str] = {}
     digests: list[str] = []
@@ -150,8 +159,46 @@ def _queue_rejects(service: "Service", inputs: Any, data_root: Path, spot_check:
         "not kept for lack of room": len(distinct - stored),
         "more from an earlier run": len(waiting - distinct),
     }
-    if words := ", ".join(f"{count:,} {why}" for why, count in differences.items() if count):
+    if words := ", ".join(f"{n:,} {why}" for why, n in differences.items() if n):
         log.info("That leaves %s to review: %s.", f"{len(waiting):,}", words)
+    earlier = len(waiting - distinct)
+    return {"read": len(samples) - len(errors), "rejected": rejected, "earlier": earlier}
+
+
+def _sources(inputs: Any) -> list[str]:
+    """Where the inputs lie. Inputs in memory have no place, and all share one store."""
+    given = inputs.source if isinstance(inputs, Data) else inputs
+    paths = given if isinstance(given, list | tuple) else [given]
+    return sorted(str(Path(one).resolve()) for one in paths if isinstance(one, str | PathLike))
+
+
+def _store_for(model: StrPath, sources: list[str]) -> Path:
+    """The first of MODEL-review, MODEL-review-2 and so on that is not for other inputs."""
+    for number in count(1):
+        folder = path_beside(model, "review" if number == 1 else f"review-{number}")
+        file = folder / _SOURCES
+        earlier = json.loads(file.read_bytes()) if file.exists() else sources
+        # More inputs may join a review, but none of another may come in.
+        if earlier == sources or (earlier and {*earlier} <= {*sources}):
+            break
+    log.info("The decisions are kept in %s.", folder)
+    return folder
+
+
+def _summary(service: "Service", path: Path | None) -> dict[str, Any]:
+    from openset.serving.advice import advice_on
+
+    store, version = service.store, service.learned or service.live.version
+    given = store.versions.chosen("given") or version
+    by_number = {one.number: one for one in store.versions.all()}
+    earlier = given.summary.get("classes", ())
+    return {
+        "path": path and str(path),
+        "adds": [name for name in version.summary.get("classes", ()) if name not in earlier],
+        "cautions": advice_on(version, by_number, store.noun)["cautions"],
+        "decided": store.decisions.groups(version),
+        "waiting": store.rejects.count(State.WAITING),
+    }
 
 
 def _save(service: "Service", target: Path) -> Path | None:
@@ -163,7 +210,7 @@ def _save(service: "Service", target: Path) -> Path | None:
     if not versions.is_up_to_date(version):
         version = service.learn_now()
     if skipped := versions.skipped(version):
-        reasons = "; ".join(f"{count:,} because {reason}" for reason, count in skipped.items())
+        reasons = "; ".join(f"{n:,} because {reason}" for reason, n in skipped.items())
         log.warning("Some decisions were not learned: %s.", reasons)
     if version == versions.chosen("given"):
         log.info("Nothing was taught, so no model was written.")

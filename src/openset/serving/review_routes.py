@@ -1,13 +1,14 @@
 """What the review page asks for and sends. These routes are private to the page."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from openset.data.sample import Sample
+from openset.serving.advice import advice_on
 from openset.serving.background import run_in_new_thread
 from openset.serving.batching import Result
 from openset.serving.classes import class_list
@@ -15,7 +16,6 @@ from openset.serving.learning import class_name, truth_of
 from openset.serving.limits import MAX_CHECKS, RefusalError
 from openset.serving.live import LiveModel
 from openset.serving.service import Service
-from openset.serving.store.counts import History
 from openset.serving.store.database import NO_ROOM
 from openset.serving.store.decisions import Decision, GroupKind, Number, Selection
 from openset.serving.store.items import Item
@@ -32,12 +32,18 @@ class Step(BaseModel):
     selection: Selection = Selection()
     decision: Decision = "discard"
     label: Name | None = None
-    target: Number | None = None
+    target: Selection | None = None
 
 
-class Deletion(BaseModel):
+class Reversal(BaseModel):
+    tab: Tab
+    number: Number | None = None
+
+
+class GroupPart(BaseModel):
     """A whole group with its token, or one item of it."""
 
+    tab: Tab
     decision: GroupKind
     label: Name | None = None
     token: str = ""
@@ -61,6 +67,7 @@ class Edit(BaseModel):
 
 
 class Sorting(BaseModel):
+    tab: Tab | None = None  # without one, the sort is no step
     step: Literal[-1, 0, 1] = 0
 
 
@@ -68,7 +75,14 @@ class Switch(BaseModel):
     version: int
 
 
-def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRouter:
+class Ending(NamedTuple):
+    """What `review` adds to the page."""
+
+    about: dict[str, Any]
+    finish: Callable[[], dict[str, Any]]
+
+
+def review_routes(service: Service, ending: Ending | None, *, needs_token: bool) -> APIRouter:
     def require_disk(request: Request) -> None:
         if store.in_memory and request.method == "POST" and request.scope["path"] != "/review/try":
             raise HTTPException(507, f"That cannot be saved: {NO_ROOM}.")
@@ -80,23 +94,32 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
         # Read first, so that a job that is shown as done has its result in what follows.
         jobs = {"sorting": service.sorting.state, "learning": service.learning.state}
         live, ready, versions = service.live.version, service.ready_version(), store.versions
+        by_number = {version.number: version for version in versions.all()}
         shown = {
             **service.status(),
             **jobs,
             **store.clusters.queue(clusters)._asdict(),
-            "noun": service.live.model.modality.noun,
+            "noun": store.noun,
             "features": service.live.model.modality.feature_names,
             "decided": store.decisions.groups(live),
-            "versions": [version._asdict() for version in versions.all()],
+            "versions": [
+                v._asdict() | advice_on(v, by_number, store.noun) for v in by_number.values()
+            ],
             "learned": ready and ready.number,
             "withdrawn": versions.withdrawn(live),
-            "undo": store.decisions.last_action(tab),
-            "can_finish": finish is not None,
+            **{
+                way: (step := store.steps.next(tab, redo=way == "redo")) and step._asdict()
+                for way in ("undo", "redo")
+            },
+            "needs_token": needs_token,
+            "review": ending and ending.about,
         }
         return as_json(shown)
 
     @router.get("/members")
-    def members(cluster: Number, start: Count = 0) -> list[Item]:
+    def members(cluster: Number, token: str | None = None, start: Count = 0) -> list[Item]:
+        if token is not None:  # a card must not show other pictures than those that it decides on
+            store.decisions.selected(Selection(cluster=cluster, token=token))
         return store.clusters.members(cluster, start, _MEMBERS)
 
     @router.get("/group")
@@ -114,8 +137,19 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
         )
 
     @router.get("/history")
-    def history(seconds: Count) -> History:
-        return store.counts.history(seconds)
+    def history(seconds: Count) -> Response:
+        switches = store.events.switches(seconds)
+        return as_json(vars(store.counts.history(seconds)) | {"switches": switches})
+
+    @router.get("/inputs")
+    def inputs() -> Response:
+        return as_json(service.drift.pictures() | {"rejects": store.rejects.latest_waiting(6)})
+
+    @router.get("/name")
+    def name(given: Annotated[str, Query(max_length=1000)]) -> Response:
+        """What would become of a name, so that the page's button and the result agree."""
+        found = class_name(given, names := service.class_names())
+        return as_json({"name": found, "is_new": found not in names})
 
     @router.post("/decide")
     def decide(step: Step) -> None:
@@ -153,15 +187,25 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
         store.decisions.move(step.tab, step.selection, step.target)
 
     @router.post("/restore")
-    def restore(step: Step) -> None:
-        store.decisions.restore(step.tab, step.decision, step.label)
+    def restore(part: GroupPart) -> None:
+        if part.decision == "answered":
+            raise RefusalError("The live version has an answer for these.")
+        store.decisions.restore(part.tab, part.decision, part.label, part.token, part.item)
+
+    @router.post("/split")
+    def split(step: Step) -> None:
+        service.split(step.tab, step.selection)
 
     @router.post("/undo")
-    def undo(step: Step) -> None:
-        store.decisions.undo(step.tab)
+    def undo(wanted: Reversal) -> None:
+        store.steps.reverse(wanted.tab, wanted.number, redo=False)
+
+    @router.post("/redo")
+    def redo(wanted: Reversal) -> None:
+        store.steps.reverse(wanted.tab, wanted.number, redo=True)
 
     @router.post("/delete")
-    def delete(wanted: Deletion) -> None:
+    def delete(wanted: GroupPart) -> None:
         store.decisions.delete(wanted.decision, wanted.label, wanted.token, wanted.item)
 
     @router.post("/delete-version")
@@ -170,7 +214,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
 
     @router.post("/sort")
     def sort(sorting: Sorting) -> None:
-        service.sort(sorting.step)
+        service.sort(sorting.step, sorting.tab or "")
 
     @router.post("/learn")
     def learn() -> None:
@@ -181,10 +225,10 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
         run_in_new_thread(service.go_live, switch.version)
 
     @router.post("/finish")
-    def end() -> dict[str, str]:
-        if finish is None:
+    def end() -> Response:
+        if ending is None:
             raise RefusalError("Only `openset review` can be finished from the page.")
-        return {"message": finish()}
+        return as_json(ending.finish())
 
     @router.post("/try")
     async def try_out(request: Request) -> Response:
@@ -195,7 +239,7 @@ def review_routes(service: Service, finish: Callable[[], str] | None) -> APIRout
 
     def explained(live: LiveModel, sample: Sample, result: Result) -> dict[str, Any]:
         prediction, embedding = result
-        answer = {**vars(prediction), "heat": None, "picture": None}
+        answer = {**vars(prediction), "heat": None, "picture": None, "version": live.version.number}
         if embedding is None:
             return answer
         answer["picture"] = live.model.modality.preview(sample)

@@ -23,6 +23,7 @@ def serve(
     store_mb: float = STORE_MEGABYTES,
     keep_images: bool = True,
     token: str | None = None,
+    predict_token: str | None = None,
     public_url: str | None = None,
     names: StrPath | Sequence[str] | None = None,
     spot_check: int | None = None,
@@ -41,6 +42,8 @@ def serve(
         store_mb: The most megabytes of rejects to keep.
         keep_images: If False, nothing of a new reject is kept. Counts and drift still work.
         token: The secret that clients must send. By default it is the variable `OPENSET_TOKEN`.
+        predict_token: A second secret, which opens only `/predict`. By default it is the variable
+            `OPENSET_PREDICT_TOKEN`.
         public_url: The address under which a proxy offers the service, with any path.
         names: Candidate class names, or a file of them, from which the page suggests a name for
             each cluster. This needs a model on `siglip2`.
@@ -68,7 +71,8 @@ def serve(
     if webhook_cluster_size < 2:
         raise OpenSetError("a cluster has at least two rejects")
     options = {"spot_check": spot_check, "webhook": webhook, "cluster_size": webhook_cluster_size}
-    with closing(Listener(host, port, token, public_url)) as listener:
+    predict_token = predict_token or os.environ.get("OPENSET_PREDICT_TOKEN")
+    with closing(Listener(host, port, token, public_url, predict_token)) as listener:
         from openset.serving.app import make_app
         from openset.serving.service import open_service
 

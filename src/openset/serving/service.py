@@ -12,14 +12,16 @@ from openset.data.sample import Sample
 from openset.errors import OpenSetError
 from openset.loading import load_evaluable
 from openset.model.evaluable import EvaluableModel
-from openset.monitoring.drift import Observation
+from openset.monitoring.drift import Drift
+from openset.monitoring.tracker import Condition
 from openset.openworld.suggesting import Names
 from openset.runtime.files import StrPath
 from openset.runtime.messages import log
-from openset.serving.background import BackgroundJob
+from openset.serving.background import BackgroundJob, run_in_new_thread
 from openset.serving.batching import Batcher, Result
 from openset.serving.classes import edit_version
 from openset.serving.clustering import Clusterer, refresh_verdicts
+from openset.serving.drift_watch import DriftWatch
 from openset.serving.estimates import estimates_by_version
 from openset.serving.keeping import Keeper
 from openset.serving.learning import class_name, learn_decisions
@@ -30,6 +32,7 @@ from openset.serving.readers import Readers
 from openset.serving.spot_checks import SpotChecks
 from openset.serving.startup import first_live, recover
 from openset.serving.store.database import NO_ROOM, explaining_failure
+from openset.serving.store.decisions import Selection
 from openset.serving.store.folder import is_disk_full
 from openset.serving.store.items import State
 from openset.serving.store.rejects import is_answered
@@ -49,11 +52,13 @@ class Service:
         names: Names | None,
         device: str,
         for_review: bool,
+        name: str,
         spot_check: int | None = None,
         webhook: str | None = None,
         cluster_size: int = CLUSTER_SIZE,
     ) -> None:
         self.store, self.keeps_images, self._device = store, keep_images, device
+        self.name = name
         self.metrics, self._switching = Metrics(), Lock()
         self.sorting, self.learning = BackgroundJob("Sorting"), BackgroundJob("Learning")
         self.learned: Version | None = None  # the version that the last Learn made
@@ -76,6 +81,8 @@ class Service:
             if webhook:
                 self._watcher = Watcher(webhook, cluster_size, store, lambda: self.live)
                 stack.callback(self._watcher.close)
+            self.drift = DriftWatch(store, live, keep_images, self._on_drift)
+            stack.callback(self.drift.close)
             for job in (self.sorting, self.learning):
                 stack.callback(job.wait)
             if not for_review:
@@ -102,15 +109,15 @@ class Service:
             if row is not None and not p.error
         ]
         rejected = [(s, p, row) for s, p, row in scored if p.status == "unknown"]
-        if scored and self.store.counts.add(len(scored), len(rejected), live.promised):
+        # An input that the catch-all takes needs no review, so it is not kept.
+        unanswered = [(s, p, row) for s, p, row in rejected if not is_answered(p)]
+        counts = len(scored), len(rejected), len(rejected) - len(unanswered)
+        if scored and self.store.counts.add(*counts, live.promised):
             self._keeper.save_counts()
-        live.observe(Observation(*result) for result in results)
         for prediction, _ in results:
             self.metrics.predictions(prediction.status).inc()
         if self.spot_checks.per_day:
             self.spot_checks.offer(live, scored)
-        # An input that the catch-all takes needs no review, so it is not kept.
-        unanswered = [(s, p, row) for s, p, row in rejected if not is_answered(p)]
         return self._keeper.submit(live, unanswered) if unanswered and self.keeps_images else None
 
     def keep_for_feedback(
@@ -145,12 +152,13 @@ class Service:
         return {
             "model": {
                 **about,
+                "name": self.name,
                 "version": live.version.number,
                 "classes": live.model.classes,
                 "reject_rate": live.promised,
                 "can_learn": not live.version.is_export,
             },
-            "drift": live.drift().as_dict(),
+            "drift": self.drift.status(),
             "waiting": self.store.rejects.count(State.WAITING),
             "checks": {
                 "per_day": self.spot_checks.per_day,
@@ -160,15 +168,22 @@ class Service:
             "store": {"keeps_images": self.keeps_images, **vars(self.store.usage())},
         }
 
-    def sort(self, step: int = 0) -> None:
-        self.sorting.start(partial(self._clusterer.cluster, self.live, step))
+    def sort(self, step: int, tab: str) -> None:
+        self.sorting.start(partial(self._clusterer.cluster, self.live, step, tab))
+
+    def split(self, tab: str, selection: Selection) -> None:
+        run_in_new_thread(self._clusterer.split, self.live, tab, selection)
 
     def learn(self) -> None:
+        """A second request for the same does nothing more."""
         if self.live.version.is_export:
             raise RefusalError("An ONNX file cannot learn. Serve its .ckpt file with this store.")
-        if self.store.versions.is_up_to_date(self.live.version):
-            raise RefusalError("There is nothing new to learn. Name a cluster first.")
-        self.learning.start(self.learn_now)
+        with self._switching:
+            if self.learning.is_busy or self.ready_version():
+                return
+            if self.store.versions.is_up_to_date(self.live.version):
+                raise RefusalError("There is nothing new to learn. Name a group first.")
+            self.learning.start(self.learn_now)
 
     def learn_now(self) -> Version:
         self.learned = learn_decisions(self.store, self.live.version, self._device)
@@ -208,13 +223,17 @@ class Service:
     def go_live(self, number: int) -> None:
         """The old version answers until the new one is ready, and finishes what it has begun."""
         with self._switching:
+            if self.learning.is_busy:
+                raise ConflictError("A new version is being made. Switch when that is done.")
             version = self.store.versions.get(number)
             live = LiveModel(version, self.store.versions.load(version, self._device))
             self.batcher.call(live.warm_up)
             self.store.versions.correct_learned(version, live.model.classes)
             self.store.versions.choose(live=version)
             self.store.versions.follow_edits(self.live.version, version)
+            self.drift.follow(live)
             self.live, self.learned = live, None
+            self.learning.forget_error()
             refresh_verdicts(self.store, live, self.batcher)
         log.info("Version %d, the model %s, is live.", number, version.id)
         if self._watcher:
@@ -222,11 +241,15 @@ class Service:
 
     def delete_version(self, number: int) -> None:
         with self._switching:
-            if self.learning.state["busy"]:
+            if self.learning.is_busy:
                 raise ConflictError("Learning is under way. Delete the version when that is done.")
             self.store.versions.delete(self.store.versions.get(number))
             if self.learned and self.learned.number == number:
                 self.learned = None
+
+    def _on_drift(self, live: LiveModel, condition: Condition, drift: Drift) -> None:
+        if self._watcher:
+            self._watcher.drift_changed(live, condition, drift)
 
     def _follow_switch(self, rejecting: LiveModel) -> None:
         if rejecting is not self.live:  # another version went live during those requests
@@ -252,9 +275,10 @@ def open_service(
 
     def start(*, in_memory: bool) -> Service:
         with explaining_failure(folder):
-            noun = loaded.modality.noun
+            noun = "picture" if loaded.modality.has_pixels else loaded.modality.noun
             store = Store(folder, noun, megabytes, whole=for_review, in_memory=in_memory)
-            return Service(loaded, store, keep_images, names, device, for_review, **options)
+            name = Path(model).stem
+            return Service(loaded, store, keep_images, names, device, for_review, name, **options)
 
     try:
         return start(in_memory=False)

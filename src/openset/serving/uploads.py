@@ -16,7 +16,7 @@ from starlette.responses import Response
 
 from openset.data.sample import Sample
 from openset.serving import limits
-from openset.serving.batching import Batcher, Result
+from openset.serving.batching import Batcher, Result, Watch
 from openset.serving.limits import RefusalError, TooLargeError
 from openset.serving.live import LiveModel
 from openset.serving.payloads import Upload
@@ -28,6 +28,10 @@ _BASE64 = re.compile(
 )
 _BINARY = re.compile(rb"\0|^P[1-6]\s+[#\d]")  # each format has a zero in its head, but for PPM
 _GZIP = b"\x1f\x8b"
+_REMEDIES = {
+    "gzip": "the header Content-Encoding: gzip",
+    "base64": 'JSON like {"image": "BASE64"} with Content-Type: application/json',
+}
 _PIECE = 2**18
 _MAX_PARTS = 1000
 _QUICKLY_READ = 2**12  # bytes of rows that take less to read than to pass to a thread and back
@@ -55,20 +59,22 @@ class _Part:
 
 
 async def predict_request(
-    request: Request, live: LiveModel, batcher: Batcher
+    request: Request, live: LiveModel, batcher: Batcher, watch: Watch | None = None
 ) -> tuple[list[Sample], list[Result]]:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     body = await request.body()
     if not body:
         raise RefusalError("the request holds no input")
     uploads = await _files(request, body) if kind.startswith("multipart/") else [Upload(0, body)]
-    read = partial(live.payloads.from_uploads, uploads, is_json=kind == "application/json")
-    is_quick = live.payloads.is_instant or len(body) <= _QUICKLY_READ
+    read = partial(
+        live.payloads.from_uploads, uploads, is_json=(is_json := kind == "application/json")
+    )
+    is_quick = (live.payloads.is_instant and not is_json) or len(body) <= _QUICKLY_READ
     samples = read() if is_quick else await run_in_threadpool(read)
-    results = await asyncio.wrap_future(batcher.submit(live, samples))
+    results = await asyncio.wrap_future(batcher.submit(live, samples, watch))
     for row, (sample, (prediction, _)) in enumerate(zip(samples, results, strict=True)):
         if prediction.error and (encoding := _encoding_of(sample.source)):
-            cause = f"is in {encoding}; send the image's own bytes"
+            cause = f"is in {encoding}; send the image's own bytes, or {_REMEDIES[encoding]}"
             if len(samples) == 1:
                 raise RefusalError(f"the input {cause}")
             results[row] = replace(prediction, error=f"it {cause}"), None

@@ -1,7 +1,8 @@
-"""Looks for drift and new clusters while nobody has the page open, and tells the webhook."""
+"""Tells the webhook of each event, and looks for new clusters while nobody has the page open."""
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from threading import Event, Thread
 
 import numpy as np
@@ -9,9 +10,11 @@ import torch
 
 from openset.data.splits import members_of
 from openset.errors import OpenSetError
+from openset.monitoring.drift import Drift
+from openset.monitoring.tracker import Condition
 from openset.openworld.merge_tree import STRAY
 from openset.openworld.neighbour_tree import NeighbourTree
-from openset.runtime.messages import log, percent
+from openset.runtime.messages import log
 from openset.runtime.threads import one_thread
 from openset.serving.background import run_in_new_thread
 from openset.serving.clustering import MOST_LINKED
@@ -29,7 +32,7 @@ class Watcher:
         self, url: str, cluster_size: int, store: Store, live: Callable[[], LiveModel]
     ) -> None:
         self._webhook, self._size, self._store, self._live = Webhook(url), cluster_size, store, live
-        self._is_drifting, self._next_clustering, self._last_clustered = False, 0.0, 0
+        self._next_clustering, self._last_clustered = 0.0, 0
         self._closed = Event()
         self._thread = Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -42,10 +45,19 @@ class Watcher:
     def went_live(self, live: LiveModel) -> None:
         self._post(live, "version.live", f"Version {live.version.number} is live.")
 
+    def drift_changed(self, live: LiveModel, condition: Condition, drift: Drift) -> None:
+        fields = {"cause": condition.cause, "change": condition.change, "promised": drift.promised}
+        if condition.state == "changed":
+            alarm = replace(drift, drifted=True, evidence=condition.evidence)
+            text = " ".join(replace(alarm, cause=condition.cause, change=condition.change).lines)
+            self._post(live, "drift.began", text, rejected=drift.rejected, **fields)
+        else:
+            text = "The inputs are back to normal."
+            self._post(live, "drift.ended", text, rejected=drift.rejected, **fields)
+
     def _run(self) -> None:
         while not self._closed.wait(SECONDS):
             try:
-                self._watch_drift(self._live())
                 if time.monotonic() >= self._next_clustering:
                     self._watch_clusters(self._live())
             except Exception as error:  # the next look must still take place
@@ -54,19 +66,6 @@ class Watcher:
                     error,
                     exc_info=not isinstance(error, OpenSetError),
                 )
-
-    def _watch_drift(self, live: LiveModel) -> None:
-        drift = live.drift()
-        # A version that has just gone live has seen too little to end an alarm.
-        if drift.drifted == self._is_drifting or not (drift.drifted or live.has_seen_enough):
-            return
-        self._is_drifting = drift.drifted
-        fields = {"cause": drift.cause, "rejected": drift.rejected, "promised": drift.promised}
-        if drift.drifted:
-            self._post(live, "drift.began", " ".join(drift.lines), **fields)
-        else:
-            text = f"The inputs are back to normal. {percent(drift.rejected)} were rejected lately."
-            self._post(live, "drift.ended", text, **fields)
 
     def _watch_clusters(self, live: LiveModel) -> None:
         """It sorts for itself, since the page's clusters must not move under a reviewer's hands."""

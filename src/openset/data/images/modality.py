@@ -40,6 +40,7 @@ _PREVIEW_SIZE = 128
 class Images(Modality):
     noun = "image"
     length_matters = False
+    has_pixels = True
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing

@@ -202,3 +202,10 @@ def _symmetries() -> Array:
     mirrors = np.ones(_FREQUENCIES), (-1.0) ** np.arange(_FREQUENCIES)
     ways = product((same, transposed), mirrors, mirrors)
     return np.array([order * np.outer(down, across).ravel() for order, down, across in ways], "f4")
+
+
+def light_of(fingerprints: Array) -> tuple[Array, Array, Array]:
+    """In grey levels: each picture's mean, its coarse contrast, and its two opponent colours."""
+    brightness, colour = np.split(fingerprints, [_FREQUENCIES**2], axis=1)
+    contrast = np.linalg.norm(brightness[:, 1:], axis=1)
+    return brightness[:, 0] + 128, contrast, colour[:, :2] / _COLOUR_WEIGHT

@@ -1,13 +1,13 @@
 // The Check section: a screenful of the model's answers, to confirm or correct, and what they show.
 
 import { onState, request, send, state } from "./api.js";
-import { byId, counted, element, number, percent, redraw, say } from "./dom.js";
+import { byId, counted, element, isOpen, number, percent, redraw, say } from "./dom.js";
 import { opener } from "./pictures.js";
 
 const sheet = byId("checks"), USUAL_PER_DAY = 20;
 let shown = [], isSending = false, isLoading = false;
 
-function tile(check) {
+function tile(check, _, all) {
   const answer = check.answer ?? "unknown";
   const field = element("input", {
     list: "answers", value: answer, required: true, maxlength: 100, autocomplete: "off", "aria-label": `What it is; the model said ${answer}`,
@@ -18,7 +18,7 @@ function tile(check) {
     onkeydown: (event) => event.key === "Enter" && (event.preventDefault(), field.blur()),
   });
   const unsure = element("input", { type: "checkbox", onchange: mark });
-  const node = element("div", { class: "check" }, element("div", { class: "tile" }, opener(check)), field,
+  const node = element("div", { class: "check" }, element("div", { class: "tile" }, opener(check, all)), field,
     element("label", { class: "note" }, unsure, " Cannot tell"));
   const truth = () => (unsure.checked ? null : field.value.trim() || field.placeholder);
   function mark() {
@@ -38,11 +38,11 @@ async function load() {
   shown = checks.map(tile);
   sheet.replaceChildren(...shown.map((one) => one.node));
   byId("confirm").hidden = !shown.length;
-  byId("confirm").textContent = `Confirm these ${shown.length} (c)`;
+  byId("confirm").textContent = `Confirm these ${shown.length}`;
 }
 
-byId("confirm").onclick = async (event) => {
-  if (isSending || isLoading || event.detail > 1) return;
+byId("confirm").onclick = async () => {
+  if (isSending || isLoading) return;
   isSending = true;
   const isSaved = await send("check", { truths: Object.fromEntries(shown.map((one) => [one.number, one.truth()])) });
   // A name that was refused stays to be mended. What another tab has answered goes.
@@ -67,28 +67,26 @@ function estimates({ version, checked, accepted_right, unknowns_accepted, knowns
   ];
 }
 
-let lastCount = null;
-onState(({ checks, store, can_finish }) => {
+let lastCount = null, lastStep = null;
+onState(({ checks, store, review, undo }) => {
   say(byId("to-check"), checks.waiting ? number(checks.waiting) : "");
-  byId("check-switch").hidden = can_finish || !store.keeps_images;
+  byId("check-switch").hidden = review || !store.keeps_images;
   byId("checks-on").checked = checks.per_day > 0;
   if (document.activeElement !== byId("per-day") && checks.per_day) byId("per-day").value = checks.per_day;
-  say(byId("check-note"), checks.waiting ? `${counted(checks.waiting, "answer")} to check. Correct the name under each wrong one, or write “unknown”. Then confirm them all.`
+  say(byId("check-note"), checks.waiting ? `${counted(checks.waiting, "answer")} to check. Correct the name under each wrong one, or write “unknown”. Then confirm them all, with the button or the key C.`
     : !store.keeps_images ? "This service was started with --no-images, so it keeps nothing to check."
-    : can_finish ? "Nothing is left to check. Run the command with --spot-check N to check N of the answers."
+    : review ? "Nothing is left to check. Run the command with --spot-check N to check N of the answers."
     : checks.per_day ? "Nothing is left to check. More will be chosen as inputs come."
     : "Spot checks keep a few of the inputs that the model has answered, so that you can see how often it is right, and correct it.");
   redraw(byId("estimates"), [checks.estimates, state.model.version], () => checks.estimates.length ? [
-    element("h2", {}, "How it does in the field"), ...checks.estimates.slice(0, 2).flatMap(estimates),
+    element("h2", {}, "How it does on your inputs"), ...checks.estimates.slice(0, 2).map((one) => element("div", { class: "panel" }, estimates(one))),
     element("p", { class: "note" }, "The true figure lies in the range at least 19 times in 20."),
   ] : []);
-  // A screenful stays while it is being read. Undo, or a first arrival, brings a new one.
-  const isStale = !shown.length || checks.waiting === 0 || state.undo !== sheet.undo;
-  const isOpen = location.hash === "#check";
-  if (isOpen && !isSending && isStale && (checks.waiting !== lastCount || state.undo !== sheet.undo)) {
-    lastCount = checks.waiting;
-    load();
+  // A screenful stays while it is being read. A step of this tab, or a first arrival, brings a new one.
+  const hasStepped = undo?.number !== lastStep, isEmpty = !shown.length || checks.waiting === 0;
+  if (isOpen("check")) {
+    if (!isSending && (hasStepped || (isEmpty && checks.waiting !== lastCount))) load();
+    [lastCount, lastStep] = [checks.waiting, undo?.number];
   }
-  if (isOpen) sheet.undo = state.undo;
   byId("check-again").hidden = !shown.length;
 });

@@ -1,41 +1,42 @@
-// The three things that can be decided, for a cluster or for picked pictures.
+// The three things that can be decided, for a group or for ticked pictures.
 
-import { send, state } from "./api.js";
+import { request, state } from "./api.js";
 import { button, element } from "./dom.js";
-
-const folded = (name) => name.trim().toLowerCase();
 
 export const knownNames = () =>
   [...new Set([...state.model.classes, ...state.decided.map((group) => group.label).filter(Boolean)])];
 
-/** `selection` gives what the page shows at that moment, and `done` runs after a success. */
-export function choices(selection, done) {
-  let isSending = false;
-  async function decide(decision, label) {
-    if (isSending) return;
-    isSending = true;
-    input.closest(".cluster")?.focus({ preventScroll: true });
-    if (await send("decide", { selection: selection(), decision, label })) done();
-    isSending = false;
+/** `decide` gets the decision and any name. `which` says in a few words what it will apply to. */
+export function choices(decide, which) {
+  let resolved = null; // what the service makes of the typed name
+  const field = element("input", { list: "names", required: true, maxlength: 100, autocomplete: "off", dir: "auto", "data-key": "n",
+    placeholder: "What is it?", "aria-label": "Class name", oninput: lookUp });
+  const submit = element("button", { class: "primary" });
+  const onsubmit = (event) => (event.preventDefault(), decide("name", field.value));
+  const others = element("div", { class: "row others" },
+    button("Keep rejecting", () => decide("reject"), { class: "quiet", "data-key": "r", title: "Teach the model that these are none of your classes" }),
+    button("Discard", () => decide("discard"), { class: "quiet", "data-key": "d", title: "Take these out of the queue, and teach nothing" }));
+
+  async function lookUp() {
+    const given = field.value;
+    resolved = null;
+    update();
+    const answer = given.trim() ? await request(`name?${new URLSearchParams({ given })}`).catch(() => null) : null;
+    if (given !== field.value) return;
+    resolved = answer;
+    update();
   }
 
-  const submit = element("button", { class: "primary" }, "Name as a new class");
-  const input = element("input", {
-    list: "names", required: true, maxlength: 100, autocomplete: "off", "data-key": "n",
-    placeholder: "What is it?", "aria-label": "Class name",
-    oninput() {
-      const exists = knownNames().some((name) => folded(name) === folded(input.value));
-      submit.textContent = exists ? "Add to this class" : "Name as a new class";
-    },
-  });
-  const onsubmit = (event) => (event.preventDefault(), decide("name", input.value));
-  // The second click of a double one would land on the cluster that has moved up meanwhile.
-  const onclick = (event) => event.detail > 1 && (event.preventDefault(), event.stopPropagation());
-  const form = element("form", { class: "row choices", onsubmit }, input, submit,
-    button("Keep rejecting", () => decide("reject"),
-      { "data-key": "r", title: "Teach the model that these belong to no class" }),
-    button("Discard", () => decide("discard"),
-      { "data-key": "d", title: "Take these out of the queue, and teach nothing" }));
-  form.addEventListener("click", onclick, { capture: true });
-  return form;
+  function update() {
+    submit.textContent = !resolved ? `Name ${which()}`
+      : resolved.is_new ? `Name ${which()} as a new class` : `Add ${which()} to “${resolved.name}”`;
+  }
+
+  function fill(name) {
+    field.value = name;
+    lookUp();
+  }
+
+  const node = element("div", { class: "row spread" }, element("form", { class: "row naming", onsubmit }, field, submit), others);
+  return { node, field, others, update, fill, lookUp };
 }

@@ -1,8 +1,8 @@
 // The Classes section: each class of the live version, and renaming, merging or removing it.
 
 import { onState, request, send, state } from "./api.js";
-import { button, byId, counted, element, percent, redraw, say } from "./dom.js";
-import { versionCard } from "./learning.js";
+import { button, byId, counted, element, isOpen, named, percent, redraw, say } from "./dom.js";
+import { versionCard } from "./versions.js";
 import { isTable, thumbnail } from "./pictures.js";
 
 let listedFor = null;
@@ -11,9 +11,9 @@ function facts({ examples, described, accuracy, rejected, held_out, rate, own_ra
   const range = own_rate?.rate_range?.map(percent).join(" to ");
   return [
     described ? "no examples" : examples != null && counted(examples, "example"),
-    accuracy != null && `${percent(accuracy)} of ${held_out} rightly named`,
+    accuracy != null && `${percent(accuracy)} of ${held_out} named rightly`,
     rejected != null && `${percent(rejected)} rejected`,
-    rate && (own_rate ? `its own rate is ${percent(rate)}${range ? ` (truly ${range})` : ", which it has too few examples to keep"}` : `its rate is ${percent(rate)}`),
+    rate && (own_rate ? `its own rate is ${percent(rate)}${range ? ` (truly ${range})` : ", which it has too few examples to keep"}` : `it may reject ${percent(rate)}`),
   ].filter(Boolean).join("; ");
 }
 
@@ -36,25 +36,26 @@ function row(own) {
     open("Merge it with", [choice, "as", field], "Make a version", () => Object.fromEntries([[name, field.value], [choice.value, field.value]]));
   }
   const remove = () => open("The model will call it unknown.", [], "Make a version", () => ({ [name]: null }));
+  const action = (words, onclick) => button(words, onclick, { class: "quiet", "aria-label": `${words} ${name}` });
   const hasOthers = state.model.classes.length > 1;
   return element("div", { class: "row decided class" },
     element("span", { class: "small-tiles" }, isTable() ? [] : own.digests.map((digest) => thumbnail(digest))),
-    element("span", { class: "grow" }, element("b", {}, name), element("br"), element("span", { class: "note" }, facts(own))),
-    state.model.can_learn && element("span", { class: "row" }, button("Rename", rename), hasOthers ? [button("Merge", merge), button("Remove", remove)] : []),
+    element("span", { class: "grow" }, element("b", {}, named(name)), element("br"), element("span", { class: "note" }, facts(own))),
+    state.model.can_learn && element("span", { class: "row" }, action("Rename", rename), hasOthers ? [action("Merge", merge), action("Remove", remove)] : []),
     place);
 }
 
 onState(async () => {
-  if (location.hash !== "#classes") return (listedFor = null);
+  if (!isOpen("classes")) return (listedFor = null);
   const { busy, error } = state.learning, ready = state.versions.find((version) => version.number === state.learned);
   say(byId("classes-title"), `Version ${state.model.version} has ${counted(state.model.classes.length, "class")}`);
   say(byId("editing-error"), error);
   say(byId("editing"), busy ? "Making a new version… The live version goes on answering."
     : ready ? "This new version answers once you choose Go live. Go live with it or delete it, before you change another class."
     : !state.model.can_learn ? "An ONNX file cannot be changed. Start the service with its .ckpt file and the same store."
-    : "Each change makes a new version, and the live one stays until you switch. The figures are for held-out examples, and the pictures are those that you have named here.");
+    : "Each change makes a new version, and the live one stays until you switch. The figures are for examples that were kept back as a test, and the pictures are those that you have named here.");
   byId("class-list").disabled = busy || Boolean(ready);
-  redraw(byId("edited"), [ready, state.model.version], () => ready && versionCard(ready, state));
+  redraw(byId("edited"), [ready, state.model.version], () => ready && versionCard(ready, "h2"));
   if (listedFor === state.model.version) return;
   listedFor = state.model.version;
   const classes = await request("classes").catch(() => (listedFor = null));

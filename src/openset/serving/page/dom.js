@@ -36,4 +36,20 @@ export function redraw(node, data, draw) {
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) =>
   `${number(count)} ${noun}${count === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
-export const percent = (share) => `${+(100 * share).toFixed(1)}%`;
+export const percent = (share) => `${+(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
+export const note = (...text) => element("p", { class: "note" }, ...text);
+/** A user's name, which may run from right to left within a sentence that does not. */
+export const named = (name) => element("bdi", {}, name);
+export const when = (seconds) => new Date(1000 * seconds).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const isOpen = (view) => !document.querySelector(`[data-view=${view}]`)?.hidden;
+
+/** Resolves to whether the person chose the action. */
+export function ask(question, action) {
+  const dialog = byId("question");
+  dialog.querySelector("p").textContent = question;
+  dialog.querySelector("[value=yes]").textContent = action;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}

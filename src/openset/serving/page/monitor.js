@@ -1,58 +1,93 @@
-// The Monitor section: drift, and the share rejected beside the share promised.
+// The Monitor section: whether the inputs have changed, since when, and what to do.
 
-import { onState, refresh, request } from "./api.js";
-import { byId, counted, element, number, percent, redraw, say } from "./dom.js";
+import { onState, refresh, request, state } from "./api.js";
+import { chart } from "./chart.js";
+import { byId, counted, element, isOpen, note, number, percent, redraw, say, when } from "./dom.js";
+import { preview, thumbnail } from "./pictures.js";
 
-const HEIGHT = 240, LEFT = 48, TOP = 10, BOTTOM = 24;
-const LEAST_SLOTS = 12;
-const FEW_INPUTS = 20;
-const TOPS = [0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 1];
+const CHANGES = {
+  darker: "they are darker", brighter: "they are brighter", blurred: "they are blurred", grainy: "they are grainier or sharper",
+  tinted: "they have other colours", flatter: "they have less contrast", harsher: "they have more contrast",
+};
+const CHECKS = { blurred: "Check the camera's focus, and clean its lens.", grainy: "Check the camera's settings and the light." };
 
 byId("period").onchange = refresh;
 
-function chart({ seconds, bars }, width) {
-  if (!bars.length) return element("p", { class: "note" }, "No input has come in this time.");
-  const first = bars[0].start, slots = Math.max(LEAST_SLOTS, (bars.at(-1).start - first) / seconds + 1);
-  const highest = Math.max(...bars.flatMap((bar) => [bar.rejected / bar.inputs, 1.5 * bar.promised]));
-  const top = TOPS.find((share) => share >= highest) ?? 1, slot = (width - LEFT) / slots;
-  const x = (time) => LEFT + ((time - first) / seconds) * slot;
-  const y = (share) => TOP + (1 - share / top) * (HEIGHT - TOP - BOTTOM);
-  const format = slots * seconds > 86400 ? { dateStyle: "medium" } : { timeStyle: seconds < 60 ? "medium" : "short" };
-  const time = (moment) => new Date(1000 * moment).toLocaleString([], format);
+/** The headline, the one thing to do, and the words of its button. */
+function advice({ state: phase, cause, change, rejected, promised, silence }, noun) {
+  if (phase === "recovered") return ["Back to normal", "There is nothing to do."];
+  if (phase === "fine") {
+    if (silence) return ["Waiting for inputs"];
+    return promised && rejected > 2 * promised ? ["No change is proven yet", "More are rejected than usual, but that may still be chance."]
+      : ["All is fine", "There is nothing to do."];
+  }
+  const source = state.features.length ? "Check where they come from." : CHECKS[change] ?? "Check the camera and the light.";
+  return {
+    camera: [`The ${noun}s have changed${change ? `: ${CHANGES[change]}` : ""}`,
+      `${source} If the change is here to stay, give the rejected ${noun}s their usual names, so that the model learns the new look.`, "Name them"],
+    "new-class": ["Something new has arrived", `Look at the rejected ${noun}s, and give the new kind a name.`, "Name it"],
+    unclear: [`Far more ${noun}s are rejected than usual`, "Look at them, and name those that you know.", "Look at them"],
+    unreadable: [`Most ${noun}s cannot be read`, "Check the camera or the program that sends them. Their files arrive damaged, or are of another kind."],
+  }[cause];
+}
 
-  const grid = [0, top / 2, top].flatMap((share) => [
-    element("svg:line", { class: "grid", x1: LEFT, x2: width, y1: y(share), y2: y(share) }),
-    element("svg:text", { x: LEFT - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share)),
-  ]);
-  const columns = bars.map(({ start, inputs, rejected }) => {
-    const height = Math.max(1, y(0) - y(rejected / inputs));
-    return element("svg:rect",
-      { class: inputs < FEW_INPUTS ? "few" : "", x: x(start) + slot * 0.1, width: slot * 0.8, y: y(0) - height, height },
-      element("svg:title", {}, `${time(start)}: ${number(rejected)} of ${number(inputs)}`));
-  });
-  const promises = bars.filter((bar) => bar.promised).map(({ start, promised }) => `L${x(start)} ${y(promised)}h${slot}`);
+function condition({ drift, noun, store }) {
+  const [headline, todo, action] = advice(drift, noun);
+  const share = drift.rejected === null ? "" : `${percent(drift.rejected)} of the last ${counted(drift.n_inputs, noun)} were rejected`;
   return [
-    element("svg:svg", { width, height: HEIGHT, role: "img", "aria-label": "The share rejected over time" }, grid, columns,
-      promises.length > 0 && element("svg:path", { class: "promise", d: `M${promises.join("").slice(1)}H${width}` }),
-      element("svg:text", { x: LEFT, y: HEIGHT - 4 }, time(first)),
-      element("svg:text", { x: width, y: HEIGHT - 4, "text-anchor": "end" }, time(first + slots * seconds))),
-    element("p", { class: "note" }, promises.length > 0 && "The dashed line is the share of known inputs that was promised. ",
-      `A pale bar rests on under ${FEW_INPUTS} inputs.`),
+    element("h1", {}, headline),
+    note(drift.since && `Since ${when(drift.since)}. `, drift.silence, share && `${share}${drift.promised ? `, where about ${percent(drift.promised)} is usual` : ""}.`,
+      drift.n_unreadable > 0 && ` ${counted(drift.n_unreadable, noun)} could not be read.`,
+      drift.n_caught > 0 && ` ${number(drift.n_caught)} more were like those that you keep rejecting.`),
+    todo && element("p", {}, todo),
+    action && store.keeps_images && element("a", { class: "button primary", href: "#review" }, action),
   ];
 }
 
-onState(async ({ drift, store }) => {
-  byId("drifted").hidden = !drift.drifted || location.hash === "#monitor";
-  byId("drift").className = drift.drifted ? "alert" : "";
-  say(byId("drift"), drift.message.replaceAll("`", ""));
+function sheet(title, tiles, none) {
+  return element("div", { class: "panel" }, element("h2", {}, title), tiles.length ? element("div", { class: "tiles" }, tiles) : note(none));
+}
+
+function compared({ earlier, recent, rejects }, { drift, noun }) {
+  const showsRejects = drift.drifted && rejects.length > 0 && (drift.cause !== "camera" || !recent.length);
+  if (!recent.length && !showsRejects) return [];
+  return [
+    sheet(drift.drifted ? "Before" : "Earlier", earlier.map((one) => preview(one, `An earlier ${noun}`)), "The service has seen too few usual ones since it started."),
+    showsRejects ? sheet("Rejected now", rejects.map((digest) => thumbnail(digest, `A rejected ${noun}`))) : sheet("Now", recent.map((one) => preview(one, `A recent ${noun}`))),
+  ];
+}
+
+function caught(pictures, count, noun) {
+  return count > 0 && element("div", { class: "panel" },
+    element("h2", {}, `${counted(count, noun)} rejected as you asked`),
+    note("These are like what you chose to keep rejecting, so they do not come to Review. If they should have names, send “Keep rejecting” back under ",
+      element("a", { href: "#learn" }, "Learn"), ", and learn again.", pictures.length > 0 && " The latest come first."),
+    element("div", { class: "tiles" }, pictures.map((one) => preview(one, `A ${noun} that was rejected as you asked`))));
+}
+
+function showStore(store) {
   const size = (megabytes) => `${number(Math.ceil(megabytes))} MB`;
-  const limit = store.limit_megabytes === null ? "" : ` of at most ${number(store.limit_megabytes)} MB`;
-  say(byId("store"), `The rejects take ${size(store.reject_megabytes)}${limit}, and the versions ${size(store.version_megabytes)}.`);
+  const limit = store.limit_megabytes === null ? "" : ` of at most ${size(store.limit_megabytes)}`;
+  say(byId("store"), `The kept inputs take ${size(store.reject_megabytes)}${limit}, and the versions ${size(store.version_megabytes)}.`);
   const last = store.last_dropped ? ` The last was ${store.last_dropped}.` : "";
   say(byId("full"), !store.is_writable ? "The disk was full when the service started, so nothing is saved. Make room, and start the service again."
-    : store.is_dropping && `The store had no room for ${counted(store.dropped, "reject")}.${last}`);
-  if (location.hash !== "#monitor") return;
-  const history = await request(`history?seconds=${byId("period").value}`).catch(() => null);
+    : store.is_dropping && `The service had no room to keep ${counted(store.dropped, state.noun)}.${last}`);
+}
+
+onState(async (state) => {
+  const { drift, noun } = state;
+  say(byId("alarm"), drift.drifted ? "!" : "");
+  byId("drifted").hidden = !drift.drifted || isOpen("monitor");
+  say(byId("drifted").firstChild, `${advice(drift, noun)[0]}.`);
+  showStore(state.store);
+  if (!isOpen("monitor")) return;
+  byId("condition").className = `panel condition ${drift.state === "fine" && drift.silence ? "silent" : drift.state}`;
+  redraw(byId("condition"), drift, () => condition(state));
+  const [history, inputs] = await Promise.all([request(`history?seconds=${byId("period").value}`), request("inputs")]).catch(() => []);
   const width = byId("chart").clientWidth;
-  if (history && width) redraw(byId("chart"), [history, width], () => chart(history, width));
+  if (!history || !width) return;
+  const count = history.bars.reduce((sum, bar) => sum + bar.caught, 0);
+  redraw(byId("chart"), [history, width], () => chart(history, width));
+  redraw(byId("compared"), [inputs, drift.state, drift.cause], () => compared(inputs, state));
+  redraw(byId("caught"), [inputs.caught, count], () => caught(inputs.caught, count, noun));
 });

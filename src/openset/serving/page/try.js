@@ -1,24 +1,24 @@
 // The Try section: one picture or row, which the service keeps only with its right answer.
 
 import { onState, refresh, request, state, tab } from "./api.js";
-import { byId, element, redraw } from "./dom.js";
+import { byId, element, named, note, redraw, sentence } from "./dom.js";
 
-const note = (text) => element("p", { class: "note" }, text);
+const failure = (name, words) => element("p", { class: "alert" }, name && [named(name), ": "], words);
 
-function verdict({ label, nearest, error, picture, heat }) {
-  if (error) return [element("p", { class: "alert" }, `It cannot be read: ${error}.`)];
+function verdict({ label, nearest, picture, heat, version }, name) {
   const key = label ? "Blue shows what speaks for that class." : "Orange shows where it is least like that class.";
   return [
-    element("h2", {}, label ? `It is ${label}` : "It is unknown"),
-    !label && element("p", {}, "The nearest known class is ", element("b", {}, nearest), "."),
+    element("h2", {}, "It is ", named(label ?? "unknown")),
+    note(name && [named(name), ", "], `as version ${version} sees it`),
+    !label && element("p", {}, "The closest known class is ", element("b", {}, named(nearest)), "."),
     typeof picture === "string" && element("div", { class: "pair" },
       element("img", { src: picture, alt: "The picture, as the model sees it" }), heat && element("img", { src: heat, alt: "Heat map" })),
     heat && note(key),
-  ].filter(Boolean);
+  ];
 }
 
 function feedback(options) {
-  const field = element("input", { list: "answers", required: true, maxlength: 100, autocomplete: "off", placeholder: "A name, or unknown", "aria-label": "The right answer" });
+  const field = element("input", { list: "answers", required: true, maxlength: 100, autocomplete: "off", dir: "auto", placeholder: "A name, or unknown", "aria-label": "The right answer" });
   const said = element("p", { class: "note" });
   async function onsubmit(event) {
     event.preventDefault();
@@ -26,7 +26,7 @@ function feedback(options) {
       const [{ label }] = await request(`../feedback?${new URLSearchParams({ label: field.value, tab })}`, options);
       said.replaceChildren(`Saved as “${label}”. The next version learns it under `, element("a", { href: "#learn" }, "Learn"), ".");
     } catch (error) {
-      said.replaceChildren(element("span", { class: "alert" }, `That was not saved: ${error.message}`));
+      said.replaceChildren(element("span", { class: "caution" }, `That was not saved. ${error.message}`));
     }
     refresh();
   }
@@ -35,20 +35,22 @@ function feedback(options) {
 
 let lastTried = 0;
 
-async function tryOut(body, type) {
-  const tried = ++lastTried, options = { method: "POST", headers: { "Content-Type": type }, body };
-  location.hash = "#try";
-  byId("tried").replaceChildren(note("Looking…"));
-  try {
-    const answer = await request("try", options);
-    // An answer must not be given for a picture that a later one has replaced.
-    if (tried === lastTried) byId("tried").replaceChildren(...verdict(answer), ...(answer.error || !state.store.keeps_images ? [] : feedback(options)));
-  } catch (error) {
-    byId("tried").replaceChildren(element("p", { class: "alert" }, `That did not work: ${error.message}`));
-  }
+async function answerFor(options, name) {
+  if (options.body.size === 0) return failure(name, "This file is empty.");
+  const answer = await request("try", options);
+  if (answer.error) return failure(name, name ? "This is not a picture, or the file is damaged." : sentence(answer.error));
+  return element("div", { class: "panel" }, verdict(answer, name), state.store.keeps_images && feedback(options));
 }
 
-const tryFile = (file) => file && tryOut(file, "application/octet-stream");
+async function tryOut(body, type, name) {
+  const tried = ++lastTried;
+  location.hash = "#try";
+  byId("tried").replaceChildren(note("Looking…"));
+  const shown = await answerFor({ method: "POST", headers: { "Content-Type": type }, body }, name).catch((error) => failure(name, error.message));
+  if (tried === lastTried) byId("tried").replaceChildren(shown); // a later picture replaces this one
+}
+
+const tryFile = (file) => file && tryOut(file, "application/octet-stream", file.name);
 byId("file").onchange = ({ target }) => {
   tryFile(target.files[0]);
   target.value = ""; // so that the same file can be tried on another version

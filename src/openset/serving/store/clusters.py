@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from openset.serving.store.database import Database
 from openset.serving.store.items import ITEM, STRAYS, TOKEN, UNSORTED, Item, State, is_in
+from openset.serving.store.steps import Snapshot, Steps
 
 _WAITING, _UNPINNED = is_in(State.WAITING), is_in(State.UNPINNED)
 _SHEET = 12
+_KEPT_CLUSTERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Cluster:
     nearest: str | None
     nearest_share: float
     suggested: str | None
+    is_pinned: bool
 
 
 class Queue(NamedTuple):
@@ -37,8 +40,8 @@ class NewCluster(NamedTuple):
 
 
 class Clusters:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, steps: Steps) -> None:
+        self._database, self._steps = database, steps
 
     def queue(self, most: int) -> Queue:
         """The largest clusters, then the strays and the items that are not sorted yet."""
@@ -60,13 +63,9 @@ class Clusters:
         query = f"SELECT count(DISTINCT cluster) FROM items WHERE {_UNPINNED} AND cluster > 0"
         return int(self._database.value(query))
 
-    def fineness(self) -> float:
-        """The reviewer's choice of how many clusters, as a multiple of the count that is found."""
-        return float(self._database.setting("fineness") or 1)
-
-    def set_fineness(self, fineness: float) -> None:
-        with self._database.transaction():
-            self._database.set("fineness", fineness)
+    def extra(self) -> int:
+        """How many more clusters than are found the reviewer has asked for, of those that wait."""
+        return int(self._database.setting("extra_clusters") or 0) if self.count_unpinned() else 0
 
     def announced(self) -> set[int]:
         """The items of the clusters that the webhook has been told of."""
@@ -76,24 +75,32 @@ class Clusters:
         with self._database.transaction():
             self._database.set("announced", json.dumps(sorted(items)))
 
-    def replace(self, clusters: Sequence[NewCluster]) -> None:
+    def replace(self, clusters: Sequence[NewCluster], extra: int, tab: str, words: str) -> None:
         """An item that a reviewer has touched meanwhile stays where it is."""
         with self._database.transaction() as transaction:
-            query = f"SELECT number, cluster FROM items WHERE {_UNPINNED}"
-            before = dict(transaction.execute(query).fetchall())
-            sizes = Counter(before.values())
+            now = self._steps.snapshot(_UNPINNED)
+            before = {item: row["cluster"] for item, row in now.items()}
+            sizes, each = Counter(before.values()), Snapshot()
             for distances, suggested, is_strays in clusters:
                 # A cluster that keeps most members keeps its number, and so its place on a page.
                 ((old, shared),) = Counter(map(before.get, distances)).most_common(1)
                 kept = old if old and old > 0 and 2 * shared > sizes[old] else None
                 add = "REPLACE INTO clusters VALUES (?, ?)", (kept, suggested)
                 number = STRAYS if is_strays else transaction.execute(*add).lastrowid
-                transaction.executemany(
-                    f"UPDATE items SET cluster = ?, position = ? WHERE number = ? AND {_UNPINNED}",
-                    [(number, distance, item) for item, distance in distances.items()],
-                )
-            transaction.execute(
-                "DELETE FROM clusters WHERE number NOT IN (SELECT cluster FROM items)"
+                each |= {
+                    item: {"cluster": number, "position": distance}
+                    for item, distance in distances.items()
+                    if item in now
+                }
+            moved = {item: now[item] for item in each if each[item]["cluster"] != before[item]}
+            # Only a move is a step. A new place within the same cluster needs no Undo.
+            self._steps.take(transaction, "", words, {item: now[item] for item in each}, each)
+            if moved:
+                self._steps.take(transaction, tab, words, moved, {n: each[n] for n in moved})
+            self._database.set("extra_clusters", extra)
+            transaction.execute(  # Undo may bring a recent one back
+                "DELETE FROM clusters WHERE number NOT IN (SELECT cluster FROM items) "
+                f"AND number < (SELECT max(number) FROM clusters) - {_KEPT_CLUSTERS}"
             )
 
     def _cluster(self, number: int, size: int, token: str) -> Cluster:
@@ -105,7 +112,9 @@ class Clusters:
             number,
         )
         suggested = self._database.value("SELECT suggested FROM clusters WHERE number = ?", number)
-        return Cluster(number, size, token, sheet, nearest, votes / size, suggested)
+        query = f"SELECT min(pinned) FROM items WHERE cluster = ? AND {_WAITING}"
+        is_pinned = bool(self._database.value(query, number))
+        return Cluster(number, size, token, sheet, nearest, votes / size, suggested, is_pinned)
 
     def _member_rows(self, cluster: int, start: int, count: int) -> list[tuple[int, str, str, int]]:
         query = f"SELECT {ITEM} FROM items WHERE cluster = ? AND {_WAITING}"

@@ -76,6 +76,10 @@ DROP INDEX by_turn;
 CREATE INDEX by_turn ON items (settled DESC, number)
     WHERE decision IS NULL AND NOT is_check AND NOT pinned;
 CREATE INDEX to_check ON items (number) WHERE decision IS NULL AND is_check;
+ALTER TABLE actions ADD COLUMN is_undone INTEGER NOT NULL DEFAULT 0;
+-- The catch-all took these, which are also among the rejected.
+ALTER TABLE counts ADD COLUMN caught INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE switches (moment REAL NOT NULL, version INTEGER NOT NULL);
 """
 # Each is from the format before it, and the first from nothing.
 _MIGRATIONS = _FORMAT_1, _FORMAT_2, _FORMAT_3
@@ -129,6 +133,11 @@ class Database:
 
     def value(self, query: str, *values: Any) -> Any:
         return next(iter(self.column(query, *values)), None)
+
+    def content(self) -> bytes:
+        """A whole database file, with every change so far."""
+        with self.lock:
+            return self._connection.serialize()
 
     def setting(self, key: str) -> Any:
         return self.value("SELECT value FROM settings WHERE key = ?", key)

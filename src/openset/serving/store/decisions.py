@@ -1,4 +1,4 @@
-"""What a reviewer does with the rejects. Each step can be undone by the tab that took it.
+"""What a reviewer does with the rejects.
 
 A request says what its page showed. If that has changed since, it is refused, so that nobody
 overwrites another's work.
@@ -18,21 +18,22 @@ from openset.serving.limits import ConflictError, NoRoomError, RefusalError
 from openset.serving.store.database import Database, among
 from openset.serving.store.items import ITEM, TOKEN, Item, State, is_in
 from openset.serving.store.rejects import Rejects
+from openset.serving.store.steps import Snapshot, Steps
 from openset.serving.store.versions import Version, learned_by, skipped_by
 
 Decision = Literal["name", "reject", "discard"]
 GroupKind = Literal[Decision, "answered"]
 Number = Annotated[int, Field(ge=-1, lt=2**63)]
-_Snapshot = dict[int, dict[str, Any]]  # the columns that Undo restores, by item
-_UNDONE_COLUMNS = "decision", "label", "cluster", "pinned"
 _WAITING = is_in(State.WAITING)
 _IN_A_GROUP = is_in(~(State.WAITING | State.TO_CHECK))
 _GROUP_KIND = f"CASE WHEN {_IN_A_GROUP} THEN coalesce(decision, 'answered') END"
 _IN_GROUP = f"{_GROUP_KIND} = ? AND label IS ?"
-_LATEST_ACTION = "FROM actions WHERE tab = ? ORDER BY number DESC LIMIT 1"
-_MAX_ACTIONS = 200
+_TYPICAL_FIRST = "cluster <= 0, position, number"
 _SHEET = 4
-_CHANGED = "These have changed since the page showed them, perhaps in another tab. Look again."
+_CHANGED = (
+    "Nothing was done: these have changed since the page showed them, perhaps in another tab. "
+    "Look at them again."
+)
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,15 @@ class Group:
     learned: int  # by the live version
     skipped: int
     reasons: str | None  # for skipping, separated by commas
-    digests: list[str]  # of the first few
+    digests: list[str]  # of the most typical few
 
 
 class Selection(BaseModel):
-    """A whole cluster with its token, or single items with the cluster of each."""
+    """A whole cluster with its token and `without` some items, or items with their clusters."""
 
     cluster: Number | None = None
     token: str = ""
+    without: list[Number] = []
     items: dict[Number, Number] = {}
 
 
@@ -64,21 +66,22 @@ def _decision_for(truth: str | None) -> dict[str, str | None]:
 
 
 class Decisions:
-    def __init__(self, database: Database, rejects: Rejects, noun: str) -> None:
-        self._database, self._rejects, self._noun = database, rejects, noun
+    def __init__(self, database: Database, rejects: Rejects, steps: Steps, noun: str) -> None:
+        self._database, self._rejects, self._steps, self._noun = database, rejects, steps, noun
 
     def groups(self, live: Version) -> list[Group]:
         skipped = skipped_by(live)
         rows = self._database.rows(
             f"SELECT {_GROUP_KIND} AS kind, label, count(*), {TOKEN}, sum({learned_by(live)}), "
             f"count({skipped}), group_concat(DISTINCT {skipped}), group_concat(digest) "
-            f"FROM items WHERE {_IN_A_GROUP} GROUP BY kind, label "
+            f"FROM (SELECT * FROM items WHERE {_IN_A_GROUP} ORDER BY {_TYPICAL_FIRST} LIMIT -1) "
+            "AS items GROUP BY kind, label "
             "ORDER BY kind = 'answered', kind != 'name', label"
         )
         return [Group(*[*row, digests.split(",", _SHEET)[:_SHEET]]) for *row, digests in rows]
 
     def group_members(self, kind: GroupKind, label: str | None) -> list[Item]:
-        query = f"SELECT {ITEM} FROM items WHERE {_IN_GROUP} ORDER BY number"
+        query = f"SELECT {ITEM} FROM items WHERE {_IN_GROUP} ORDER BY {_TYPICAL_FIRST}"
         return [Item(*row) for row in self._database.rows(query, kind, label)]
 
     def labels(self) -> list[str]:
@@ -87,149 +90,107 @@ class Decisions:
     def delete(self, kind: GroupKind, label: str | None, token: str, item: int | None) -> None:
         """Deletes a whole group, given its token, or one item of it. This cannot be undone."""
         with self._database.lock:
-            numbers = [member.number for member in self.group_members(kind, label)]
-            if item in numbers:
-                numbers = [item]
-            elif item is not None or token != self._token(_IN_GROUP, kind, label):
-                raise ConflictError(_CHANGED)
-            self._rejects.delete(numbers)
+            self._rejects.delete(list(self._of_group(kind, label, token, item)))
+
+    def restore(
+        self, tab: str, kind: Decision, label: str | None, token: str, item: int | None
+    ) -> None:
+        """Sends a whole group back to the queue, given its token, or one item of it."""
+        with self._database.transaction() as transaction:
+            before = self._of_group(kind, label, token, item)
+            said = f"Sent back {self._counted(before)}" + (f" of “{label}”" if label else "")
+            self._steps.take(transaction, tab, said, before, decision=None, label=None)
 
     def decide(self, tab: str, selection: Selection, decision: Decision, label: str | None) -> None:
-        words = {
-            "name": f"Named {{}} “{label}”",
-            "reject": "Marked {} to keep rejecting",
-            "discard": "Discarded {}",
-        }
         with self._database.transaction() as transaction:
-            before = self._selected(selection)
-            said = words[decision].replace("{}", counted(len(before), self._noun), 1)
-            self._apply(transaction, tab, said, before, decision=decision, label=label)
+            before = self.selected(selection)
+            said = {
+                "name": f"Named {self._counted(before)} “{label}”",
+                "reject": f"Marked {self._counted(before)} to keep rejecting",
+                "discard": f"Discarded {self._counted(before)}",
+            }
+            self._steps.take(
+                transaction, tab, said[decision], before, decision=decision, label=label
+            )
 
     def answer_checks(self, tab: str, truths: Mapping[int, str | None]) -> None:
         """A truth is a name, `CATCH_ALL`, or None where the reviewer cannot tell."""
         with self._database.transaction() as transaction:
-            before = self._snapshot(f"number IN {among(list(truths))} AND {is_in(State.TO_CHECK)}")
+            given = f"number IN {among(list(truths))}"
+            before = self._steps.snapshot(f"{given} AND {is_in(State.TO_CHECK)}")
             # The day's sample may have replaced a picture meanwhile, which takes nothing back.
-            others = (
-                f"SELECT count(*) FROM items WHERE number IN {among(list(truths))} AND is_check"
-            )
-            if not before or self._database.value(others) > len(before):
+            if not before or len(self._steps.snapshot(f"{given} AND is_check")) > len(before):
                 raise ConflictError(_CHANGED)
-            after = {number: _decision_for(truths[number]) for number in before}
-            self._apply_each(
-                transaction, tab, f"Checked {counted(len(before), self._noun)}", before, after
-            )
+            each = {number: _decision_for(truths[number]) for number in before}
+            self._steps.take(transaction, tab, f"Checked {self._counted(before)}", before, each)
 
     def give_feedback(self, tab: str, digests: Sequence[str], truth: str) -> None:
         """It replaces any earlier decision. Raises if the store has had no room for one of them."""
         with self._database.transaction() as transaction:
-            before = self._snapshot(
+            before = self._steps.snapshot(
                 "digest IN (SELECT value FROM json_each(?))", json.dumps(digests)
             )
             if len(before) < len({*digests}):
                 raise NoRoomError("the store has no room for it; raise --store-mb, or delete some")
-            said = f"Gave “{truth}” as the answer for {counted(len(before), self._noun)}"
-            self._apply(transaction, tab, said, before, **_decision_for(truth))
+            said = f"Gave “{truth}” as the answer for {self._counted(before)}"
+            self._steps.take(transaction, tab, said, before, None, **_decision_for(truth))
 
-    def move(self, tab: str, selection: Selection, target: int | None) -> None:
-        """Moves items into the target or a new cluster, which later sorting leaves as it is."""
+    def move(self, tab: str, selection: Selection, target: Selection | None) -> None:
+        """Moves items into the target or a new cluster. Sorting then leaves both ends alone."""
         with self._database.transaction() as transaction:
-            before = self._selected(selection)
-            moved = counted(len(before), self._noun)
+            moved = self.selected(selection)
+            sources = among([row["cluster"] for row in moved.values() if row["cluster"] > 0])
+            before = moved | self._steps.snapshot(f"cluster IN {sources} AND {_WAITING}")
             if target is None:
-                target = transaction.execute("INSERT INTO clusters VALUES (NULL, NULL)").lastrowid
-            elif target > 0 and (members := self._snapshot(f"cluster = ? AND {_WAITING}", target)):
-                before |= members
+                number = _new_cluster(transaction)
+            elif (number := target.cluster or 0) > 0:
+                before |= self.selected(target)
             else:
-                raise ConflictError(_CHANGED)
-            said = f"Moved {moved}" if selection.items else "Merged two clusters"
-            self._apply(transaction, tab, said, before, cluster=target, pinned=1)
+                raise RefusalError("These can only move into a group.")
+            whole = f"Merged {self._counted(moved)} into another group"
+            said = f"Moved {self._counted(moved)}" if selection.items else whole
+            each = {item: {"cluster": number} for item in moved}
+            self._steps.take(transaction, tab, said, before, each, pinned=1)
 
-    def restore(self, tab: str, decision: Decision, label: str | None) -> None:
+    def split(self, tab: str, selection: Selection, parts: Sequence[Mapping[int, float]]) -> None:
+        """Each part gives its items' distances from its centre. The first keeps the number."""
         with self._database.transaction() as transaction:
-            before = self._snapshot("decision = ? AND label IS ?", decision, label)
-            if not before:
-                raise ConflictError(_CHANGED)
-            said = f"Sent back {counted(len(before), self._noun)}"
-            self._apply(transaction, tab, said, before, decision=None, label=None)
+            before, each = self.selected(selection), Snapshot()
+            for place, part in enumerate(parts):
+                is_kept = not place and (selection.cluster or 0) > 0
+                number = selection.cluster if is_kept else _new_cluster(transaction)
+                each |= {item: {"cluster": number, "position": part[item]} for item in part}
+            said = f"Split {self._counted(before)} into {len(parts)} groups"
+            self._steps.take(transaction, tab, said, before, each, pinned=1)
 
-    def last_action(self, tab: str) -> str | None:
-        """The description of the tab's last step."""
-        words: str | None = self._database.value(f"SELECT words {_LATEST_ACTION}", tab)
-        return words
-
-    def undo(self, tab: str) -> None:
-        """A step that can no longer be undone is forgotten, so that it blocks no earlier one."""
-        with self._database.transaction() as transaction:
-            if not (found := self._database.rows(f"SELECT number, changes {_LATEST_ACTION}", tab)):
-                raise RefusalError("There is nothing to undo.")
-            transaction.execute("DELETE FROM actions WHERE number = ?", [found[0][0]])
-            changes = json.loads(found[0][1])
-            before = {int(number): state for number, state in changes["before"].items()}
-            each = changes.get("each", {})
-            now = self._snapshot(f"number IN {among(list(before))}")
-            after = {number: changes["after"] | each.get(str(number), {}) for number in now}
-            is_untouched = all(after[number].items() <= now[number].items() for number in now)
-            for number in now if is_untouched else []:
-                self._set(
-                    transaction, [number], {key: before[number][key] for key in after[number]}
-                )
-        if not (now and is_untouched):
-            raise ConflictError("That cannot be undone: these have changed since.")
-
-    def _selected(self, selection: Selection) -> _Snapshot:
-        if selection.cluster is not None:
-            members = f"cluster = ? AND {_WAITING}"
-            if self._token(members, selection.cluster) != selection.token:
-                raise ConflictError(_CHANGED)
-            return self._snapshot(members, selection.cluster)
-        found = self._snapshot(f"number IN {among(list(selection.items))} AND {_WAITING}")
-        if not found or {n: state["cluster"] for n, state in found.items()} != selection.items:
+    def selected(self, selection: Selection) -> Snapshot:
+        if selection.cluster is None:
+            found = self._steps.snapshot(f"number IN {among(list(selection.items))} AND {_WAITING}")
+            is_as_shown = {n: row["cluster"] for n, row in found.items()} == selection.items
+        else:
+            members, others = f"cluster = ? AND {_WAITING}", among(selection.without)
+            is_as_shown = self._token(members, selection.cluster) == selection.token
+            found = self._steps.snapshot(f"{members} AND number NOT IN {others}", selection.cluster)
+        if not (found and is_as_shown):
             raise ConflictError(_CHANGED)
         return found
+
+    def _of_group(
+        self, kind: GroupKind, label: str | None, token: str, item: int | None
+    ) -> Snapshot:
+        members = self._steps.snapshot(_IN_GROUP, kind, label)
+        if item is None and token == self._token(_IN_GROUP, kind, label):
+            return members
+        if item is None or item not in members:
+            raise ConflictError(_CHANGED)
+        return {item: members[item]}
 
     def _token(self, condition: str, *values: Any) -> Any:
         return self._database.value(f"SELECT {TOKEN} FROM items WHERE {condition}", *values)
 
-    def _snapshot(self, condition: str, *values: Any) -> _Snapshot:
-        query = f"SELECT number, {', '.join(_UNDONE_COLUMNS)} FROM items WHERE {condition}"
-        rows = self._database.rows(query, *values)
-        return {number: dict(zip(_UNDONE_COLUMNS, row, strict=True)) for number, *row in rows}
+    def _counted(self, items: Snapshot) -> str:
+        return counted(len(items), self._noun)
 
-    def _apply(
-        self, transaction: sqlite3.Connection, tab: str, words: str, before: _Snapshot, **after: Any
-    ) -> None:
-        self._set(transaction, list(before), after)
-        self._note(transaction, tab, words, {"before": before, "after": after})
 
-    def _apply_each(
-        self,
-        transaction: sqlite3.Connection,
-        tab: str,
-        words: str,
-        before: _Snapshot,
-        after: _Snapshot,
-    ) -> None:
-        for number, values in after.items():
-            self._set(transaction, [number], values)
-        self._note(transaction, tab, words, {"before": before, "after": {}, "each": after})
-
-    def _note(self, transaction: sqlite3.Connection, tab: str, words: str, changes: Any) -> None:
-        if not tab:  # a program's steps have no Undo, and must not crowd out a reviewer's
-            return
-        number = transaction.execute(
-            "INSERT INTO actions VALUES (NULL, ?, ?, ?)", (tab, words, json.dumps(changes))
-        ).lastrowid
-        transaction.execute("DELETE FROM actions WHERE number <= ? - ?", (number, _MAX_ACTIONS))
-
-    def _set(
-        self, transaction: sqlite3.Connection, numbers: Sequence[int], values: dict[str, Any]
-    ) -> None:
-        # What is no longer decided returns to the queue, even if the live version has learned it.
-        # A spot check returns to the checks, and keeps its verdict.
-        columns = ", ".join(f"{key} = ?" for key in values)
-        if "decision" in values and values["decision"] is None:
-            columns += ", settled = settled AND is_check"
-        transaction.execute(
-            f"UPDATE items SET {columns} WHERE number IN {among(numbers)}", list(values.values())
-        )
+def _new_cluster(transaction: sqlite3.Connection) -> int:
+    return transaction.execute("INSERT INTO clusters VALUES (NULL, NULL)").lastrowid or 0

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 UNSORTED, STRAYS = 0, -1  # in place of a cluster's number
 ITEM = "number, digest, name, cluster"  # the columns of an `Item`
-TOKEN = "count(*) || '-' || sum(number)"  # tells a set of items from the same set after a change
+# It tells a set of items from the same set after a change. The squares tell an exchange too.
+TOKEN = "count(*) || '-' || sum(number) || '-' || sum(number * number % 1000000007)"
 
 
 class State(Flag):

@@ -149,6 +149,12 @@ class Rejects:
         """The number of the last item that came."""
         return int(self._database.value("SELECT max(number) FROM items") or 0)
 
+    def latest_waiting(self, count: int) -> list[str]:
+        query = (
+            f"SELECT digest FROM items WHERE {is_in(State.WAITING)} ORDER BY number DESC LIMIT ?"
+        )
+        return self._database.column(query, count)
+
     def of_other_families(self, version: Version) -> list[int]:
         """The undecided items that the version must embed again."""
         query = f"SELECT number {_EMBEDDED} WHERE {is_in(State.UNDECIDED)} AND family != ?"

@@ -1,15 +1,19 @@
 """The open store, with one part for each kind of record."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from openset.serving.store.backup import as_tar
 from openset.serving.store.checks import Checks
 from openset.serving.store.clusters import Clusters
 from openset.serving.store.counts import Counts
 from openset.serving.store.database import Database
 from openset.serving.store.decisions import Decisions
+from openset.serving.store.events import Events
 from openset.serving.store.rejects import Rejects
+from openset.serving.store.steps import Steps
 from openset.serving.store.versions import Versions
 
 
@@ -36,10 +40,12 @@ class Store:
             self._database = database = Database(folder, in_memory=in_memory)
             stack.callback(database.close)
             self.folder, self.in_memory, self.is_new = folder, in_memory, database.is_new
-            self.versions, self.clusters = Versions(database), Clusters(database)
+            self.noun = noun  # for one item, on the page
+            self.steps, self.events = Steps(database), Events(database)
+            self.versions, self.clusters = Versions(database), Clusters(database, self.steps)
             self.rejects, self.counts = Rejects(database, megabytes, whole=whole), Counts(database)
             self.checks = Checks(database, self.rejects)
-            self.decisions = Decisions(database, self.rejects, noun)
+            self.decisions = Decisions(database, self.rejects, self.steps, noun)
             stack.callback(self.rejects.close)
             stack.callback(self.counts.flush)
             self.close = stack.pop_all().close
@@ -52,6 +58,10 @@ class Store:
     def set_input_kind(self, kind: str) -> None:
         with self._database.transaction():
             self._database.set("kind", kind)
+
+    def backup(self) -> Iterator[bytes]:
+        self.counts.flush()
+        return as_tar(self._database)
 
     def make_read_only(self) -> None:
         """From here on a change fails, rather than seem to be saved."""
