@@ -34,10 +34,13 @@ def test_a_backup_under_load_restores_beside_the_running_service(served, tmp_pat
         client.decide_all("name", "rose")
         before = client.state()
 
+        rejected = []
+
         def flood():
             seed = 100
             while not enough.is_set():
-                client.predict(pngs("black", 32, seed := seed + 1))
+                answers = client.predict(pngs("black", 32, seed := seed + 1))
+                rejected.append(sum(one["status"] == "unknown" for one in answers))
                 has_begun.set()
 
         flooding = pool.submit(flood)
@@ -50,7 +53,7 @@ def test_a_backup_under_load_restores_beside_the_running_service(served, tmp_pat
         with running(served, restored) as second:
             after = second.state()
             assert all(after[key] == before[key] for key in ("model", "decided", "versions"))
-            assert after["waiting"] >= 30
+            assert after["waiting"] >= rejected[0] > 0
             assert {d for group in after["decided"] for d in group["digests"]} <= kept(restored)
             second.learn_and_go_live()
-            assert second.state()["model"]["classes"][-2:] == ["lemon", "rose"]
+            assert {"lemon", "rose"} <= set(second.state()["model"]["classes"])

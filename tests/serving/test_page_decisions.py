@@ -72,11 +72,12 @@ def test_a_poll_moves_nothing_and_a_changed_group_is_refused(visit, client):
     assert decided(client) == {"taken": client.sizes[0]}
 
     press("n", *"mine")
+    field = page.locator("input:focus").element_handle()
     while client.state()["n_clusters"] > 1:
         client.sorted_clusters(step=-1)
     for _ in range(2):  # the name does not slide onto the larger group
         with page.expect_response("**/decide") as answer:
-            cards.locator("input:not([type])").first.press("Enter")
+            field.press("Enter")
         assert answer.value.status == 409
         expect(page.locator(".card[aria-busy=true]")).to_have_count(0)
     page.get_by_role("button", name="Show it as it is now").first.click()
@@ -96,9 +97,7 @@ def test_ticked_pictures_are_left_out_and_the_button_tells_what_a_name_does(visi
     cards.last.get_by_role("button", name="Discard").click()  # no bar covers the end of the page
     expect(toast).to_contain_text("Discarded")
     cards.nth(1).get_by_role("button", name="Move 3 here").click()
-    expect(page.locator(".card", has_text=f"{size - 3} pictures").locator(".tile")).to_have_count(
-        size - 3
-    )
+    expect(page.locator(".card", has_text="Show fewer").locator(".tile")).to_have_count(size - 3)
 
     size = client.state()["clusters"][0]["size"]
     first.locator(".picture").first.click()

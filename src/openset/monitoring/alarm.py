@@ -117,7 +117,8 @@ class Alarm:
         is_short = independent * self._rate < DRIFT.short_window
         strictness = np.where(is_short, DRIFT.short_strictness, 1)
         suspect &= independent >= DRIFT.min_inputs
-        suspect &= _chance_of(shares, independent, self._rate) < by_chance / strictness
+        level = self._level(totals[starts], starts, per_scene)
+        suspect &= _chance_of(shares, independent, level) < by_chance / strictness
         is_stuck = (sizes >= DRIFT.stuck_inputs) & (shares >= DRIFT.stuck_share)
         for at in zip(*(suspect | is_stuck).nonzero(), strict=True):
             rows = slice(starts[at], stops[at])
@@ -133,6 +134,15 @@ class Alarm:
                     independent_inputs=round(float(independent[at])),
                 )
         return None
+
+    def _level(self, rejects: Array, inputs: Array, per_scene: Array) -> Array:
+        """The model's true rate, as the inputs before a window and the calibration show it.
+
+        A threshold that rests on few examples may reject 8% for good, and that is no change.
+        """
+        prior = self._n_examples * per_scene
+        level = (rejects + prior * self._rate) / (inputs + prior)
+        return np.asarray(level.clip(self._rate, min(DRIFT.min_ratio * self._rate, 0.99)))
 
     def _baseline(self, accepted: Array) -> tuple[float, float]:
         """The rate for this mix of classes, and the calibration examples that it rests on.
@@ -162,7 +172,7 @@ def find_outage(unreadable: Array, *, only_last: bool) -> slice | None:
     return next((run for run in runs if count and unreadable[run].mean() >= 0.5), None)
 
 
-def _chance_of(share: Array, count: Array, rate: float) -> Array:
+def _chance_of(share: Array, count: Array, rate: float | Array) -> Array:
     """The binomial chance of at least this share. `count` need not be a whole number."""
     return np.asarray(betainc(np.maximum(share * count, 1e-9), (1 - share) * count + 1, rate))
 

@@ -18,9 +18,9 @@ addEventListener("pagehide", () => sessionStorage.setItem("tab", tab));
 export const wanted = { clusters: 20 };
 export let state = null;
 const listeners = [];
-let timer, lastAsked = 0, hasActed = false, hasEnded = false, sending = Promise.resolve();
+let timer, lastAsked = 0, hasActed = false, wasRefused = false, hasEnded = false, sending = Promise.resolve();
 
-/** A listener gets the state, and whether this tab has acted since the last state. */
+/** A listener gets the state, whether this tab has acted since the last state, and whether that was refused. */
 export const onState = (listener) => listeners.push(listener);
 // `fetch` refuses an address that holds the token, as the page's own may.
 export const address = (path) => new URL(`review/${path}`, location.origin + location.pathname);
@@ -44,9 +44,9 @@ export async function refresh() {
   const isBusy = fresh?.sorting.busy || fresh?.learning.busy;
   timer = setTimeout(poll, isBusy ? BUSY_POLL_MS : IDLE_POLL_MS);
   if (!fresh) return;
-  const isOwn = hasActed;
-  hasActed = false;
-  for (const listener of listeners) listener(state, isOwn);
+  const own = [hasActed, wasRefused];
+  hasActed = wasRefused = false;
+  for (const listener of listeners) listener(state, ...own);
 }
 
 function poll() {
@@ -66,7 +66,7 @@ export function send(path, body = {}) {
   return (sending = sending.then(async () => {
     const answer = await request(path, options).then((content) => content ?? true, (error) => (showProblem(error), false));
     hasEnded ||= path === "finish" && answer !== false;
-    hasActed = true;
+    [hasActed, wasRefused] = [true, answer === false];
     await refresh().catch(reportError); // a fault in drawing must not stop the later steps
     return answer;
   }));

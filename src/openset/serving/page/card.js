@@ -104,7 +104,7 @@ export function makeCard(cluster, queue) {
   onHeld(node, drawHeld);
   return {
     node, update,
-    compareWith: (fresh) => (stale.hidden = isSending || fresh?.token === cluster.token),
+    compareWith: (fresh, wasRefused) => (stale.hidden = (isSending && !wasRefused) || fresh?.token === cluster.token),
     // A name that was typed for other pictures must not slide onto these.
     mustStay: () => !stale.hidden && form.field.value !== "",
   };

@@ -121,15 +121,16 @@ function showTotals(state) {
   redraw(byId("empty"), [state.decided, state.model.id], () => emptyState(state));
 }
 
-onState((state, isOwn) => {
+onState((state, isOwn, wasRefused) => {
   const options = (names) => names.map((value) => element("option", { value }));
   redraw(byId("names"), knownNames(), () => options(knownNames()));
   redraw(byId("answers"), knownNames(), () => options(["unknown", ...knownNames()]));
   const hasSorted = isSorting && !state.sorting.busy;
   if (hasSorted) isSorting = list.inert = false;
   list.ariaBusy = list.inert;
-  if (isDue || isOwn || hasSorted || !cards.size) showCards(state, false);
-  else for (const [key, card] of cards) card.compareWith(state.clusters.find((cluster) => cluster.number === key));
+  const isShown = isDue || isOwn || hasSorted || !cards.size;
+  if (wasRefused || !isShown) for (const [key, card] of cards) card.compareWith(state.clusters.find((cluster) => cluster.number === key), wasRefused);
+  if (isShown) showCards(state, false);
   // The page sorts by itself only where that cannot reshuffle what somebody is looking at.
   const isWorthSorting = (!cards.size || (isDue && 2 * state.unsorted > state.waiting)) && state.unsorted !== sortedAt;
   if (isWorthSorting && state.unsorted && state.store.is_writable && isOpen("review") && !state.sorting.busy && !list.inert) {
