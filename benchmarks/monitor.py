@@ -31,8 +31,8 @@ def states(setup: Setup) -> Iterator[Row]:
     replacement. Dark is a tenth of the brightness, and the blur's radius is a fiftieth of the width
     or one pixel. A cause is right if it is "darker", "blurred" or "new class" as the case is, and
     for inverted pictures a change of camera, brightness or colour. The other columns are shares of
-    the alarms, and "Right" is of the named causes. An unchanged stream has 1,000 images. Each figure
-    is for 20 streams of each of three splits, or 60 streams on the shipped digits model."""
+    the alarms, and "Right" is of the named causes. An unchanged stream has 1,000 images. Each
+    figure is for 20 streams of each of three splits, or 60 streams on the shipped digits model."""
     for data in ("Grocery", "Signs"):
         for split in setup.splits(data)[:3]:
             unknown = [split.files("test", [name]) for name in split.unknown]

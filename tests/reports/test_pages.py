@@ -8,6 +8,7 @@ from PIL import Image
 from support import write_classes
 
 import openset
+from openset.reports.page import told_apart
 from openset.runtime.messages import percent
 
 SCRIPT = "<script>alert(1)<"
@@ -121,3 +122,10 @@ def test_data_with_only_knowns_or_only_unknowns(visit, model, tmp_path, colour, 
     title = visit(tmp_path / "out" / "report.html", 800).inner_text("h1")
     assert title.endswith(heading)
     assert " and " not in title
+
+
+def test_names_with_a_long_shared_beginning_are_shortened_apart():
+    start = "Arla-Ecological-Medium-Fat-"
+    short = told_apart([start + "Milk", start + "Cream", "Lime"])
+    assert short["Lime"] == "Lime"
+    assert short[start + "Milk"][:12] != short[start + "Cream"][:12]

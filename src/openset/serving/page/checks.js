@@ -5,6 +5,7 @@ import { byId, counted, element, isOpen, number, percent, redraw, say } from "./
 import { opener } from "./pictures.js";
 
 const sheet = byId("checks"), USUAL_PER_DAY = 20;
+const FITTING_NAME = 11; // letters. A longer name is cut short in its field, so it stands above the field too
 let shown = [], isSending = false, isLoading = false;
 
 function tile(check, _, all) {
@@ -17,8 +18,9 @@ function tile(check, _, all) {
     oninput: mark,
     onkeydown: (event) => event.key === "Enter" && (event.preventDefault(), field.blur()),
   });
+  const whole = element("b", { class: "whole", dir: "auto", "aria-hidden": true }, answer.length > FITTING_NAME ? answer : "");
   const unsure = element("input", { type: "checkbox", onchange: mark });
-  const node = element("div", { class: "check" }, element("div", { class: "tile" }, opener(check, all)), field,
+  const node = element("div", { class: "check" }, element("div", { class: "tile" }, opener(check, all)), whole, field,
     element("label", { class: "note" }, unsure, " Cannot tell"));
   const truth = () => (unsure.checked ? null : field.value.trim() || field.placeholder);
   function mark() {
