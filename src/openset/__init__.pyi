@@ -1,6 +1,7 @@
 from .auditing.audit import audit as audit
 from .config.networks import register_network as register_network
 from .config.schema import Config as Config
+from .data.images.video.opening import Stream as Stream
 from .data.sources import Data as Data
 from .editing.edit import edit as edit
 from .errors import OpenSetError as OpenSetError
@@ -13,6 +14,7 @@ from .field.calibrate import calibrate as calibrate
 from .loading import load as load
 from .model.classifier import OpenSetClassifier as OpenSetClassifier
 from .monitoring.drift import drift as drift
+from .objects.spans import Span as Span
 from .openworld.discovery import discover as discover
 from .openworld.learning import learn as learn
 from .prediction import Prediction as Prediction

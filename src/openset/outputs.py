@@ -14,8 +14,9 @@ from typing import Any
 from openset.data.archives import Member, archive_of, on_disk
 from openset.data.folders import entries, files_below
 from openset.data.images.inputs import iterate_inputs
+from openset.data.images.reading import Excerpt
 from openset.data.named_sets import is_named_set
-from openset.data.sources import Data
+from openset.data.sources import Data, without_box
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES, RESULT_SUFFIXES, is_unedited
 
@@ -77,6 +78,13 @@ def check_apart(folder: Path, inputs: Iterable[Any]) -> None:
             raise OpenSetError(f"{folder} lies in the input {given}; write somewhere else")
 
 
+def check_no_input_in(folder: Path, inputs: Iterable[Any]) -> None:
+    target = folder.resolve()
+    for file in _files_of(inputs, in_folders=True):
+        if target in (file.resolve().parent, file.parent.resolve()):
+            raise OpenSetError(f"{folder} holds the input {file}; write somewhere else")
+
+
 def check_deletable(folders: Iterable[Path], inputs: Iterable[Any]) -> None:
     """Even an earlier result is not deleted once it holds an input or a model."""
     targets = {folder.resolve(): folder for folder in folders}
@@ -104,7 +112,7 @@ def _named(inputs: Iterable[Any]) -> Iterator[Path]:
         elif isinstance(given, list | tuple):
             yield from _named(one for one in given if isinstance(one, PATH_TYPES))
         elif isinstance(given, PATH_TYPES) and not is_named_set(given):
-            yield archive_of(Path(given)) or Path(given)
+            yield archive_of(path := Path(without_box(given)[0])) or path
 
 
 def _files_of(inputs: Iterable[Any], *, in_folders: bool) -> Iterator[Path]:
@@ -122,7 +130,8 @@ def _files_of(inputs: Iterable[Any], *, in_folders: bool) -> Iterator[Path]:
             continue
         if not (isinstance(source, PATH_TYPES) and Path(source).is_dir()):
             with suppress(OpenSetError):  # it is no list of images
-                sources = (sample.source for sample in iterate_inputs(given, Path("data")))
+                parts = (sample.source for sample in iterate_inputs(given, Path("data")))
+                sources = (one.whole if isinstance(one, Excerpt) else one for one in parts)
                 yield from (on_disk(one) for one in sources if isinstance(one, Path | Member))
 
 

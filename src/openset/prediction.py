@@ -5,12 +5,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import IO, Any, Literal
 
+Box = tuple[float, float, float, float]  # left, top, right, bottom, in the upright picture's pixels
 RejectedBy = Literal["filter", "head", "catch-all"]
 # A verdict's `rejected_by` tensor indexes this.
 STAGES: tuple[RejectedBy | None, ...] = (None, "filter", "head", "catch-all")
@@ -36,10 +37,41 @@ class Prediction:
     p_value: float | None = None
     rejected_by: RejectedBy | None = None
     error: str | None = None
+    box: Box | None = None
+    time: float | None = None
+    track: int | None = None
+    # The width and height of the picture that a box lies in. Only COCO's JSON has a place for them.
+    picture_size: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def is_part(self) -> bool:
+        """Whether it is for a box or a frame, and not for a whole still picture or a row."""
+        return self.box is not None or self.time is not None
+
+    @property
+    def name(self) -> str | int:
+        """The input with its time and box, as reports name it."""
+        return part_name(self.input, self.time, self.box) if self.is_part else self.input
+
+    def as_row(self) -> dict[str, Any]:
+        values = vars(self)
+        return {name: values[name] for name in (ALL_FIELDS if self.is_part else FIELDS)}
 
 
-FIELDS = tuple(field.name for field in fields(Prediction))
+ALL_FIELDS = tuple(one.name for one in fields(Prediction) if one.repr)
+FIELDS = ALL_FIELDS[: ALL_FIELDS.index("box")]  # of a whole still picture, or a table's row
 _SHOWN = 5
+
+
+def part_name(whole: str | int, time: float | None, box: Box | None) -> str:
+    """Such as `smear.jpg#260,177,491,376` or `belt.mp4#t=1.2`."""
+    places = [f"t={time:.12g}"] if time is not None else []
+    places += [",".join(f"{edge:.12g}" for edge in box)] if box else []
+    return f"{whole}#{'&'.join(places)}"
+
+
+def fields_of(predictions: Iterable[Prediction]) -> tuple[str, ...]:
+    return ALL_FIELDS if any(one.is_part for one in predictions) else FIELDS
 
 
 class Predictions(list[Prediction]):
@@ -47,12 +79,12 @@ class Predictions(list[Prediction]):
 
     def to_frame(self) -> Any:
         """As a pandas data frame, with a column for each field."""
-        return as_frame(map(vars, self), FIELDS)
+        return as_frame(map(vars, self), fields_of(self))
 
     def __repr__(self) -> str:
         counts = Counter(prediction.status for prediction in self)
         summary = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-        lines = [f"  {p.input}: {p.error or p.label or 'unknown'}" for p in self[:_SHOWN]]
+        lines = [f"  {p.name}: {p.error or p.label or 'unknown'}" for p in self[:_SHOWN]]
         more = [f"  and {len(self) - _SHOWN:,} more"] if len(self) > _SHOWN else []
         return "\n".join([f"Predictions({summary})", *lines, *more])
 
@@ -69,6 +101,8 @@ _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 
 def as_cell(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(value, tuple):  # a box
+        return json.dumps(value)
     if isinstance(value, str) and _FORMULA.match(value) and not _PLAIN_NUMBER.fullmatch(value):
         return f"'{value}"
     return value
@@ -81,18 +115,24 @@ def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], out: IO
 
 
 def write_predictions(
-    predictions: Iterable[Prediction], out: IO[str], *, jsonl: bool, flush: bool = True
+    predictions: Iterable[Prediction],
+    out: IO[str],
+    *,
+    jsonl: bool,
+    flush: bool = True,
+    has_parts: bool = False,
 ) -> None:
-    """With `flush`, a reader gets each prediction as it arrives."""
+    """With `flush`, a reader gets each prediction as it arrives. `has_parts` widens a CSV."""
     writer, name_cell = csv.writer(out, lineterminator="\n"), cache(as_cell)
     if not jsonl:
-        writer.writerow(FIELDS)
+        writer.writerow(ALL_FIELDS if has_parts else FIELDS)
     for p in predictions:
         if jsonl:
-            out.write(json.dumps(vars(p)) + "\n")
+            out.write(json.dumps(p.as_row()) + "\n")
         else:  # only the cells that hold the user's text are looked at
             names = as_cell(p.input), p.status, name_cell(p.label), name_cell(p.nearest)
             error = p.error and as_cell(p.error)
-            writer.writerow((*names, p.confidence, p.score, p.p_value, p.rejected_by, error))
+            cells = *names, p.confidence, p.score, p.p_value, p.rejected_by, error
+            writer.writerow((*cells, as_cell(p.box), p.time, p.track) if has_parts else cells)
         if flush:
             out.flush()

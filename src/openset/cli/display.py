@@ -215,7 +215,7 @@ def show_clusters(clusters: Sequence[Any]) -> None:
 def show_explanations(explanations: Sequence[Any]) -> None:
     rows = (
         [
-            one.prediction.input,
+            one.prediction.name,
             one.prediction.error or one.prediction.label or "unknown",
             ", ".join(f"{name} {distance:.2f}" for name, distance in one.nearest),
         ]

@@ -12,6 +12,7 @@ from openset.config.merging import make_config, merge_settings, parse_assignment
 from openset.config.networks import as_network, register_network
 from openset.config.schema import DEFAULT_BACKBONE
 from openset.data import sources
+from openset.data.images.video.opening import is_live
 from openset.data.sources import check_data, check_inputs
 from openset.errors import OpenSetError
 
@@ -30,6 +31,11 @@ def _existing_data(context: typer.Context, data: str | None) -> str | None:
 
 def _existing_inputs(context: typer.Context, inputs: list[str]) -> list[str]:
     check_inputs(inputs or (), context.params.get("encoding"))
+    return inputs
+
+
+def _existing_footage(context: typer.Context, inputs: list[str]) -> list[str]:
+    _existing_inputs(context, [one for one in inputs or () if not is_live(one)])
     return inputs
 
 
@@ -63,13 +69,16 @@ def model_flag(name: str, help: str) -> Any:
 Model = Annotated[Path, typer.Argument(help="A model file.", callback=_existing_model)]
 _DATA = typer.Argument(
     help="A folder or archive of class folders, one with train/ and test/, a list of images, "
-    "torchvision:MNIST, builtin:digits, or a table of features.",
+    "detection data (COCO, YOLO, Pascal VOC), torchvision:MNIST, builtin:digits, "
+    "or a table of features.",
     callback=_existing_data,
 )
 Data = Annotated[str, _DATA]
 OptionalData = Annotated[str | None, _DATA]
-_INPUTS = "Images, folders, archives, lists of images, or feature tables."
+_INPUTS = "Images, videos, folders, archives, lists of images, detection data, or feature tables."
 Inputs = Annotated[list[str], typer.Argument(help=_INPUTS, callback=_existing_inputs)]
+_FOOTAGE = f"{_INPUTS} Also camera:0, or a stream's address."
+Footage = Annotated[list[str], typer.Argument(help=_FOOTAGE, callback=_existing_footage)]
 NewModel = Annotated[Path, output_flag("The new model file.")]
 _BACKBONES = "auto, siglip2, small-resnet, small-cnn, a timm name or torchvision:NAME."
 _GROUP = "The table's column that names each row's subject, such as a patient. Default: found."
@@ -109,15 +118,15 @@ _SHARED = {
     "predict_token": (str, flag("It opens only /predict. Default: OPENSET_PREDICT_TOKEN.")),
     "public_url": (str, flag("Its address behind a proxy, with any path.", "URL")),
     "data_root": (Path, flag("Where torchvision data sets are kept. Default: data.")),
-    "layout": (str, flag(_LAYOUTS, "classes|folders|list")),
+    "layout": (str, flag(_LAYOUTS, "classes|folders|list|boxes")),
     "path_column": (str, flag("In a list of images, the column of files.", "NAME")),
     "label_column": (str, flag("In a list of images, the column of classes.", "NAME")),
     "images": (str, flag("The folder that holds a list's images.", "FOLDER")),
     "encoding": (str, _ENCODING),
 }
 # The fields of `sources.Data`, by the argument that they say how to read.
-_READING: dict[str, tuple[str, ...]] = {"inputs": ("path_column", "images", "encoding")}
-_READING["data"] = ("layout", "label_column", *_READING["inputs"])
+_READING: dict[str, tuple[str, ...]] = {"inputs": ("layout", "path_column", "images", "encoding")}
+_READING["data"] = ("label_column", *_READING["inputs"])
 Force = Annotated[bool, typer.Option("--force", help="Replace what is at the output.")]
 _Networks = Annotated[
     list[str] | None,

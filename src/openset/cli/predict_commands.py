@@ -1,13 +1,9 @@
 """The commands that run a model on inputs, and leave the model as it is."""
 
-import errno
 import json
 import logging
 import os
-import sys
-from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections import deque
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,44 +12,61 @@ import typer
 import openset
 from openset.cli import display
 from openset.cli import options as o
+from openset.cli.delivery import Delivery
 from openset.errors import OpenSetError
-from openset.outputs import check_output_file, starts_with
-from openset.prediction import FIELDS, Prediction, write_predictions
-from openset.runtime.files import atomic_write
-from openset.runtime.messages import log, printable, progress
+from openset.objects.predicting import Options
+from openset.runtime.messages import log, printable
 
-_SOME_UNREADABLE = 1
 _DRIFTED = 3
-_CLOSED_PIPE = 141  # as the shell reports SIGPIPE
-_JSON_LINE = "{" + ", ".join(f'"{field}": [^\n]+' for field in FIELDS) + "}\n"
-_is_own = starts_with(",".join(FIELDS) + "\n|" + _JSON_LINE)
+_FPS = Annotated[
+    float | None, o.flag("The frames to take from each second of a video. Default: 5.")
+]
 
 
 @o.with_flags("reject_rate", "device")
 def predict(
     model: o.Model,
-    inputs: o.Inputs,
+    inputs: o.Footage,
     output: Annotated[
-        Path | None, o.output_flag("A .csv or .jsonl file. Default: CSV on standard output.")
+        Path | None,
+        o.output_flag("A .csv or .jsonl file, or .json for COCO. Default: CSV on standard output."),
+    ] = None,
+    boxes: Annotated[
+        Path | None, o.flag("Judge these boxes: COCO, YOLO, Pascal VOC or a list.", "FILE")
+    ] = None,
+    detector: Annotated[
+        str | None, o.flag("Judge the boxes that this Hugging Face detector finds.", "NAME")
+    ] = None,
+    min_score: Annotated[
+        float | None, o.flag("Leave out boxes with a lower score. Default: 0.5 for --detector.")
+    ] = None,
+    fps: _FPS = None,
+    draw: Annotated[
+        Path | None, o.flag("A new folder for the pictures with their boxes and names.", "DIR")
     ] = None,
     force: o.Force = False,
     **flags: Any,
 ) -> None:
-    """Name each image's class, or say that it is unknown."""
-    if output:
-        _check_predictions_file(output, force=force, inputs=[model, inputs])
-    is_first = _share_inputs()
+    """Name the class of each image, box or frame, or say that it is unknown."""
+    options = o.given(boxes=boxes, detector=detector, min_score=min_score, fps=fps, draw=draw)
+    delivery = Delivery(inputs, output, Options(**options).has_boxes)
+    delivery.check(force=force, others=[model, boxes])
+    if not (is_first := _share_inputs(is_live=bool(delivery.streams))):
+        options.pop("draw", None)
     classifier = openset.load(model, device=flags.pop("device", "auto"))
-    predictions = classifier.stream(inputs, **flags)
+    predictions = classifier.stream(delivery.inputs, force=force, **options, **flags)
     if is_first:
-        raise typer.Exit(_deliver_predictions(predictions, output))
+        rate = classifier.rate_for(flags.get("reject_rate"))
+        raise typer.Exit(delivery.deliver(predictions, classifier.classes, rate))
     deque(predictions, maxlen=0)
 
 
-def _share_inputs() -> bool:
+def _share_inputs(*, is_live: bool = False) -> bool:
     """Under `torchrun`, the processes share the work. Returns whether this one is to write."""
     if "LOCAL_WORLD_SIZE" not in os.environ:
         return True
+    if is_live:
+        raise OpenSetError("processes cannot share a camera or a stream; run one process for each")
     from openset.engine.sharing import PEERS
     from openset.runtime.processes import join_launched
 
@@ -61,42 +74,6 @@ def _share_inputs() -> bool:
     if processes.rank:
         log.setLevel(logging.ERROR)
     return not processes.rank
-
-
-def _check_predictions_file(path: Path, *, force: bool, inputs: Sequence[object]) -> None:
-    """Earlier predictions are replaced without asking; any other file is the user's."""
-    if path.suffix.lower() not in (".csv", ".jsonl"):
-        raise OpenSetError(f"predictions go to a .csv or .jsonl file, not {path}")
-    check_output_file(path, force=force, inputs=inputs, is_own=_is_own)
-
-
-def _deliver_predictions(predictions: Iterable[Prediction], output: Path | None) -> int:
-    """Write the rows as they come, and return the exit status."""
-    statuses: Counter[str] = Counter()
-    rows_show_progress = output is None and sys.stdout.isatty()
-
-    def counting() -> Iterator[Prediction]:
-        with nullcontext(None) if rows_show_progress else progress("Predicting", None) as advance:
-            for prediction in predictions:
-                statuses[prediction.status] += 1
-                yield prediction
-                if advance:
-                    advance(1)
-        if not statuses:
-            raise OpenSetError("the inputs hold no files")
-
-    try:
-        with atomic_write(output, text=True) if output else nullcontext(sys.stdout) as out:
-            jsonl = output is not None and output.suffix.lower() == ".jsonl"
-            write_predictions(counting(), out, jsonl=jsonl, flush=output is None)
-    except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows' closed pipe
-            raise
-        # Python flushes standard output once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _CLOSED_PIPE
-    log.info("%(known)d known, %(unknown)d unknown, %(error)d unreadable.", statuses)
-    return _SOME_UNREADABLE if statuses["error"] else 0
 
 
 @o.with_flags("unknowns", "reject_rate", "exclude", "device")
@@ -136,10 +113,11 @@ def drift(
     model: o.Model,
     inputs: o.Inputs,
     as_json: Annotated[bool, typer.Option("--json", help="Print the evidence, as JSON.")] = False,
+    fps: _FPS = None,
     **flags: Any,
 ) -> None:
     """Say whether inputs have stopped looking like the calibration examples."""
-    found = openset.drift(model, inputs, **flags)
+    found = openset.drift(model, inputs, fps=fps, **flags)
     print(json.dumps(found.as_dict(), indent=2) if as_json else printable("\n".join(found.lines)))
     raise typer.Exit(_DRIFTED if found.drifted else 0)
 

@@ -35,6 +35,7 @@ class Config(Options):
     backbone_args: dict[str, Any] = Field(default_factory=dict)  # what `wrap` found of its shape
     weights: Path | None = None
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    box_margin: Annotated[float, Field(ge=0, le=2)] | None = None
     mode: Mode | None = None
     time_budget: options.Positive | None = None
     pooling: Literal["centre", "average"] | None = None

@@ -59,7 +59,11 @@ class Modality(ABC):
 
     @abstractmethod
     def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
-        """Whatever `predict` is given."""
+        """Whatever `predict` is given. A video gives its most different frames."""
+
+    def read_footage(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
+        """The same with each video as one sample, for a caller that goes through its frames."""
+        return self.read_inputs(inputs, data_root)
 
     @abstractmethod
     def open(self, sample: Sample) -> AbstractContextManager[Opened]:

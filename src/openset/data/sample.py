@@ -1,12 +1,14 @@
 """One input, wherever it came from, and what it is recognised by."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from openset.prediction import Box, Prediction
 
 Array = NDArray[Any]
 NEW = -1  # in place of the row of a sample's original
@@ -24,11 +26,14 @@ class Sample:
     label: str = ""
     group: str = ""
     frame: int | None = None  # of a video, counted from 0
-    box: tuple[float, float, float, float] | None = None  # left, top, right, bottom, in pixels
+    box: Box | None = None
+    # Of a frame or a box, whose name also holds its place: the fields that its prediction gets.
+    place: Mapping[str, Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Several times faster than the default for a frozen class."""
-        return Sample, (self.name, self.source, self.label, self.group, self.frame, self.box)
+        part = self.frame, self.box, self.place
+        return Sample, (self.name, self.source, self.label, self.group, *part)
 
     def digest(self, of_source: int) -> int:
         """The hash that models store and the cache is keyed by. A whole source keeps its own."""
@@ -36,6 +41,9 @@ class Sample:
             return of_source
         place = [-1 if self.frame is None else self.frame, *(self.box or ())]
         return digest_of_array(np.array(place, "<f8"), str(of_source))
+
+    def placed(self, prediction: Prediction) -> Prediction:
+        return replace(prediction, **self.place) if self.place else prediction
 
     def with_values(self, values: Array) -> Self:
         """With decoded values as its source. Those are of its frame and box already."""

@@ -69,7 +69,7 @@ def _rows(model: OpenSetClassifier, samples: list[Sample]) -> _Found:
         record.weights.nonzero()[:, 0].tolist(), record.embeddings.numpy(), strict=True
     ):
         places[row.tobytes()].append(place)
-    found = {p.input: [] if row is None else places[row.tobytes()] for p, row in results}
+    found = {p.name: [] if row is None else places[row.tobytes()] for p, row in results}
     gone = torch.zeros(len(record), dtype=torch.bool)
     gone[[place for own in found.values() for place in own]] = True
     return gone, {name: bool(own) for name, own in found.items()}

@@ -18,13 +18,13 @@ from openset.evaluation.against import (
 )
 from openset.evaluation.report import map_of, write_results_report
 from openset.loading import load_evaluable
-from openset.measuring.labelled import COLUMNS, Evaluation, evaluate_samples, read_data
+from openset.measuring.labelled import Evaluation, evaluate_samples, read_data
 from openset.measuring.unknowns import FIGURES, OtherSets, metrics_of_rows, named_sets
 from openset.metrics.intervals import GroupedOutcomes, intervals_of
 from openset.model.evaluable import EvaluableModel
 from openset.model.predictor import Predictor
 from openset.outputs import check_output_folder, starts_with
-from openset.prediction import write_csv
+from openset.prediction import FIELDS, write_csv
 from openset.reports.maps import Point
 from openset.reports.page import is_page
 from openset.runtime.files import StrPath, atomic_write
@@ -34,7 +34,7 @@ from openset.runtime.threads import one_thread
 _CHANGES = "changes.csv"
 RESULT_FILES = {
     "metrics.json": starts_with(r'{(?=.*"oscr": )(?=.*"fpr95": )(?=.*"known_rejected": )'),
-    "predictions.csv": starts_with(",".join(COLUMNS) + "\n"),
+    "predictions.csv": starts_with(",".join(FIELDS) + "(,box,time,track)?,truth\n"),
     _CHANGES: starts_with(",".join(CHANGE_COLUMNS) + "\n"),
     "report.html": is_page("evaluation"),
 }
@@ -133,7 +133,7 @@ def _write(
         json.dump(this.evaluation.metrics, out, allow_nan=False)
         out.write("\n")
     with atomic_write(folder / "predictions.csv", text=True) as out:
-        write_csv(this.evaluation.rows, COLUMNS, out)
+        write_csv(this.evaluation.rows, this.evaluation.columns, out)
     if changes is not None:
         with atomic_write(folder / _CHANGES, text=True) as out:
             write_csv((change.row for change in changes), CHANGE_COLUMNS, out)

@@ -57,9 +57,7 @@ class Explanation:
     def __repr__(self) -> str:
         p = self.prediction
         nearest = ", ".join(f"{name} {distance:.2f}" for name, distance in self.nearest)
-        return (
-            f"<Explanation of {p.input}: {p.error or p.label or 'unknown'}; distances: {nearest}>"
-        )
+        return f"<Explanation of {p.name}: {p.error or p.label or 'unknown'}; distances: {nearest}>"
 
     def _repr_png_(self) -> bytes | None:
         """For a notebook: the picture, and the heat map beside it."""

@@ -19,13 +19,11 @@ from openset.errors import OpenSetError
 from openset.measuring.duplicates import NEW, DuplicateIndex
 from openset.metrics.figures import UNKNOWN, compute_metrics
 from openset.model.evaluable import EvaluableModel
-from openset.prediction import FIELDS, Predictions, as_frame
+from openset.prediction import Predictions, as_frame, fields_of
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent
 from openset.runtime.threads import side_by_side
 from openset.stages.pipeline import Verdicts
-
-COLUMNS = (*FIELDS, "truth")
 
 
 def read_data(model: EvaluableModel, data: Any, part: Part, data_root: StrPath) -> list[Sample]:
@@ -78,13 +76,18 @@ class Evaluation:
         return [one.sample for one in self.checked]
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        return *fields_of(self.predictions), "truth"
+
+    @property
     def rows(self) -> list[dict[str, Any]]:
         pairs = zip(self.predictions, self.labels, strict=True)
-        return [{**vars(prediction), "truth": label} for prediction, label in pairs]
+        fields = fields_of(self.predictions)
+        return [{**{name: vars(p)[name] for name in fields}, "truth": label} for p, label in pairs]
 
     def to_frame(self) -> Any:
         """The predictions and the truth, as a pandas data frame."""
-        return as_frame(self.rows, COLUMNS)
+        return as_frame(self.rows, self.columns)
 
     def __repr__(self) -> str:
         shares = {title: self.metrics[key] for key, title in _HEADLINES.items()}
@@ -94,7 +97,7 @@ class Evaluation:
 
     def of_inputs(self, names: Collection[str | int], classes: list[str]) -> "Evaluation":
         """The same for some of the inputs, and those that could not be read."""
-        listed = [p.input in names or p.status == "error" for p in self.predictions]
+        listed = [p.name in names or p.status == "error" for p in self.predictions]
         rows = torch.tensor([one.sample.name in names for one in self.checked])
         verdicts, truth = self.verdicts.take(rows), self.truth[rows]
         return Evaluation(
@@ -145,7 +148,7 @@ def evaluate_samples(
     report_seen(len(skipped) - listed, len(samples) - listed)
 
     _warn_of_seen_groups(model, [samples[row] for row in predictions])
-    causes = {one.input: one.error for one in predictions.values() if one.error}
+    causes = {one.name: one.error for one in predictions.values() if one.error}
     scored = torch.nonzero(verdicts.score.isfinite())[:, 0]
     if not len(scored):
         raise none_readable(causes, "the new inputs")

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from openset.engine.engine import Embedded, Engine
 from openset.engine.runtime import Outputs, Runtime
 from openset.engine.sharing import SharedEngine
 from openset.errors import OpenSetError
+from openset.objects.predicting import Options, ScenePredictor, parts_of
+from openset.objects.spans import Span, spans_of
 from openset.prediction import STAGES, Prediction, Predictions
 from openset.runtime.files import StrPath
 from openset.runtime.messages import counted, listing, log, percent
@@ -72,38 +75,85 @@ class Predictor(ABC):
         classes = f"{counted(len(self.classes), 'class')}: {listing(self.classes, 5)}"
         return f"<{kind} {self.id}: {'; '.join([classes, *facts])}>"
 
-    def predict(self, inputs: Any, *, reject_rate: float | None = None) -> Predictions:
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        reject_rate: float | None = None,
+        boxes: Any = None,
+        detector: Any = None,
+        min_score: float | None = None,
+        fps: float | None = None,
+        draw: StrPath | None = None,
+        force: bool = False,
+    ) -> Predictions:
         """Name each input's class, or say that it is unknown.
 
         Args:
-            inputs: Paths of images, folders or archives; PIL images, arrays or tensors; or a table.
+            inputs: Paths of images, videos, folders or archives; PIL images, arrays or tensors; a
+                `Stream`; or a table.
             reject_rate: The share of known inputs that may be rejected, in place of the model's.
+            boxes: A file or folder of boxes, or rows of left, top, right and bottom for each input.
+            detector: A Hugging Face object detector, or a function from a PIL image to such rows.
+            min_score: A box with a lower score is left out. For a detector, the default is 0.5.
+            fps: How many frames of a video to take each second. The default is 5.
+            draw: A new folder for the pictures and videos with their boxes and names.
+            force: Draw into a folder that is not empty.
 
         Returns:
-            A `Prediction` for each input, in order. An unreadable input has the status "error".
+            A `Prediction` for each input, box or frame, in order. One that cannot be read has the
+            status "error".
 
         Example:
             >>> [p.label or "unknown" for p in model.predict(["a.jpg", "more-photos/"])]
         """
-        return Predictions(self.stream(inputs, reject_rate=reject_rate))
+        options: dict[str, Any] = {"boxes": boxes, "detector": detector, "min_score": min_score}
+        options |= {"fps": fps, "draw": draw, "force": force}
+        return Predictions(self.stream(inputs, reject_rate=reject_rate, **options))
 
     def stream(
-        self, inputs: Any, *, reject_rate: float | None = None, data_root: StrPath = "data"
+        self,
+        inputs: Any,
+        *,
+        reject_rate: float | None = None,
+        data_root: StrPath = "data",
+        **options: Any,
     ) -> Iterator[Prediction]:
         """The same as `predict`, one at a time and in constant memory."""
         self.check_rate(reject_rate)
         self.report_device()
-        return self.predict_samples(self.modality.read_inputs(inputs, Path(data_root)), reject_rate)
+        predict = partial(self.predict_samples, rate=reject_rate)
+        device, rate = str(getattr(self, "device", "cpu")), self.rate_for(reject_rate)
+        scenes = ScenePredictor(predict, self.modality, Options(**options), rate, device)
+        return scenes.stream(inputs, Path(data_root))
+
+    def spans(
+        self, predictions: Iterable[Prediction], *, reject_rate: float | None = None
+    ) -> Iterator[Span]:
+        """One verdict for each track, and for each segment of a video that has no boxes.
+
+        Args:
+            predictions: From `predict` or `stream`, in their order.
+            reject_rate: The one that they were made with, if it is not the model's.
+
+        Example:
+            >>> for track in model.spans(model.stream("belt.mp4", detector=find_boxes)):
+            ...     print(track.start, track.label or "unknown")
+        """
+        return spans_of(predictions, self.rate_for(reject_rate))
+
+    def rate_for(self, asked: float | None) -> float:
+        return self.reject_rate if asked is None else max(asked, self.lowest_rate)
 
     def embed(self, inputs: Any) -> Array:
         """A float32 row for each input of `predict`. One that cannot be read is NaN."""
         rows, errors = [np.empty((0, self.n_features), np.float32)], {}
-        samples = self.modality.read_inputs(inputs, Path("data"))
-        for prediction, embedding in self.predict_and_embed(samples, None):
-            if embedding is None:
-                errors[prediction.input] = str(prediction.error)
-                embedding = np.full(self.n_features, np.nan, np.float32)
-            rows.append(embedding[None])
+        for samples in parts_of(self.modality.read_footage(inputs, Path("data")), None):
+            for prediction, embedding in self.predict_and_embed(samples, None):
+                if embedding is None:
+                    errors[prediction.name] = str(prediction.error)
+                    embedding = np.full(self.n_features, np.nan, np.float32)
+                rows.append(embedding[None])
         warn_of_unreadable(errors)
         return np.concatenate(rows)
 
@@ -160,6 +210,7 @@ class Predictor(ABC):
         predictions = dict(zip(embedded.rows, named, strict=True))
         for row, error in embedded.errors.items():
             predictions[row] = Prediction(embedded.samples[row].name, "error", error=error)
+        predictions = {row: embedded.samples[row].placed(one) for row, one in predictions.items()}
         return dict(sorted(predictions.items())) if embedded.errors else predictions
 
     def _prediction(

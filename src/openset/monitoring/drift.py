@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from openset.data.images.video.opening import Stream
 from openset.data.modality import warn_of_unreadable
 from openset.data.sample import Array, Sample
 from openset.errors import OpenSetError, UnreadableInputError
@@ -19,9 +20,10 @@ from openset.model.predictor import Predictor
 from openset.monitoring.alarm import DRIFT, Alarm, Evidence, find_outage, find_scenes
 from openset.monitoring.causes import Cause, Diagnosis, diagnose
 from openset.monitoring.looks import NO_LOOKS, Change, glimpse_of, looks_of, looks_of_examples
+from openset.objects.predicting import Options, parts_of
 from openset.prediction import Prediction
 from openset.runtime.files import StrPath
-from openset.runtime.messages import counted, percent
+from openset.runtime.messages import counted, listing, percent
 
 _ADVICE: dict[Cause, str] = {
     "camera": "That comes with another camera, light or place. "
@@ -157,7 +159,7 @@ class Monitor:
             self.flagged(watched),
             self._nearest(watched).numpy(),
             lambda: find_scenes(self._rows(watched), self.scene_distance),
-            [one.prediction.input for one in watched],
+            [one.prediction.name for one in watched],
             least_stop,
         )
 
@@ -177,7 +179,7 @@ class Monitor:
         return {
             "start": run.start,
             "stop": run.stop,
-            "last_input": failed[-1].input,
+            "last_input": failed[-1].name,
             "unreadable": len(failed) / (run.stop - run.start),
             "error": failed[-1].error,
         }
@@ -191,12 +193,18 @@ class Monitor:
 
 
 def drift(
-    model: Predictor | StrPath, inputs: Any, *, device: str = "auto", data_root: StrPath = "data"
+    model: Predictor | StrPath,
+    inputs: Any,
+    *,
+    fps: float | None = None,
+    device: str = "auto",
+    data_root: StrPath = "data",
 ) -> Drift:
     """Say whether the inputs stop looking like the calibration examples, or become unreadable.
 
     Args:
         inputs: The inputs in the order of their arrival, in any form that `predict` takes.
+        fps: How many frames of a video to take each second. The default is 5.
         model, device, data_root: As for `evaluate`.
 
     Returns:
@@ -206,21 +214,36 @@ def drift(
         >>> openset.drift("model.ckpt", "last-week/").drifted
     """
     loaded = load_evaluable(model, device)
-    samples = list(loaded.modality.read_inputs(inputs, Path(data_root)))
-    if not samples:
+    given = list(loaded.modality.read_footage(inputs, Path(data_root)))
+    if not given:
         raise OpenSetError("the inputs hold no files")
-    embedded, verdicts = loaded.predict_all(samples, None, loaded.frozen_cache())
-    if len(embedded.errors) == len(samples):
-        raise OpenSetError("the inputs hold nothing that can be read")
-    warn_of_unreadable(embedded.errors_by_name)
-    embeddings = dict(zip(embedded.rows, embedded.embeddings, strict=True))
-    predictions = loaded.predictions_of(embedded, verdicts).items()
-    stream = [Observation(p, embeddings.get(row)) for row, p in predictions]
+    if any(isinstance(one.source, Stream) for one in given):
+        raise OpenSetError("`drift` needs inputs that end; the service follows a camera's pictures")
+    samples: list[Sample] = []
+    stream: list[Observation] = []
+    for part in parts_of(given, Options(fps=fps).fps):
+        samples += (some := list(part))
+        stream += _observed(loaded, some)
+    errors = {one.prediction.name: one.prediction.error for one in stream if one.prediction.error}
+    if all(one.prediction.error for one in stream):
+        raise OpenSetError(
+            f"the inputs hold nothing that can be read: {listing(errors.values(), 1)}"
+        )
+    warn_of_unreadable(errors)
 
     def read_looks(rows: Array) -> Array:
         return _read_looks(loaded, [samples[row] for row in rows])
 
     return Monitor(loaded).examine(stream, read_looks if loaded.modality.has_pixels else None)
+
+
+def _observed(model: EvaluableModel, samples: Sequence[Sample]) -> list[Observation]:
+    if samples[0].frame is not None:  # frames come in many small parts, and seldom twice
+        return [Observation(*pair) for pair in model.predict_and_embed(samples, None)]
+    embedded, verdicts = model.predict_all(samples, None, model.frozen_cache())
+    embeddings = dict(zip(embedded.rows, embedded.embeddings, strict=True))
+    predictions = model.predictions_of(embedded, verdicts).items()
+    return [Observation(p, embeddings.get(row)) for row, p in predictions]
 
 
 def _read_looks(model: EvaluableModel, samples: Sequence[Sample]) -> Array:

@@ -25,7 +25,7 @@ def shortened(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     """`1 image`, `1,200 images`, `3 classes`."""
-    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"
     return f"{count:,} {noun}{ending}"
 
 

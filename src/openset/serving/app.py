@@ -5,7 +5,7 @@ import mimetypes
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -23,8 +23,10 @@ from openset.serving.background import run_in_new_thread
 from openset.serving.guard import Guard
 from openset.serving.learning import truth_of
 from openset.serving.limits import RefusalError
+from pydantic.json_schema import SkipJsonSchema
 from openset.serving.openapi import (
     ANY_REQUEST,
+    BOXES_PARAMETER,
     WITH_INPUTS,
     a_file,
     declare_authentication,
@@ -49,6 +51,7 @@ class Answer(Prediction):
     """A prediction, with the ID of the model that made it."""
 
     model: str = field(kw_only=True)
+    picture_size: SkipJsonSchema[tuple[int, int] | None] = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ def make_app(service: Service, access: Access, ending: Ending | None = None) -> 
     # FastAPI's own pages of documentation would load scripts from elsewhere.
     app = FastAPI(title="openset", version=version("openset"), docs_url=None, redoc_url=None)
     has_pixels = service.live.model.modality.has_pixels
-    takes_inputs = {"requestBody": request_body(has_pixels=has_pixels)}
+    takes_inputs: dict[str, Any] = {"requestBody": request_body(has_pixels=has_pixels)}
+    takes_inputs["parameters"] = [BOXES_PARAMETER] if has_pixels else []
     if access.public:
         app.servers = [{"url": access.public.origin + access.public.prefix}]
 
@@ -97,7 +101,7 @@ def make_app(service: Service, access: Access, ending: Ending | None = None) -> 
             if kept := service.record(live, samples, results):
                 await asyncio.wrap_future(kept)
         return as_json(
-            [{**vars(prediction), "model": live.version.id} for prediction, _ in results]
+            [{**prediction.as_row(), "model": live.version.id} for prediction, _ in results]
         )
 
     @app.post(
@@ -119,10 +123,12 @@ def make_app(service: Service, access: Access, ending: Ending | None = None) -> 
             )
         live, truth = service.live, truth_of(given, await run_in_threadpool(service.class_names))
         samples, results = await predict_request(request, live, service.batcher)
+        if not samples:
+            raise RefusalError("the list of boxes is empty")
         digests = await asyncio.wrap_future(service.keep_for_feedback(live, samples, results))
         await run_in_threadpool(service.store.decisions.give_feedback, tab, digests, truth)
         return as_json(
-            [Feedback(p.input, truth, p.label or CATCH_ALL, live.version.id) for p, _ in results]
+            [Feedback(p.name, truth, p.label or CATCH_ALL, live.version.id) for p, _ in results]
         )
 
     @app.head("/health", include_in_schema=False)

@@ -9,6 +9,8 @@ from functools import partial
 from threading import Condition, Thread
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from openset.data.sample import Array, Sample
 from openset.errors import TooManyPixelsError
 from openset.prediction import Prediction
@@ -91,7 +93,9 @@ class Batcher:
         values, error = self._readers.read(live.payloads.decode, sample.source)
         if isinstance(error, TooManyPixelsError):
             raise TooLargeError(f"input {sample.name}: {error}")
-        return Prediction(sample.name, "error", error=str(error)) if values is None else values
+        if values is None:
+            return sample.placed(Prediction(sample.name, "error", error=str(error)))
+        return np.asarray(values)
 
     def _enqueue(self, request: _Request, decoded: list[Array | Prediction]) -> None:
         jobs = []
@@ -155,6 +159,7 @@ class Batcher:
         self._on_batch(len(batch))
         for job, prediction, row in zip(batch, predictions, outputs.embeddings, strict=True):
             request = job.request
+            prediction = request.samples[job.row].placed(prediction)
             request.results[job.row] = prediction, (embedding := row.copy())
             if request.watch:
                 seen = Seen(request.samples[job.row], prediction, embedding, job.values)

@@ -8,6 +8,7 @@ BODY_SECONDS = 120
 IDLE_SECONDS = 15  # for the head of a request, and for a silence within a body or an answer
 MAX_CONNECTIONS = 1000
 MAX_FILES = 64
+MAX_BOXES = 300
 MAX_JSON = 4 * 10**6
 MAX_ROWS = 1000
 MAX_QUEUED_IMAGES = 512

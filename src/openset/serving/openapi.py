@@ -20,12 +20,22 @@ _MEANINGS = {
     507: "The store has no room, or cannot be written",
 }
 _BINARY = {"type": "string", "format": "binary"}
+_BOX = {
+    "description": "Left, top, right and bottom, in pixels of the upright picture",
+    "type": "array",
+    "items": {"type": "number"},
+    "minItems": 4,
+    "maxItems": 4,
+}
+_BOXES_TEXT = {"type": "string", "description": "A JSON list of boxes, or a list for each file"}
+BOXES_PARAMETER = {"name": "boxes", "in": "query", "required": False, "schema": _BOXES_TEXT}
 _PICTURE = {
     "type": "object",
     "required": ["image"],
     "properties": {
         "image": {"type": "string", "contentEncoding": "base64"},
         "name": {"type": "string"},
+        "boxes": {"type": "array", "items": _BOX},
     },
 }
 Responses = dict[int | str, dict[str, Any]]
@@ -48,7 +58,7 @@ def request_body(*, has_pixels: bool) -> dict[str, Any]:
     one = _PICTURE if has_pixels else {"type": "object"}
     schemas: dict[str, Any] = {"application/json": {"oneOf": [one, _list_of(one)]}}
     if has_pixels:
-        files = {"type": "object", "properties": {"files": _list_of(_BINARY)}}
+        files = {"type": "object", "properties": {"files": _list_of(_BINARY), "boxes": _BOXES_TEXT}}
         schemas |= {"application/octet-stream": _BINARY, "multipart/form-data": files}
     content = {kind: {"schema": schema} for kind, schema in schemas.items()}
     return {"required": True, "description": "It may be in gzip.", "content": content}

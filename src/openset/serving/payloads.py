@@ -13,7 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from openset.data.images.boxes.crop_files import context_in
 from openset.data.images.modality import Images
+from openset.data.images.reading import PLAIN
 from openset.data.modality import Modality
 from openset.data.names import folded
 from openset.data.sample import Array, Sample
@@ -23,6 +25,7 @@ from openset.data.tables.rows import read_rows
 from openset.engine.decoder import Decoder
 from openset.runtime.messages import listing
 from openset.serving import limits
+from openset.serving.boxes import check_boxes, samples_of
 from openset.serving.json_pictures import pictures_in_json
 from openset.serving.limits import RefusalError, TooLargeError
 from openset.serving.pictures import kept_copy, preview
@@ -34,6 +37,7 @@ Contents = Mapping[int, bytes | None]  # by the number of each stored item
 class Upload(NamedTuple):
     name: str | int
     content: bytes
+    boxes: Any = None  # as the client's JSON has them
 
 
 class Payloads(ABC):
@@ -76,7 +80,8 @@ class ImagePayloads(Payloads):
     def from_uploads(self, uploads: Sequence[Upload], *, is_json: bool) -> list[Sample]:
         if is_json:
             uploads = [*starmap(Upload, pictures_in_json(uploads[0].content))]
-        return [Sample(*upload) for upload in uploads]
+        check_boxes([upload.boxes for upload in uploads])
+        return [one for name, content, boxes in uploads for one in samples_of(name, content, boxes)]
 
     def content_of(self, sample: Sample) -> bytes:
         source = sample.source
@@ -87,9 +92,17 @@ class ImagePayloads(Payloads):
         return None, None if copy is content else copy
 
     def from_store(self, contents: Contents, labels: Mapping[int, str]) -> list[Sample]:
-        return [Sample(n, content, labels.get(n, "")) for n, content in contents.items() if content]
+        return [
+            Sample(
+                n, content, labels.get(n, ""), found.group if (found := context_in(content)) else ""
+            )
+            for n, content in contents.items()
+            if content
+        ]
 
     def preview(self, content: bytes, *, large: bool) -> bytes:
+        if large and (context := context_in(content)):
+            return preview(context.jpeg, PLAIN, _LARGE, context.shares)
         return preview(content, self._modality.preprocessing, _LARGE if large else _THUMBNAIL)
 
 

@@ -8,15 +8,20 @@ from threading import BoundedSemaphore
 
 from PIL import Image, JpegImagePlugin
 
+from openset.data.images.boxes.annotation import scaled
+from openset.data.images.boxes.crop_files import CHUNK, context_in
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image
 from openset.data.images.rendering import upright_rgb
+from openset.objects.drawing import Caption, drawn
+from openset.prediction import Box
 from openset.runtime.cores import usable_cores
 from openset.serving import limits
 
 _PNG_START, _JPEG_START, _JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"\xff\xd9"
 # These hold pixels, colours and scale, and nothing about a place or a person.
 _PLAIN_CHUNKS = b"IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP cICP sBIT bKGD pHYs".split()
+_PLAIN_CHUNKS.append(CHUNK)
 _PLAIN_SEGMENTS = b"JFIF\0", b"ICC_PROFILE\0", b"Adobe"
 _HEADER_BYTES = 10_000
 _LOSSLESS_PIXELS = 512**2  # in a larger picture, JPEG's errors vanish as the model shrinks it
@@ -30,7 +35,7 @@ def kept_copy(content: bytes, preprocessing: Preprocessing) -> bytes:
         if len(content) <= limits.MAX_KEPT_BYTES and _is_plain(content):
             return content
     least = 3 * preprocessing.size // 2  # no side falls below what the model looks at
-    with _decoding, open_image(content, preprocessing.colour_managed) as image:
+    with _decoding, open_image(content, preprocessing) as image:
         side = max(least, math.isqrt(limits.MAX_KEPT_PIXELS) // 2)
         picture = upright_rgb(image.decode(side), preprocessing)
         scale = math.sqrt(limits.MAX_KEPT_PIXELS / (picture.width * picture.height))
@@ -41,11 +46,18 @@ def kept_copy(content: bytes, preprocessing: Preprocessing) -> bytes:
     return _encoded(picture, "JPEG", quality=95)
 
 
-def preview(content: bytes, preprocessing: Preprocessing, side: int) -> bytes:
-    """A new JPEG, since a browser reads few formats and must never get a client's own bytes."""
-    with _decoding, open_image(content, preprocessing.colour_managed) as image:
+def preview(
+    content: bytes, preprocessing: Preprocessing, side: int, shares: Box | None = None
+) -> bytes:
+    """A new JPEG, since a browser reads few formats and must never get a client's own bytes.
+
+    `shares` are the edges of a box to mark on it.
+    """
+    with _decoding, open_image(content, preprocessing) as image:
         picture = upright_rgb(image.decode(side), preprocessing)
         picture.thumbnail((side, side), Image.Resampling.BICUBIC)
+    if shares:
+        picture = drawn(picture, [Caption(scaled(shares, *picture.size), "", True)])
     return _encoded(picture, "JPEG", quality=88)
 
 
@@ -57,6 +69,7 @@ def _encoded(picture: Image.Image, kind: str, **options: int) -> bytes:
 
 def _is_plain(content: bytes) -> bool:
     """Whether it is a PNG or a JPEG with no metadata, no padding and nothing after its end."""
+    spare = _HEADER_BYTES
     if content.startswith(_PNG_START):
         place, kind = len(_PNG_START), b""
         while kind != b"IEND" and place + 12 <= len(content):
@@ -66,6 +79,7 @@ def _is_plain(content: bytes) -> bool:
             place += length + 12
         width, height = struct.unpack_from(">II", content, 16)
         is_plain = place == len(content)
+        spare += len(context.jpeg) if (context := context_in(content)) else 0
     elif content.startswith(_JPEG_START):
         header = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
         width, height = header.size
@@ -73,4 +87,4 @@ def _is_plain(content: bytes) -> bool:
         is_plain &= all(segment.startswith(_PLAIN_SEGMENTS) for _, segment in header.applist)
     else:
         return False
-    return is_plain and bool(len(content) <= 8 * width * height + _HEADER_BYTES)
+    return is_plain and bool(len(content) <= 8 * width * height + spare)

@@ -130,7 +130,7 @@ def _queue_rejects(
             # One part is written while the next is predicted.
             digests += kept.result() if kept else []
             kept = service.record(live, samples[first : first + _AT_ONCE], results)
-            errors |= {p.input: p.error for p, _ in results if p.error}
+            errors |= {p.name: p.error for p, _ in results if p.error}
             pairs = zip(samples[first : first + _AT_ONCE], results, strict=True)
             scored += [
                 (s, p, row)

@@ -239,7 +239,12 @@ def review_routes(service: Service, ending: Ending | None, *, needs_token: bool)
 
     def explained(live: LiveModel, sample: Sample, result: Result) -> dict[str, Any]:
         prediction, embedding = result
-        answer = {**vars(prediction), "heat": None, "picture": None, "version": live.version.number}
+        answer = {
+            **prediction.as_row(),
+            "heat": None,
+            "picture": None,
+            "version": live.version.number,
+        }
         if embedding is None:
             return answer
         answer["picture"] = live.model.modality.preview(sample)

@@ -102,9 +102,8 @@ class SpotChecks:
                 and self._bytes < _MAX_BACKLOG_BYTES
             ):
                 self._backlog += [(live, one) for one in scored]
-                self._bytes += sum(
-                    len(s.source) for s, _, _ in scored if isinstance(s.source, bytes)
-                )
+                uploads = (getattr(s.source, "whole", s.source) for s, _, _ in scored)
+                self._bytes += sum(map(len, {one for one in uploads if isinstance(one, bytes)}))
                 self._changed.notify()
 
     def close(self) -> None:

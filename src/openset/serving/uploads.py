@@ -17,6 +17,7 @@ from starlette.responses import Response
 from openset.data.sample import Sample
 from openset.serving import limits
 from openset.serving.batching import Batcher, Result, Watch
+from openset.serving.boxes import boxes_of_each
 from openset.serving.limits import RefusalError, TooLargeError
 from openset.serving.live import LiveModel
 from openset.serving.payloads import Upload
@@ -27,6 +28,7 @@ _BASE64 = re.compile(
     rb";base64,|(^|[\"'=])(/9j/|%2F9j|_9j_|iVBORw0|R0lGOD|UklGR|SUkqA|TU0AK|Qk...AAAAA|AAAA.GZ0eX)"
 )
 _BINARY = re.compile(rb"\0|^P[1-6]\s+[#\d]")  # each format has a zero in its head, but for PPM
+_BOXES_FIELD = re.compile(rb'name="?boxes')
 _GZIP = b"\x1f\x8b"
 _REMEDIES = {
     "gzip": "the header Content-Encoding: gzip",
@@ -66,11 +68,20 @@ async def predict_request(
     if not body:
         raise RefusalError("the request holds no input")
     uploads = await _files(request, body) if kind.startswith("multipart/") else [Upload(0, body)]
+    if (
+        boxes := request.query_params.get("boxes") or await _boxes_field(request, body)
+    ) is not None:
+        if kind == "application/json" or not live.model.modality.has_pixels:
+            raise RefusalError("in JSON, `boxes` stands beside the `image` that they lie in")
+        each = boxes_of_each(boxes, len(uploads))
+        uploads = [one._replace(boxes=own) for one, own in zip(uploads, each, strict=True)]
     read = partial(
         live.payloads.from_uploads, uploads, is_json=(is_json := kind == "application/json")
     )
     is_quick = (live.payloads.is_instant and not is_json) or len(body) <= _QUICKLY_READ
-    samples = read() if is_quick else await run_in_threadpool(read)
+    samples = read() if is_quick and boxes is None else await run_in_threadpool(read)
+    if not samples:  # a detector found nothing
+        return [], []
     results = await asyncio.wrap_future(batcher.submit(live, samples, watch))
     for row, (sample, (prediction, _)) in enumerate(zip(samples, results, strict=True)):
         if prediction.error and (encoding := _encoding_of(sample.source)):
@@ -89,7 +100,8 @@ async def text_field(request: Request, name: str) -> str | None:
     values = {
         b"".join(part.pieces)
         for part in parts
-        if part.file_name is None and part.disposition.get(b"name") == name.encode()
+        if part.disposition.get(b"name") == name.encode()
+        and (part.file_name is None or name == "boxes")
     }
     if len(values) > 1:
         raise RefusalError(f"a request has one `{name}` for all its inputs; send one for each")
@@ -99,12 +111,19 @@ async def text_field(request: Request, name: str) -> str | None:
         raise RefusalError(f"the field `{name}` is not UTF-8 text") from None
 
 
+async def _boxes_field(request: Request, body: bytes) -> str | None:
+    """Most forms have none, and are not parsed a second time."""
+    return await text_field(request, "boxes") if _BOXES_FIELD.search(body) else None
+
+
 async def _files(request: Request, body: bytes) -> list[Upload]:
     """Every part but the fields of plain text, which a form may send along."""
     uploads: list[Upload] = []
     for part in await _read_parts(request.headers["content-type"], body):
         content, kind = b"".join(part.pieces), part.headers.get(b"content-type", b"").lower()
         is_file = part.file_name is not None or kind.startswith(b"image/")
+        if part.disposition.get(b"name") == b"boxes":  # `curl -F boxes=@boxes.json` names a file
+            continue
         if is_file or _BINARY.search(content[:_START]) or _encoding_of(content):
             uploads.append(Upload(part.file_name or len(uploads), content))
     if len(uploads) > limits.MAX_FILES:

@@ -100,6 +100,7 @@ def cache_of_checks(preprocessing: Preprocessing) -> EmbeddingCache:
         version("pillow"),
         preprocessing.size,
         preprocessing.colour_managed,
+        preprocessing.margin,
         ImageFile.LOAD_TRUNCATED_IMAGES,  # with it, Pillow passes a file that it would refuse
     )
     return EmbeddingCache(f"check {settings}{preprocessing.resizing or ''} ", gives_way=True)
@@ -112,7 +113,7 @@ class _ForCache(NamedTuple):
 def _check(
     preprocessing: Preprocessing, cache: EmbeddingCache | None, sample: Sample, *, defers_deep: bool
 ) -> tuple[Array | None, CheckedImage | _ForCache | ValueExtent]:
-    with open_image(sample.source, preprocessing.colour_managed) as image:
+    with open_image(sample.source, preprocessing) as image:
         digest = sample.digest(image.digest()) if cache else None
         if cache and digest and (cached := cache.get(digest)):
             return None, CheckedImage.from_bytes(_NO_SAMPLE, digest, cached)

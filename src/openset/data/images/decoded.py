@@ -3,7 +3,8 @@
 A large picture is processed in strips, so that no step needs a second copy of it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from openset.data.images.colour.spaces import ColourSpace
 from openset.data.images.pixel_budget import check_size
 from openset.data.sample import Array
 from openset.errors import UnreadableInputError
+from openset.prediction import Box
 
 STRIP_PIXELS = 2**20
 _UPRIGHT = {
@@ -26,6 +28,7 @@ _UPRIGHT = {
 }
 _SIDEWAYS = {5, 6, 7, 8}
 _TOP_IS_STORED_LAST = {3, 4, 7, 8}
+_LEFT_IS_STORED_LAST = {2, 3, 6, 7}
 
 
 class Decoded(NamedTuple):
@@ -70,8 +73,17 @@ def decode_array(values: Array, orientation: int = 1) -> Decoded:
 
 
 def orientation_of(image: Image.Image) -> int:
+    return _orientation(image.getexif)
+
+
+def orientation_in(header: Image.Image) -> int:
+    """Of a picture that is not decoded. A PNG's own method would decode it."""
+    return _orientation(partial(Image.Image.getexif, header))
+
+
+def _orientation(read_exif: Callable[[], Image.Exif]) -> int:
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = read_exif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Pillow raises all kinds of error on damaged EXIF, which a viewer ignores
         return 1
     return orientation if isinstance(orientation, int) else 1
@@ -79,6 +91,25 @@ def orientation_of(image: Image.Image) -> int:
 
 def is_turned(orientation: int) -> bool:
     return orientation in _UPRIGHT
+
+
+def is_sideways(orientation: int) -> bool:
+    return orientation in _SIDEWAYS
+
+
+def stored_box(shares: Box, orientation: int) -> Box:
+    """Where a box of the upright picture lies in the stored one. Edges are shares of the sides."""
+    left, top, right, bottom = shares
+    if orientation in _LEFT_IS_STORED_LAST:
+        left, right = 1 - right, 1 - left
+    if orientation in _TOP_IS_STORED_LAST:
+        top, bottom = 1 - bottom, 1 - top
+    return (top, left, bottom, right) if orientation in _SIDEWAYS else (left, top, right, bottom)
+
+
+def upright_box(shares: Box, orientation: int) -> Box:
+    """The reverse of `stored_box`. Only the two quarter turns do not undo themselves."""
+    return stored_box(shares, {6: 8, 8: 6}.get(orientation, orientation))
 
 
 def upright(picture: Image.Image, orientation: int) -> Image.Image:

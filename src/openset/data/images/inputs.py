@@ -10,15 +10,19 @@ from typing import Any
 
 from openset.data import named_sets
 from openset.data.archives import File, Member, locate
-from openset.data.folders import files_below
+from openset.data.folders import files_below, listing_once
+from openset.data.images.boxes.annotation_files import YAML
+from openset.data.images.boxes.cutting import as_cutouts
+from openset.data.images.boxes.data_sets import read_detection_data
 from openset.data.images.layouts.lists import ImageList, read_list
 from openset.data.images.layouts.paths import PathResolver, resolver_for
 from openset.data.images.layouts.subsets import LIST_SUFFIXES, Subset, split_by_part
 from openset.data.images.reading import as_source, is_in_memory
+from openset.data.images.video.opening import Stream
 from openset.data.names import as_text, clean
 from openset.data.parquet import PARQUET
 from openset.data.sample import Sample
-from openset.data.sources import Data, is_frame
+from openset.data.sources import Data, is_frame, without_box
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
 from openset.runtime.messages import log
@@ -33,16 +37,34 @@ Labelled images are:
   an ImageFolder, or another data set that gives an image and its label
 A table of features is (X, y), or a data frame with label=COLUMN"""
 _MAX_CHANNELS = 4
+_ANNOTATIONS = (".json", ".csv", *YAML)  # not those of one picture, which `folder/*` would add
 
 
 def iterate_inputs(given: Any, data_root: Path, *, grey: bool | None = False) -> Iterator[Sample]:
     """The samples of one input, of many, or of labelled data. `grey` is as in `Preprocessing`."""
     data = Data.of(given)
     if (table := as_image_list(data)) is not None:
-        yield from read_list(table, data, labelled=False)
+        yield from as_cutouts(read_list(table, data, labelled=False))
         return
     for row, (one, _) in enumerate(_pairs(data.source, grey)):
-        yield from _samples_of(one, row, data, data_root)
+        yield from _boxes_in(one, data) or _samples_of(one, row, data, data_root)
+
+
+@listing_once()
+def _boxes_in(given: Any, data: Data) -> Sequence[Sample]:
+    """Those of detection data, or the one box that the input names."""
+    if not isinstance(given, PATH_TYPES) or named_sets.is_named_set(given):
+        return []
+    name, box = without_box(given)
+    path = locate(name, data.encoding)
+    if box:
+        return as_cutouts([Sample(str(name), path, box=box)])
+    if not (_is_folder(path) or (path.suffix.lower() in _ANNOTATIONS and path.is_file())):
+        return []
+    subsets = read_detection_data(path, data)
+    for warning in (warning for subset in subsets for warning in subset.warnings):
+        log.warning("%s", warning)
+    return as_cutouts([replace(one, label="") for subset in subsets for one in subset.samples])
 
 
 def read_in_memory(data: Data) -> list[Subset]:
@@ -168,6 +190,8 @@ def _has_columns(given: Mapping[Any, Any]) -> bool:
 def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[Sample]:
     if named_sets.is_named_set(given):
         yield from named_sets.read_named_set(given, data_root, test=True)
+    elif isinstance(given, Stream):
+        yield Sample(repr(given), given)
     elif is_in_memory(given):
         yield Sample(row, as_source(given))
     elif not isinstance(given, PATH_TYPES):
@@ -181,7 +205,7 @@ def _samples_of(given: Any, row: int, data: Data, data_root: Path) -> Iterator[S
     elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
         try:
             table = ImageList.from_file(path, data)
-            yield from read_list(table, data, labelled=False)
+            yield from as_cutouts(read_list(table, data, labelled=False))
         except OpenSetError:
             if path.suffix.lower() in (".csv", ".tsv", PARQUET):
                 raise
@@ -195,14 +219,14 @@ def _images_in_shard(file: File, data: Data) -> list[Sample]:
     try:
         table = ImageList.from_file(file, data, PathResolver(file.parent, search=False))
         if any(isinstance(cells[0], Member) for cells in table.columns if cells):
-            return read_list(table, data, labelled=False)
+            return [*as_cutouts(read_list(table, data, labelled=False))]
     except OpenSetError as error:
         log.warning("%s.", error)
     return [Sample(str(file), file)]
 
 
 def _is_input(value: Any) -> bool:
-    return isinstance(value, PATH_TYPES) or is_in_memory(value)
+    return isinstance(value, (*PATH_TYPES, Stream)) or is_in_memory(value)
 
 
 def _is_sequence(value: Any) -> bool:

@@ -3,16 +3,19 @@
 import base64
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from openset.data.archives import Member
 from openset.data.folders import as_file, unique_name
+from openset.data.images.boxes.crop_files import as_png
+from openset.data.images.boxes.cutting import Cutout
 from openset.data.images.checked import checked_image
 from openset.data.images.checking import cache_of_checks, check_images
 from openset.data.images.inputs import iterate_inputs
@@ -23,6 +26,7 @@ from openset.data.images.reading import (
     read_pixels,
 )
 from openset.data.images.sources import has_test_part, read_samples
+from openset.data.images.video.distinct import frames_for_videos
 from openset.data.modality import Hints, Modality, Opened, Part, Share
 from openset.data.names import CATCH_ALL
 from openset.data.prefetch import Portable
@@ -84,14 +88,15 @@ class Images(Modality):
         return read_samples(data, part, data_root, classes)
 
     def read_inputs(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
+        return frames_for_videos(self.read_footage(inputs, data_root))
+
+    def read_footage(self, inputs: Any, data_root: Path) -> Iterator[Sample]:
         return iterate_inputs(inputs, data_root, grey=self.preprocessing.grey)
 
     @contextmanager
     def open(self, sample: Sample) -> Iterator[Opened]:
-        with open_image(sample.source, self.preprocessing.colour_managed) as image:
-            yield Opened(
-                lambda: sample.digest(image.digest()), lambda: image.pixels(self.preprocessing)
-            )
+        with open_image(sample.source, self.preprocessing) as image:
+            yield Opened(lambda: sample.digest(image.digest()), image.pixels)
 
     def portable(self, sample: Sample) -> Portable:
         return portable_image(sample)
@@ -132,8 +137,14 @@ class Images(Modality):
         """A name, and the content."""
         if isinstance(file := as_file(sample.source), Path | Member):
             return file.name, file.read_bytes()
+        name = f"{sample.name}.png"
+        if sample.place:
+            whole, _, place = str(sample.name).rpartition("#")
+            name = f"{PurePath(whole).stem}_{re.sub('[=,&]', '-', place)}.png"
+        if isinstance(sample.source, Cutout):
+            return name, as_png(sample.source, self.preprocessing)
         Image.fromarray(self.read(sample)).save(png := io.BytesIO(), "PNG")
-        return f"{sample.name}.png", png.getvalue()
+        return name, png.getvalue()
 
     def has_test_part(self, data: Any) -> bool:
         return has_test_part(data)

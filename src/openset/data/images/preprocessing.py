@@ -13,6 +13,7 @@ ValueRange = tuple[float, float]
 MAX_CONTRAST = 10
 WHOLE = 2**16  # no JPEG has a longer side
 _MAX_SHAPE = 200
+BOX_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,17 @@ class Preprocessing:
     # Whether every training picture was grey. It changes no pixel, so the cache's key omits it.
     grey: bool | None = field(default=None, repr=False)
     resizing: Resizing | None = field(default=None, repr=False)  # in place of the squeezing
+    # What is cut out with a box, as a share of its size on each side. None in an earlier model.
+    box_margin: float | None = field(default=None, kw_only=True)
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         resizing = values.get("resizing")
         return cls(**{**values, "resizing": resizing and Resizing(**resizing)})
+
+    @property
+    def margin(self) -> float:
+        return BOX_MARGIN if self.box_margin is None else self.box_margin
 
     @property
     def decoded_size(self) -> int:

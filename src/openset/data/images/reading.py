@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -30,7 +31,26 @@ from openset.data.prefetch import Portable
 from openset.data.sample import Array, Sample, as_digest, digest_of_array
 from openset.errors import OpenSetError, TooManyPixelsError, UnreadableInputError
 
-Source = File | str | Callable[[], bytes] | bytes | Image.Image | Array
+
+class Excerpt(ABC):
+    """A source that is part of a larger one: a box in a picture, or a frame of a video."""
+
+    @property
+    @abstractmethod
+    def whole(self) -> "Source":
+        """The file, or the picture in memory, that it lies in."""
+
+    @abstractmethod
+    def digest(self) -> int:
+        """That of the whole. `Sample.digest` adds the place."""
+
+    @abstractmethod
+    def decode(self, size: int, preprocessing: Preprocessing) -> Decoded:
+        """As `OpenImage.decode`."""
+
+
+Source = File | str | Callable[[], bytes] | bytes | Image.Image | Array | Excerpt
+PLAIN = Preprocessing(0, colour_managed=True)  # for a look at a picture where there is no model
 _BLOCK = 2**16  # bytes
 _SAMPLED_SIZES = 20
 _MAX_PORTABLE_BYTES = 2**18
@@ -65,8 +85,8 @@ def as_source(value: Any) -> Source:
 class OpenImage:
     """A source that is held open, so that its hash and its pixels come from the same bytes."""
 
-    content: io.BufferedReader | io.BytesIO | Image.Image | Array
-    colour_managed: bool
+    content: io.BufferedReader | io.BytesIO | Image.Image | Array | Excerpt
+    preprocessing: Preprocessing
     reservation: Reservation
 
     def digest(self) -> int:
@@ -78,16 +98,21 @@ class OpenImage:
                 sha256.update(block)
             return as_digest(sha256.digest())
         image = self.content
+        if isinstance(image, Excerpt):
+            return image.digest()
         if not isinstance(image, Image.Image):
             return digest_of_array(image)
         self.reservation.hold(*image.size)
         values, details = np.asarray(image), _appearance_metadata(image)
-        if self.colour_managed and (space := space_of(image)):
+        if self.preprocessing.colour_managed and (space := space_of(image)):
             details += space.name
         return digest_of_array(values, details)
 
     def decode(self, size: int) -> Decoded:
-        content, is_managed = self.content, self.colour_managed
+        """A large picture may come at a smaller scale, with both sides still above `size`."""
+        content, is_managed = self.content, bool(self.preprocessing.colour_managed)
+        if isinstance(content, Excerpt):
+            return content.decode(size, self.preprocessing)
         if isinstance(content, Image.Image):
             self.reservation.hold(*content.size)
             return decode_image(content)._replace(space=space_of(content) if is_managed else None)
@@ -98,12 +123,12 @@ class OpenImage:
         content.seek(0)
         return decode_file(content, size, self.reservation, colour_managed=is_managed)
 
-    def pixels(self, preprocessing: Preprocessing) -> Array:
-        return to_square(self.decode(preprocessing.decoded_size), preprocessing)
+    def pixels(self) -> Array:
+        return to_square(self.decode(self.preprocessing.decoded_size), self.preprocessing)
 
 
 @contextmanager
-def open_image(source: Source, colour_managed: bool | None = True) -> Iterator[OpenImage]:
+def open_image(source: Source, preprocessing: Preprocessing = PLAIN) -> Iterator[OpenImage]:
     """Any failure with this input becomes an `UnreadableInputError`.
 
     The decoded pixels count against the pixel budget until the context ends.
@@ -111,7 +136,7 @@ def open_image(source: Source, colour_managed: bool | None = True) -> Iterator[O
     reservation = Reservation()
     try:
         with _content_of(source) as content:
-            yield OpenImage(content, bool(colour_managed), reservation)
+            yield OpenImage(content, preprocessing, reservation)
     except UnreadableInputError:
         raise
     except UnidentifiedImageError:
@@ -139,7 +164,8 @@ def _content_of(source: Source) -> AbstractContextManager[Any]:
 
 
 def portable_image(sample: Sample) -> Portable:
-    """A PIL image has no portable form, since pickling would decode it and lose its format."""
+    """A PIL image has no portable form, since pickling would decode it and lose its format. Nor has
+    an excerpt, since each worker would decode the whole again."""
     source = sample.source
     if isinstance(source, str | Path):
         source = str(source)
@@ -159,13 +185,13 @@ def _size_of(content: bytes | Array) -> int:
 
 def read_pixels(source: Source, preprocessing: Preprocessing) -> Array:
     """An array of size x size x 3 bytes."""
-    with open_image(source, preprocessing.colour_managed) as image:
-        return image.pixels(preprocessing)
+    with open_image(source, preprocessing) as image:
+        return image.pixels()
 
 
 def read_upright(source: Source, preprocessing: Preprocessing) -> Image.Image:
     """The picture at its full size."""
-    with open_image(source, preprocessing.colour_managed) as image:
+    with open_image(source, preprocessing) as image:
         return upright_rgb(image.decode(WHOLE), preprocessing).copy()
 
 

@@ -1,12 +1,15 @@
 """Turns each form of DATA into labelled samples of images, and logs what it found."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from openset.data import named_sets
 from openset.data.archives import ARCHIVE_SUFFIXES, File, locate
 from openset.data.folders import files_below, listing_once
+from openset.data.images.boxes.annotation_files import YAML
+from openset.data.images.boxes.cutting import as_cutouts
+from openset.data.images.boxes.data_sets import read_detection_data
 from openset.data.images.inputs import as_image_list, read_in_memory
 from openset.data.images.layouts.class_folders import FolderReader
 from openset.data.images.layouts.lists import ImageList, feature_columns, has_only_images, read_list
@@ -18,6 +21,7 @@ from openset.data.images.layouts.subsets import (
     read_shards,
     split_by_part,
 )
+from openset.data.images.video.distinct import with_distinct_frames
 from openset.data.labels import as_classes
 from openset.data.modality import Part
 from openset.data.names import in_order, natural_order
@@ -57,7 +61,12 @@ def read_samples(
         log.warning(
             "Left out %s without a label: %s.", counted(len(blank), "image"), listing(blank)
         )
-    samples = as_classes(samples, data, known, "image", folders=not chosen.listed)
+    samples = with_distinct_frames(samples)
+    samples = as_classes(samples, data, known, _noun(samples), folders=not chosen.listed)
+    if any(sample.box for sample in samples):
+        # The pictures' order reveals videos, and is then the same in every format.
+        samples.sort(key=lambda sample: natural_order(str(sample.name)))
+        return list(as_cutouts(samples, together=True))
     if chosen.listed and part != "test":
         # The order decides the folds and reveals videos, so it must be that of class folders.
         place = {label: row for row, label in enumerate(in_order(s.label for s in samples))}
@@ -116,8 +125,12 @@ def _read_subsets(data: Data, known: Collection[str]) -> list[Subset]:
         return read_in_memory(data)
     check_data(data.source, data.encoding)
     path = locate(data.source, data.encoding)
+    if subsets := read_detection_data(path, data):
+        return subsets
     if path.is_dir():
         return _in_folder(path, data, known)
+    if path.suffix.lower() in (".xml", *YAML):
+        raise OpenSetError(f"{path} leads to no boxes in the form of Pascal VOC, CVAT or YOLO")
     if path.suffix.lower() not in LIST_SUFFIXES:
         raise OpenSetError(f"{path} is a table of features; train on it with --label COLUMN")
     table = ImageList.from_file(path, data)
@@ -168,8 +181,12 @@ def _subset_for(subsets: list[Subset], part: Part) -> Subset:
     return training[0]
 
 
+def _noun(samples: Sequence[Sample]) -> str:
+    return "box" if samples and samples[0].box else "image"
+
+
 def _describe(subset: Subset, is_used: bool = False) -> str:
-    count, classes = counted(len(subset.samples), "image"), len(subset.classes)
+    count, classes = counted(len(subset.samples), _noun(subset.samples)), len(subset.classes)
     labels = f"of {counted(classes, 'class')}" if classes else "without labels"
     if subset.part is None:
         return f"{subset.origin}: {count} {labels}"

@@ -241,7 +241,7 @@ class Rejects:
     def _add(self, transaction: sqlite3.Connection, reject: Reject, version: Version) -> list[str]:
         """Returns the digests of the items dropped to make room, or its own if there is none."""
         prediction, embedding, digest, content = reject
-        name = printable(str(prediction.input))[-_MAX_NAME:]
+        name = printable(str(prediction.name))[-_MAX_NAME:]
         size = len(content) + embedding.nbytes + _ROW_BYTES
         if (gone := self._make_room(transaction, size)) is None:
             is_large = size > self._limit or self.count(State.WAITING)

@@ -95,7 +95,7 @@ class EvaluationSteps(NetworkTraining):
     def predict_step(self, batch: Any, batch_idx: int) -> Verdicts | list[dict[str, Any]]:
         """The fields of each `Prediction` for a data module; `Verdicts` for a batch of tensors."""
         if isinstance(batch, Inputs):
-            return [vars(one) for one in self.model.predict_samples(batch.samples, None)]
+            return [one.as_row() for one in self.model.predict_samples(batch.samples, None)]
         images = batch if isinstance(batch, Tensor) else batch[0]
         verdicts: Verdicts = self.model.pipeline(self.model.runtime.embed_tensor(images))
         return verdicts

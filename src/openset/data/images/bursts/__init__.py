@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from openset.data.images.boxes.footage import groups_across_frames
 from openset.data.images.bursts import videos
 from openset.data.images.bursts.clusters import Neighbourhoods, choose_cuts, cut_tree, long_bursts
 from openset.data.images.bursts.distances import (
@@ -36,7 +37,8 @@ def group_pictures(
     pictures: Sequence[CheckedImage], labels: Array, cut: float, hints: Hints
 ) -> Array:
     """A number for each picture: that of its named group, or else of its burst."""
-    groups = named_groups([picture.sample.group for picture in pictures])
+    names = groups_across_frames(pictures, labels) if cut else [p.sample.group for p in pictures]
+    groups = named_groups(names)
     if not (rows := np.flatnonzero(groups == UNNAMED)).size:
         return groups
 

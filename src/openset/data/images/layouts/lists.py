@@ -1,11 +1,12 @@
 """Reads an image list, from a file or a data frame, and finds its columns of paths and labels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
 from openset.data.archives import File, Member
+from openset.data.images.boxes.columns import find_box_columns, read_boxes
 from openset.data.images.layouts.parts import PartName, part_in
 from openset.data.images.layouts.paths import PathResolver, resolver_for
 from openset.data.images.reading import as_source, is_in_memory
@@ -92,7 +93,9 @@ def read_list(table: ImageList, data: Data, *, labelled: bool, guess: bool = Tru
     ]
     if empty := [row for row, cell in enumerate(cells) if isinstance(cell, str) and not cell]:
         raise OpenSetError(f"{table.where(empty[0])}: the path is empty")
-    labels = _labels(table, data, place, guess) if labelled else [""] * len(table)
+    in_boxes = find_box_columns(table) if data.layout != "list" else None
+    used = {place, *(in_boxes.places if in_boxes else ())}
+    labels = _labels(table, data, used, guess) if labelled else [""] * len(table)
     group = table.find("group")
     groups = [""] * len(table) if group is None else table.texts(group)
     groups = ["" if name.casefold() in MISSING_TEXT else name for name in groups]
@@ -101,8 +104,21 @@ def read_list(table: ImageList, data: Data, *, labelled: bool, guess: bool = Tru
     else:
         cells = table.resolver.find_all(cells, labels, table.part or "training")
     names = (row if is_in_memory(cell) else str(cell) for row, cell in enumerate(cells))
-    sources = (as_source(cell) if is_in_memory(cell) else cell for cell in cells)
-    return [Sample(*row) for row in zip(names, sources, labels, groups, strict=True)]
+    sources = [as_source(cell) if is_in_memory(cell) else cell for cell in cells]
+    samples = [Sample(*row) for row in zip(names, sources, labels, groups, strict=True)]
+    if in_boxes:
+        boxes = read_boxes(table, in_boxes, sources)
+        return [replace(sample, box=box) for sample, box in zip(samples, boxes, strict=True)]
+    return samples
+
+
+def path_cells(table: ImageList) -> list[str] | None:
+    """The column that names the images, if there is one."""
+    try:
+        return [*map(as_text, table.columns[_path_column(table, Data(None))[0]])]
+    except MissingColumnError:
+        named = [i for i, name in enumerate(table.names) if folded(name) in _PATH_NAMES - {"id"}]
+        return table.texts(named[0]) if named else None
 
 
 def feature_columns(columns: Sequence[str], label: str) -> list[int]:
@@ -177,16 +193,16 @@ def _path_column(table: ImageList, data: Data) -> tuple[int, bool]:
     )
 
 
-def _labels(table: ImageList, data: Data, path_place: int, guess: bool) -> list[str]:
+def _labels(table: ImageList, data: Data, used: set[int], guess: bool) -> list[str]:
     given = table.chosen(data.label_column, "label")
     others = [
         place
         for place, name in enumerate(table.names)
-        if place != path_place and name and folded(name) not in _NO_LABELS | _PART_NAMES
+        if place not in used and name and folded(name) not in _NO_LABELS | _PART_NAMES
     ]
     named = [place for place in others if is_label_name(table.names[place])]
     if table.origin.endswith(_ROBOFLOW_LIST) and not data.label_column:
-        others = [place for place in range(len(table.columns)) if place != path_place]
+        others = [place for place in range(len(table.columns)) if place not in used]
         named, given = [], None
     if given is not None:
         return table.texts(given)

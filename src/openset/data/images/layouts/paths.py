@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
@@ -41,8 +41,16 @@ def images_below(folder: File, avoid: Collection[File] = ()) -> Iterator[File]:
 class PathResolver:
     """Finds files below one folder. Without `search`, a cell must be a path from that folder."""
 
-    def __init__(self, folder: File, encoding: str | None = None, *, search: bool = True) -> None:
-        self.folder, self._encoding, self._search = folder, encoding, search
+    def __init__(
+        self,
+        folder: File,
+        encoding: str | None = None,
+        *,
+        search: bool = True,
+        among: Sequence[File] | None = None,
+    ) -> None:
+        """A search is `among` those files, or else in the folder."""
+        self.folder, self._encoding, self._search, self._among = folder, encoding, search, among
 
     def as_path(self, cell: str) -> File:
         file = self.folder / cell.replace("\\", "/")
@@ -125,10 +133,13 @@ class PathResolver:
             return []
         return list(filter(None, map(part_in, file.parts[len(self.folder.parts) :])))
 
+    def _files(self) -> Iterable[File]:
+        return images_below(self.folder) if self._among is None else self._among
+
     @cached_property
     def _by_name(self) -> dict[str, list[File]]:
         index = defaultdict(list)
-        for parent, files in groupby(images_below(self.folder), lambda file: file.parent.name):
+        for parent, files in groupby(self._files(), lambda file: file.parent.name):
             folder = _normalised(parent)
             for file in files:
                 for key in {_normalised(file.name), _normalised(file.stem)}:
@@ -140,7 +151,7 @@ class PathResolver:
     def _by_upload_name(self) -> dict[str, list[File]]:
         """The files by the names that Label Studio gives them: only letters, digits and `-_.`."""
         index = defaultdict(list)
-        for file in images_below(self.folder):
+        for file in self._files():
             spellings = (unicodedata.normalize(form, file.name) for form in ("NFC", "NFD"))
             for key in {re.sub(r"[^-\w.]", "", one.strip().replace(" ", "_")) for one in spellings}:
                 index[key].append(file)

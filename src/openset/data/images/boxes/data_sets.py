@@ -1,0 +1,100 @@
+"""A detection data set as samples: each box with its label, in its picture."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from openset.data.archives import File
+from openset.data.images.boxes.annotation import Annotation, WrongSizeError
+from openset.data.images.boxes.annotation_files import YAML, AnnotationReader
+from openset.data.images.boxes.cutting import measure
+from openset.data.images.layouts.parts import PartName, is_generic, part_in
+from openset.data.images.layouts.paths import PathResolver, resolver_for
+from openset.data.images.layouts.subsets import Subset
+from openset.data.names import clean
+from openset.data.sample import Sample
+from openset.data.sources import Data
+from openset.runtime.messages import counted, listing, log
+
+_ANNOTATION_FOLDERS = ("annotations", "labels")
+_PURE = 0.9  # the share of a class folder's boxes that have one label
+Found = list[tuple[Annotation, File]]  # each with its picture
+
+
+def read_annotations(path: File, encoding: str | None) -> tuple[File, dict[File, list[Annotation]]]:
+    """The data set's folder, and what each annotation file says. `path` is one, or holds them."""
+    is_whole = path.is_dir() or path.suffix.lower() in YAML
+    folder = path if path.is_dir() else path.parent
+    root = folder.parent if folder.name.lower() in _ANNOTATION_FOLDERS else folder
+    if folder.parent.name.lower() in _ANNOTATION_FOLDERS:  # such as `labels/train`
+        root = folder.parent.parent
+    reader = AnnotationReader(root, encoding)
+    files = reader.find(folder) if is_whole else [path] * reader.is_annotation(path)
+    return root, reader.read(files) if files else {}
+
+
+def read_detection_data(path: File, data: Data) -> list[Subset]:
+    """Nothing where `path` is no detection data. The samples are yet to become cutouts."""
+    if data.layout not in (None, "boxes"):
+        return []
+    root, annotations = read_annotations(path, data.encoding)
+    found = with_pictures(annotations, resolver_for(root, data))
+    if found and path.is_dir() and data.layout is None and _lie_in_class_folders(found):
+        log.info("The folders give the classes. To use the boxes instead, pass --layout boxes.")
+        return []
+    subsets: dict[PartName | None, Subset] = {}
+    left_out = defaultdict(list)
+    for annotation, file in found:
+        subset = subsets.setdefault(annotation.part, Subset(str(path), [], annotation.part, True))
+        try:
+            boxes = annotation.boxes(measure(file))
+        except WrongSizeError as error:
+            left_out[annotation.part].append(error)
+            continue
+        pairs = zip(annotation.marks, boxes, strict=True)
+        subset.samples += [Sample(str(file), file, clean(m.label), box=box) for m, box in pairs]
+    for part, errors in left_out.items():
+        if not subsets[part].samples:
+            raise errors[0]
+        pictures = counted(len(errors), "picture")
+        subsets[part].warnings.append(f"Left out {pictures} of another size: {listing(errors, 3)}.")
+    return list(subsets.values())
+
+
+def with_pictures(annotations: dict[File, list[Annotation]], resolver: PathResolver) -> Found:
+    """A picture that is not found stays a path, and is reported when its boxes are read."""
+    by_place = defaultdict(list)
+    for file, own in annotations.items():
+        for one in own:
+            by_place[file.parent, one.part].append(one)
+    found: dict[File, Annotation] = {}
+    for (folder, part), own in by_place.items():
+        own = [one for one in own if one.marks]
+        for one, picture in zip(own, _pictures(own, folder, part, resolver), strict=True):
+            # A file of all boxes may lie beside the files of the parts.
+            if picture not in found or not found[picture].part:
+                found[picture] = one
+    return [(one, picture) for picture, one in found.items()]
+
+
+def _pictures(
+    annotations: Sequence[Annotation], folder: File, part: PartName | None, resolver: PathResolver
+) -> Iterator[File]:
+    beside = PathResolver(folder, search=False)
+    cells = [one.picture for one in annotations]
+    is_searched = resolver.folder in (folder, *folder.parents)  # and not overruled by --images
+    is_beside = [is_searched and beside.is_path(cell) for cell in cells]
+    sought = [cell for cell, is_here in zip(cells, is_beside, strict=True) if not is_here]
+    others = iter(resolver.find_all(sought, [""] * len(sought), part or "training"))
+    for cell, is_here in zip(cells, is_beside, strict=True):
+        yield beside.as_path(cell) if is_here else next(others)
+
+
+def _lie_in_class_folders(found: Iterable[tuple[Annotation, File]]) -> bool:
+    """Such as ImageNet, whose boxes say nothing of a picture's class that its folder does not."""
+    labels: dict[str, Counter[str]] = defaultdict(Counter)
+    for annotation, file in found:
+        labels[file.parent.name].update(mark.label for mark in annotation.marks)
+    return len(labels) > 1 and all(
+        not (is_generic(name) or part_in(name)) and max(own.values()) >= _PURE * own.total()
+        for name, own in labels.items()
+    )

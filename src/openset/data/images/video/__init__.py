@@ -1,0 +1,1 @@
+"""Video files, cameras and streams, read with PyAV."""

@@ -1,0 +1,1 @@
+"""Predicts for the objects in pictures and for the frames of videos."""
