@@ -13,12 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from openset.data.images.boxes.coco import START
 from openset.data.images.inputs import iterate_inputs
 from openset.data.images.video.opening import Stream, is_live, is_video
 from openset.data.named_sets import is_named_set
 from openset.data.sources import Data
 from openset.errors import OpenSetError
-from openset.objects import coco
+from openset.objects.coco import write_coco
 from openset.objects.spans import SPAN_FIELDS, Span, Spans
 from openset.outputs import check_output_file, starts_with
 from openset.prediction import FIELDS, Prediction, as_cell, write_predictions
@@ -28,7 +29,7 @@ from openset.runtime.messages import counted, log, progress, quiet
 _SOME_UNREADABLE = 1
 _CLOSED_PIPE = 141  # as the shell reports SIGPIPE
 _JSON_LINE = "{" + ", ".join(f'"{field}": [^\n]+' for field in FIELDS) + "}\n"
-_is_own = starts_with(f"{','.join(FIELDS)}(,box,time,track)?\n|{_JSON_LINE}|{coco.START}")
+_is_own = starts_with(f"{','.join(FIELDS)}(,box,time,track)?\n|{_JSON_LINE}|{START}")
 _are_own_spans = starts_with(",".join(SPAN_FIELDS) + "\n")
 
 
@@ -90,7 +91,7 @@ class Delivery:
 
     def _write(self, rows: Iterable[Prediction], classes: list[str], out: IO[str]) -> None:
         if self._suffix == ".json":
-            coco.write_coco(rows, classes, out)
+            write_coco(rows, classes, out)
         else:
             jsonl, flush = self._suffix == ".jsonl", not self._output
             write_predictions(rows, out, jsonl=jsonl, flush=flush, has_parts=self._has_parts)

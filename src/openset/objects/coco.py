@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
+from openset.data.images.boxes.coco import START
 from openset.prediction import Prediction
 
-START = '{"info": {"description": "openset predictions"}'
 _UNKNOWN = 0  # the category of unknown objects; the classes follow from 1
 
 

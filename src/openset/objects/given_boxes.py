@@ -156,7 +156,7 @@ class _Inputs:
 def _from_file(given: Path, inputs: Sequence[Sample]) -> dict[Sample, list[Given]]:
     if not (path := locate(given)).exists():
         raise OpenSetError(f"there is no file or folder {given}")
-    root, by_file = read_annotations(path, None)
+    root, by_file = read_annotations(path, None, of_detector=True)
     known = _Inputs(inputs, root)
     if annotations := [one for own in by_file.values() for one in own if one.marks]:
         return _from_annotations(annotations, known, path)

@@ -81,6 +81,7 @@ class Rounds:
 
     def _next_round(self) -> list[Scene]:
         with self._changed:
+            self._changed.notify_all()  # a round may have become larger
             self._changed.wait_for(
                 lambda: self._has_ended or self._is_full() or any(map(_is_live, self._waiting))
             )

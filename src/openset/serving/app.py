@@ -12,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic.json_schema import SkipJsonSchema
 from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -23,7 +24,6 @@ from openset.serving.background import run_in_new_thread
 from openset.serving.guard import Guard
 from openset.serving.learning import truth_of
 from openset.serving.limits import RefusalError
-from pydantic.json_schema import SkipJsonSchema
 from openset.serving.openapi import (
     ANY_REQUEST,
     BOXES_PARAMETER,

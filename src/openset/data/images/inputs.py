@@ -13,7 +13,8 @@ from openset.data.archives import File, Member, locate
 from openset.data.folders import files_below, listing_once
 from openset.data.images.boxes.annotation_files import YAML
 from openset.data.images.boxes.cutting import as_cutouts
-from openset.data.images.boxes.data_sets import read_detection_data
+from openset.data.images.boxes.data_sets import has_box_list, read_detection_data
+from openset.data.images.layouts.class_folders import FolderReader
 from openset.data.images.layouts.lists import ImageList, read_list
 from openset.data.images.layouts.paths import PathResolver, resolver_for
 from openset.data.images.layouts.subsets import LIST_SUFFIXES, Subset, split_by_part
@@ -62,6 +63,13 @@ def _boxes_in(given: Any, data: Data) -> Sequence[Sample]:
     if not (_is_folder(path) or (path.suffix.lower() in _ANNOTATIONS and path.is_file())):
         return []
     subsets = read_detection_data(path, data)
+    if (
+        not subsets
+        and data.layout in (None, "boxes")
+        and path.is_dir()
+        and has_box_list(path, data)
+    ):
+        subsets = [s for s in FolderReader(data, ()).read(path) if s.samples and s.samples[0].box]
     for warning in (warning for subset in subsets for warning in subset.warnings):
         log.warning("%s", warning)
     return as_cutouts([replace(one, label="") for subset in subsets for one in subset.samples])

@@ -13,7 +13,7 @@ ValueRange = tuple[float, float]
 MAX_CONTRAST = 10
 WHOLE = 2**16  # no JPEG has a longer side
 _MAX_SHAPE = 200
-BOX_MARGIN = 0.1
+BOX_MARGIN = 0.1  # chosen on training images of BCCD, the signs and ETH-80, with loose boxes
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,8 @@ def lists_only_images(data: Data, label: str) -> bool:
 @listing_once()
 def _subsets(data: Data, known: Collection[str]) -> list[Subset]:
     subsets = _read_subsets(data, known)
+    if data.layout == "boxes" and not any(s.box for one in subsets for s in one.samples):
+        raise OpenSetError("the data has no boxes in the form of COCO, YOLO, Pascal VOC or a list")
     for subset in subsets:
         subset.clear_unlabelled(data, known)
     if not any(subset.classes for subset in subsets):

@@ -33,6 +33,7 @@ _START = 2048
 class AnnotationReader:
     root: File
     encoding: str | None
+    takes_results: bool  # a detector's or our own, which may lie in a folder and are not its labels
 
     def is_annotation(self, file: File) -> bool:
         """A file that is damaged counts if it shows what it was, so that reading it says so."""
@@ -51,6 +52,9 @@ class AnnotationReader:
             if _SIGN_OF_BOXES.search(text):
                 with suppress(ValueError, RecursionError):
                     content = json.loads(text)
+                    is_list = isinstance(content, list) and coco.is_coco(content)
+                    if is_list or text.startswith(coco.START):
+                        return self.takes_results
                     return coco.is_coco(content) or label_studio.is_label_studio(content)
                 return True
         return False
@@ -124,7 +128,7 @@ class AnnotationReader:
         return "/".join([*folders, file.stem])
 
     def _legends(self, label_file: File) -> Iterator[File]:
-        for folder in dict.fromkeys([self.root, label_file.parent, label_file.parent.parent]):
+        for folder in [*label_file.parents][: len(label_file.parts) - len(self.root.parts)][::-1]:
             files = entries(folder, (*YAML, *yolo.NAME_FILES))
             yield from sorted(
                 (f for f in files if f.suffix.lower() in YAML or f.name.lower() in yolo.NAME_FILES),

@@ -8,6 +8,8 @@ from openset.data.images.boxes.annotation import MAX_SHARE, Annotation, Mark, ar
 from openset.data.names import as_text
 from openset.errors import OpenSetError
 
+START = '{"info": {"description": "openset predictions"}'  # of what `predict` writes
+
 
 def is_coco(content: Any) -> bool:
     records = content.get("annotations") if isinstance(content, dict) else content

@@ -73,6 +73,11 @@ def find_box_columns(table: "ImageList") -> BoxColumns | None:
         if any(len(_NUMBER.findall(text)) == 4 for text in table.texts(place)):
             # `box` is the column that `predict` writes.
             return BoxColumns([place], (_corners,) if words[place] == ["box"] else _ANY_FORM)
+    # A list with no header and one row for each picture, as Tiny ImageNet's, labels the pictures.
+    if table.names[:1] == ["1"] and len(set(table.texts(0))) < len(table):
+        numeric = [i for i in range(len(keys)) if all(map(_NUMBER.fullmatch, table.texts(i)))]
+        if len(numeric) == 4 == numeric[-1] - numeric[0] + 1:
+            return BoxColumns(numeric, _ANY_FORM)
     return None
 
 

@@ -2,32 +2,41 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 
 from openset.data.archives import File
+from openset.data.folders import entries, subfolders
 from openset.data.images.boxes.annotation import Annotation, WrongSizeError
 from openset.data.images.boxes.annotation_files import YAML, AnnotationReader
+from openset.data.images.boxes.columns import find_box_columns
 from openset.data.images.boxes.cutting import measure
+from openset.data.images.layouts.lists import ImageList
 from openset.data.images.layouts.parts import PartName, is_generic, part_in
-from openset.data.images.layouts.paths import PathResolver, resolver_for
+from openset.data.images.layouts.paths import PathResolver, images_below, resolver_for
 from openset.data.images.layouts.subsets import Subset
 from openset.data.names import clean
 from openset.data.sample import Sample
 from openset.data.sources import Data
+from openset.errors import OpenSetError
 from openset.runtime.messages import counted, listing, log
 
 _ANNOTATION_FOLDERS = ("annotations", "labels")
+_MOST_FOLDERS = 10
 _PURE = 0.9  # the share of a class folder's boxes that have one label
 Found = list[tuple[Annotation, File]]  # each with its picture
 
 
-def read_annotations(path: File, encoding: str | None) -> tuple[File, dict[File, list[Annotation]]]:
+def read_annotations(
+    path: File, encoding: str | None, *, of_detector: bool = False
+) -> tuple[File, dict[File, list[Annotation]]]:
     """The data set's folder, and what each annotation file says. `path` is one, or holds them."""
     is_whole = path.is_dir() or path.suffix.lower() in YAML
     folder = path if path.is_dir() else path.parent
     root = folder.parent if folder.name.lower() in _ANNOTATION_FOLDERS else folder
     if folder.parent.name.lower() in _ANNOTATION_FOLDERS:  # such as `labels/train`
         root = folder.parent.parent
-    reader = AnnotationReader(root, encoding)
+    reader = AnnotationReader(root, encoding, of_detector or not is_whole)
     files = reader.find(folder) if is_whole else [path] * reader.is_annotation(path)
     return root, reader.read(files) if files else {}
 
@@ -38,7 +47,7 @@ def read_detection_data(path: File, data: Data) -> list[Subset]:
         return []
     root, annotations = read_annotations(path, data.encoding)
     found = with_pictures(annotations, resolver_for(root, data))
-    if found and path.is_dir() and data.layout is None and _lie_in_class_folders(found):
+    if found and path.is_dir() and data.layout is None and _lie_in_class_folders(found, path):
         log.info("The folders give the classes. To use the boxes instead, pass --layout boxes.")
         return []
     subsets: dict[PartName | None, Subset] = {}
@@ -89,12 +98,42 @@ def _pictures(
         yield beside.as_path(cell) if is_here else next(others)
 
 
-def _lie_in_class_folders(found: Iterable[tuple[Annotation, File]]) -> bool:
+def _lie_in_class_folders(found: Iterable[tuple[Annotation, File]], root: File) -> bool:
     """Such as ImageNet, whose boxes say nothing of a picture's class that its folder does not."""
-    labels: dict[str, Counter[str]] = defaultdict(Counter)
+    labels: dict[File, Counter[str]] = defaultdict(Counter)
     for annotation, file in found:
-        labels[file.parent.name].update(mark.label for mark in annotation.marks)
-    return len(labels) > 1 and all(
-        not (is_generic(name) or part_in(name)) and max(own.values()) >= _PURE * own.total()
-        for name, own in labels.items()
-    )
+        labels[file.parent].update(mark.label for mark in annotation.marks)
+    if not all(root in one.parents and one.is_dir() and _could_be_class(one) for one in labels):
+        return False
+    beside = (one for one in subfolders(next(iter(labels)).parent) if _could_be_class(one))
+    if len(list(islice((one for one in beside if any(images_below(one))), 2))) < 2:
+        return False
+    for folder, own in labels.items():
+        if max(own.values()) < _PURE * own.total():
+            raise OpenSetError(
+                f"{folder} could be a class folder, and its pictures have boxes of "
+                f"{listing(own, 4)}. Choose with --layout boxes or --layout folders"
+            )
+    return True
+
+
+def _could_be_class(folder: File) -> bool:
+    return not (is_generic(folder.name) or part_in(folder.name))
+
+
+def has_box_list(folder: File, data: Data) -> bool:
+    """Whether a CSV file in the folder, or in one of its parts, has columns of boxes."""
+    with suppress(OSError):
+        for inner in islice(_with_parts(folder), _MOST_FOLDERS):
+            for file in entries(inner, ".csv")[:_MOST_FOLDERS]:
+                with suppress(OpenSetError):
+                    if find_box_columns(ImageList.from_file(file, data)):
+                        return True
+    return False
+
+
+def _with_parts(folder: File) -> Iterator[File]:
+    yield folder
+    for one in (inside := subfolders(folder)):
+        if len(inside) == 1 or part_in(one.name):
+            yield from _with_parts(one)

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from openset.data.images.boxes.footage import groups_across_frames
 from openset.data.images.bursts import videos
+from openset.data.images.bursts.annotated_frames import groups_across_frames
 from openset.data.images.bursts.clusters import Neighbourhoods, choose_cuts, cut_tree, long_bursts
 from openset.data.images.bursts.distances import (
     BLOCK,

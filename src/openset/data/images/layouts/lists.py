@@ -24,6 +24,7 @@ _PART_NAMES = {"split", "set", "subset", "data set", "dataset", "partition", "us
 # Label Studio's bookkeeping, and a picture's size.
 _NO_LABELS = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 _NO_LABELS |= {"group", "width", "height"}
+_NO_PATHS = {"width", "height", "frame", "time", "track", "iscrowd", "difficult", "truncated"}
 _ROBOFLOW_LIST, _ROBOFLOW_NO_LABEL = "_classes.csv", "Unlabeled"
 _BINARY_CELLS = {"": 0, "0": 0, "0.0": 0, "False": 0, "1": 1, "1.0": 1, "True": 1}
 _SAMPLED_ROWS = 20
@@ -87,13 +88,13 @@ def read_list(table: ImageList, data: Data, *, labelled: bool, guess: bool = Tru
     """A sample for each row. Only with `guess` may a column of any name hold the labels."""
     if not len(table):
         raise OpenSetError(f"{table.origin} holds no images")
+    in_boxes = find_box_columns(table) if data.layout != "list" else None
     place, as_paths = _path_column(table, data)
     cells: list[Any] = [
         cell if _is_image_content(cell) else as_text(cell) for cell in table.columns[place]
     ]
     if empty := [row for row, cell in enumerate(cells) if isinstance(cell, str) and not cell]:
         raise OpenSetError(f"{table.where(empty[0])}: the path is empty")
-    in_boxes = find_box_columns(table) if data.layout != "list" else None
     used = {place, *(in_boxes.places if in_boxes else ())}
     labels = _labels(table, data, used, guess) if labelled else [""] * len(table)
     group = table.find("group")
@@ -156,7 +157,12 @@ def _path_column(table: ImageList, data: Data) -> tuple[int, bool]:
     """The position of the column of images, and whether its cells are paths that need no search."""
     resolver = table.resolver
     given = table.chosen(data.path_column, "path")
-    places = [i for i, name in enumerate(table.names) if not is_label_name(name)]
+    edges = found.places if (found := find_box_columns(table)) else ()
+    places = [
+        i
+        for i, name in enumerate(table.names)
+        if not (is_label_name(name) or i in edges or (edges and folded(name) in _NO_PATHS))
+    ]
     step = max(1, len(table) // _SAMPLED_ROWS)
     probes = {i: table.columns[i][::step] for i in (places if given is None else [given])}
 
@@ -172,11 +178,15 @@ def _path_column(table: ImageList, data: Data) -> tuple[int, bool]:
     def with_suffix(cell: Any) -> set[Any]:
         return searched(cell) if any(map(str.isalpha, as_text(cell).partition(".")[2])) else set()
 
+    def count(files: list[set[Any]]) -> int:
+        """In a list of boxes, many rows name the same picture."""
+        return sum(map(bool, files)) if edges else len(set().union(*files))
+
     # Small numbers name files by chance, so a bare ID is tried last.
     ways: list[Callable[[Any], set[Any]]] = [as_path, with_suffix, searched]
     for way in ways:
         named = {place: [way(cell) for cell in cells] for place, cells in probes.items()}
-        fits = [i for i, files in named.items() if 2 * len(set().union(*files)) >= len(files)]
+        fits = [i for i, files in named.items() if 2 * count(files) >= len(files)]
         pairs = (pair for other in fits for pair in zip(named[fits[0]], named[other], strict=True))
         if any(first and second and not first & second for first, second in pairs):
             raise OpenSetError(

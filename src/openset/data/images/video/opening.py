@@ -98,6 +98,7 @@ def pyav() -> Any:
 def open_video(source: File | str | Stream) -> Iterator[Any]:
     """Gives the container. Any failure with this input becomes an `UnreadableInputError`."""
     av = pyav()
+    errors = av.FFmpegError, OSError  # a video that is still open at exit outlives the module
     try:
         with ExitStack() as stack:
             if isinstance(source, Stream):
@@ -114,7 +115,7 @@ def open_video(source: File | str | Stream) -> Iterator[Any]:
             if container.streams.best("video") is None:
                 raise UnreadableInputError("it holds no video")
             yield container
-    except (av.FFmpegError, OSError) as error:
+    except errors as error:
         # FFmpeg's own text would repeat the address, with its password.
         cause = error.strerror or type(error).__name__
         if isinstance(source, Stream):
