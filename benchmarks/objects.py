@@ -1,20 +1,23 @@
 """Verdicts for boxes and for tracks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import openset
-from benchmarks.shared.data import Setup, measure, percent
+from benchmarks.shared.data import Setup, Split, labelled, measure, percent
 from benchmarks.shared.detection_data import CLASSES, Record, around_subject, bccd, loosened, repack
 from benchmarks.shared.figures import Row
+from benchmarks.shared.internals import observe
 
 _FIGURES = ("AUROC", "Knowns rejected", "Unknowns caught")
+_OBJECTS = 6  # of each class in ETH-80's training part
 
 
 def boxes(setup: Setup) -> Iterator[Row]:
@@ -69,28 +72,61 @@ def _with_boxes(setup: Setup) -> Iterator[tuple[str, list[Record], list[Record],
 
 
 def tracks(setup: Setup) -> Iterator[Row]:
-    """The eight test views of each ETH-80 object are one track. The last row gives single frames
-    the threshold at which they reject the same share of the known test frames as the tracks do of
-    the known tracks. Each figure is for the five splits together."""
-    by_frame, by_track = [], []
+    """The eight views of each ETH-80 object are one track. For the training part, each of a class's
+    six objects is left out of training in turn. "At the tracks' rate" gives single frames the
+    threshold at which they reject as large a share of the known frames as the tracks do of the
+    known tracks. The AUROC is that of the p-values. Each figure is for the five splits together."""
+    seen: dict[str, list[_Track]] = {"Test": [], "Training": []}
     for split in setup.splits("ETH-80"):
-        model = split.train()
-        for _, own in groupby(split.files("test"), lambda file: file.name.partition("-")[0]):
-            is_known = (views := list(own))[0].parent.name in split.known
-            frames = [
-                replace(p, input=0, time=t / 5, track=1) for t, p in enumerate(model.predict(views))
-            ]
-            (track,) = model.spans(frames)
-            by_frame += [(is_known, p.label is None, p.p_value, -(p.score or 0)) for p in frames]
-            by_track.append((is_known, track.label is None))
-    are_known, rejected, p_values, scores = map(np.array, zip(*by_frame, strict=True))
-    known_tracks, rejected_tracks = map(np.array, zip(*by_track, strict=True))
-    ranks = np.lexsort([scores, p_values]).argsort()
-    matched = ranks <= np.quantile(ranks[are_known], rejected_tracks[known_tracks].mean())
-    for title, known, flags in (
-        ("Single frames", are_known, rejected),
-        ("Tracks", known_tracks, rejected_tracks),
-        ("Single frames, at the tracks' rate", are_known, matched),
-    ):
-        shares = {"Knowns rejected": flags[known].mean(), "Unknowns caught": flags[~known].mean()}
-        yield {"Verdict for": title, **percent(shares), "Known ones": int(known.sum())}
+        seen["Test"] += _as_tracks(split.train(), _objects(split.files("test")), split)
+        objects = _objects(split.files("train"))
+        for turn in range(_OBJECTS):
+            rest = (views for n, views in enumerate(objects) if n % _OBJECTS != turn)
+            data = labelled(chain.from_iterable(rest))
+            model = openset.train(data, known=split.known, seed=split.seed)
+            seen["Training"] += _as_tracks(model, objects[turn::_OBJECTS], split)
+    for part, own in seen.items():
+        frames = [(one.is_known, frame) for one in own for frame in one.frames]
+        excess = np.concatenate([one.excess for one in own])
+        rate = np.mean([one.span.label is None for one in own if one.is_known])
+        matched = excess > np.quantile(excess[[is_known for is_known, _ in frames]], 1 - rate)
+        yield {"Part": part, "Verdict for": "Single frames", **_figures(frames)}
+        yield {
+            "Part": part,
+            "Verdict for": "Frames, at the tracks' rate",
+            **_figures(frames, matched),
+        }
+        spans = [(one.is_known, one.span) for one in own]
+        yield {"Part": part, "Verdict for": "Tracks", **_figures(spans)}
+
+
+class _Track(NamedTuple):
+    is_known: bool
+    frames: list[openset.Prediction]
+    span: openset.Span
+    excess: list[float]  # of each frame's score over the threshold
+
+
+def _objects(files: list[Path]) -> list[list[Path]]:
+    return [list(views) for _, views in groupby(files, lambda file: file.name.partition("-")[0])]
+
+
+def _as_tracks(model: Any, objects: list[list[Path]], split: Split) -> Iterator[_Track]:
+    for views in objects:
+        predictions = (one.prediction for one in observe(model, views))
+        frames = [replace(p, input=0, time=t / 5, track=1) for t, p in enumerate(predictions)]
+        excess = [(p.score or 0) - model.calibration.threshold(model.reject_rate) for p in frames]
+        yield _Track(views[0].parent.name in split.known, frames, next(model.spans(frames)), excess)
+
+
+def _figures(verdicts: Sequence[tuple[bool, Any]], rejected: Any = None) -> Row:
+    known = np.array([is_known for is_known, _ in verdicts])
+    rejected = (
+        np.array([one.label is None for _, one in verdicts]) if rejected is None else rejected
+    )
+    shares = {
+        "AUROC": roc_auc_score(known, [one.p_value for _, one in verdicts]),
+        "Knowns rejected": rejected[known].mean(),
+        "Unknowns caught": rejected[~known].mean(),
+    }
+    return {**percent(shares), "Unknown ones": int((~known).sum())}

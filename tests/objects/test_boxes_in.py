@@ -54,7 +54,7 @@ def test_every_command_takes_detection_data(smears, frozen, run, tmp_path):
     crops = list((tmp_path / "found").glob("*/*.png"))
     assert len(crops) == 80
     assert Image.open(crops[0]).size == (26, 26)
-    assert "pink" in openset.learn(model, smears / "test").classes
+    assert "pink" in openset.learn(model, smears / "test").model.classes
     assert openset.calibrate(model, smears / "test").id != model.id
 
     name = model.predict(smears / "train")[0].name

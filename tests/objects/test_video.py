@@ -100,9 +100,7 @@ def test_a_track_keeps_the_rate_however_alike_its_frames_are(likeness):
             for n, own in enumerate(p_values.tolist())
             for t, p in enumerate(own)
         )
-        return np.mean([span.label is None for span in spans_of(rows, 0.05)]), np.mean(
-            p_values <= 0.05
-        )
+        return np.mean([span.label is None for span in spans_of(rows)]), np.mean(p_values <= 0.05)
 
     assert rejected(0)[0] < 0.06
     of_tracks, of_frames = rejected(2)

@@ -64,7 +64,7 @@ class Delivery:
             if path:
                 check_output_file(path, force=force, inputs=[*others, self.inputs], is_own=is_own)
 
-    def deliver(self, predictions: Iterable[Prediction], classes: list[str], rate: float) -> int:
+    def deliver(self, predictions: Iterable[Prediction], classes: list[str]) -> int:
         """Write the rows as they come, and return the exit status."""
         statuses: Counter[str] = Counter()
         try:
@@ -77,7 +77,7 @@ class Delivery:
                 )
                 rows = self._counting(predictions, statuses)
                 if self._has_video:
-                    rows = _with_spans(rows, Spans(rate), stack.enter_context(self._reporting()))
+                    rows = _with_spans(rows, stack.enter_context(self._reporting()))
                 self._write(rows, classes, out)
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows' closed pipe
@@ -143,9 +143,8 @@ def _kinds_among(inputs: Data) -> set[str]:
     return kinds
 
 
-def _with_spans(
-    rows: Iterable[Prediction], spans: Spans, report: Callable[[Span], None]
-) -> Iterator[Prediction]:
+def _with_spans(rows: Iterable[Prediction], report: Callable[[Span], None]) -> Iterator[Prediction]:
+    spans = Spans()
     for one in rows:
         for span in spans.add(one):
             report(span)

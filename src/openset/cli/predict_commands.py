@@ -56,8 +56,7 @@ def predict(
     classifier = openset.load(model, device=flags.pop("device", "auto"))
     predictions = classifier.stream(delivery.inputs, force=force, **options, **flags)
     if is_first:
-        rate = classifier.rate_for(flags.get("reject_rate"))
-        raise typer.Exit(delivery.deliver(predictions, classifier.classes, rate))
+        raise typer.Exit(delivery.deliver(predictions, classifier.classes))
     deque(predictions, maxlen=0)
 
 

@@ -123,27 +123,21 @@ class Predictor(ABC):
         self.check_rate(reject_rate)
         self.report_device()
         predict = partial(self.predict_samples, rate=reject_rate)
-        device, rate = str(getattr(self, "device", "cpu")), self.rate_for(reject_rate)
-        scenes = ScenePredictor(predict, self.modality, Options(**options), rate, device)
+        device = str(getattr(self, "device", "cpu"))  # an export leaves a detector on the CPU
+        scenes = ScenePredictor(predict, self.modality, Options(**options), device)
         return scenes.stream(inputs, Path(data_root))
 
-    def spans(
-        self, predictions: Iterable[Prediction], *, reject_rate: float | None = None
-    ) -> Iterator[Span]:
+    def spans(self, predictions: Iterable[Prediction]) -> Iterator[Span]:
         """One verdict for each track, and for each segment of a video that has no boxes.
 
         Args:
             predictions: From `predict` or `stream`, in their order.
-            reject_rate: The one that they were made with, if it is not the model's.
 
         Example:
             >>> for track in model.spans(model.stream("belt.mp4", detector=find_boxes)):
             ...     print(track.start, track.label or "unknown")
         """
-        return spans_of(predictions, self.rate_for(reject_rate))
-
-    def rate_for(self, asked: float | None) -> float:
-        return self.reject_rate if asked is None else max(asked, self.lowest_rate)
+        return spans_of(predictions)
 
     def embed(self, inputs: Any) -> Array:
         """A float32 row for each input of `predict`. One that cannot be read is NaN."""

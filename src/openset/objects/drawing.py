@@ -71,8 +71,8 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 class Drawing:
-    def __init__(self, folder: Path, rate: float, pool: Executor) -> None:
-        self._folder, self._pool, self._spans = folder, pool, Spans(rate)
+    def __init__(self, folder: Path, pool: Executor) -> None:
+        self._folder, self._pool, self._spans = folder, pool, Spans()
         self._taken: set[str] = set()
         self._film = ExitStack()
         self._write_frame: Any = None
@@ -102,7 +102,7 @@ class Drawing:
         label, number = one.label, ""
         if one.track is not None:
             self._spans.add(one)
-            label, number = self._spans.so_far(one.track).label, f"{one.track}: "
+            label, number = self._spans.label_so_far(one.track), f"{one.track}: "
         return Caption(one.box, number + printable(shortened(label or "unknown")), label is None)
 
     def _path(self, name: str | int, suffix: str) -> Path:

@@ -62,7 +62,6 @@ class ScenePredictor:
     predict: Predict
     modality: Modality
     options: Options
-    rate: float
     device: str  # for a detector
 
     def stream(self, given_inputs: Any, data_root: Path) -> Iterator[Prediction]:
@@ -88,7 +87,7 @@ class ScenePredictor:
     ) -> Iterator[Prediction]:
         options = self.options
         with ThreadPoolExecutor(usable_cores()) as pool:
-            drawing = Drawing(Path(options.draw), self.rate, pool) if options.draw else None
+            drawing = Drawing(Path(options.draw), pool) if options.draw else None
             for video, run in runs_of(inputs):
                 if video:
                     scenes = self._frames(video, None if given is None else given[video])

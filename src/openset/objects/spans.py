@@ -1,18 +1,14 @@
 """One verdict for many frames: for an object's track, or for a segment of a video."""
 
-import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
-from statistics import NormalDist
+from statistics import median_low
 from typing import Literal
 
 from openset.objects.tracker import PATIENCE_FRAMES, PATIENCE_SECONDS
 from openset.prediction import Prediction
 
-_NORMAL = NormalDist()
-_MAX_P = 0.99  # so that one very typical frame cannot outweigh many strange ones
-_LEAST_VARIANCE = 0.5
 # Another verdict begins a segment once it leads by so many frames, and has lasted so long.
 _LEAD_FRAMES, _LEAD_SECONDS = 3, 0.75
 _MOST_WAITING = 500
@@ -45,32 +41,26 @@ class Frames:
     count: int = 0
     rejected: int = 0
     votes: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    total: float = 0  # of the p-values as normal scores
-    squares: float = 0
+    p_values: Counter[float] = field(default_factory=Counter)  # a model has few different ones
 
     def add(self, one: Prediction) -> None:
-        score = _NORMAL.inv_cdf(min(one.p_value or _MAX_P, _MAX_P))
         self.end, self.count = one.time or 0, self.count + 1
         self.rejected += one.status == "unknown"
         self.votes[str(one.nearest)] += one.confidence or 0
-        self.total, self.squares = self.total + score, self.squares + score**2
+        self.p_values[one.p_value or 0] += 1
 
     @property
-    def p_value(self) -> float:
-        """Stouffer's method, for frames that depend on each other to a degree that is not known.
+    def label(self) -> str | None:
+        """Of a track: it is unknown if at least half of its frames are.
 
-        A known object's scores have a variance of 1. What varies within its track cannot also vary
-        between tracks, so the mean's variance is the rest. Identical frames count as one.
+        On training images of ETH-80, Grocery and the signs, that caught more at the same rate than
+        the mean score or Stouffer's method.
         """
-        mean = self.total / self.count
-        variance = max(1 - (self.squares / self.count - mean**2), _LEAST_VARIANCE)
-        return float(f"{_NORMAL.cdf(mean / math.sqrt(variance)):.6g}")
+        return None if 2 * self.rejected >= self.count else self.nearest
 
-    def as_track(self, rate: float) -> Span:
-        """Frames that all agree decide, which also holds under a fixed threshold."""
-        agree = self.rejected in (0, self.count)
-        is_unknown = bool(self.rejected) if agree else self.p_value <= rate
-        return self.as_span(None if is_unknown else self.nearest, self.p_value)
+    def as_track(self) -> Span:
+        """The median is the lowest reject rate at which half of the frames are rejected."""
+        return self.as_span(self.label, median_low(self.p_values.elements()))
 
     def as_span(self, label: str | None, p_value: float | None = None) -> Span:
         first, status = self.first, "unknown" if label is None else "known"
@@ -129,8 +119,8 @@ class _Segments:
 class Spans:
     """Takes predictions in their order, and gives each span once it has ended."""
 
-    def __init__(self, rate: float) -> None:
-        self._rate, self._segments = rate, _Segments()
+    def __init__(self) -> None:
+        self._segments = _Segments()
         self._tracks: dict[int, Frames] = {}
         self._input: str | int | None = None
         self._times: deque[float] = deque(maxlen=PATIENCE_FRAMES + 1)
@@ -145,25 +135,25 @@ class Spans:
             # The tracker has given these up by now.
             last = min(self._times[0], one.time - PATIENCE_SECONDS - 0.01)
             gone = [number for number, frames in self._tracks.items() if frames.end < last]
-            ended += [self._tracks.pop(number).as_track(self._rate) for number in gone]
+            ended += [self._tracks.pop(number).as_track() for number in gone]
         if one.track is not None:
             self._tracks.setdefault(one.track, Frames(one)).add(one)
         elif one.box is None:
             ended += self._segments.add(one)
         return ended
 
-    def so_far(self, track: int) -> Span:
-        return self._tracks[track].as_track(self._rate)
+    def label_so_far(self, track: int) -> str | None:
+        return self._tracks[track].label
 
     def finish(self) -> list[Span]:
-        ended = [frames.as_track(self._rate) for frames in self._tracks.values()]
+        ended = [frames.as_track() for frames in self._tracks.values()]
         self._tracks.clear()
         self._times.clear()
         return [*ended, *self._segments.finish()]
 
 
-def spans_of(predictions: Iterable[Prediction], rate: float) -> Iterator[Span]:
-    spans = Spans(rate)
+def spans_of(predictions: Iterable[Prediction]) -> Iterator[Span]:
+    spans = Spans()
     for one in predictions:
         yield from spans.add(one)
     yield from spans.finish()
