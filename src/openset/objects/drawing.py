@@ -45,16 +45,16 @@ def drawn(picture: Image.Image, captions: Sequence[Caption]) -> Image.Image:
     picture = picture.resize((scale * picture.width, scale * picture.height))
     pen, font = ImageDraw.Draw(picture), _font(size := max(12, max(picture.size) // 55))
     line = max(2, size // 7)
-    for box, text, is_unknown in sorted(captions, key=lambda one: one.is_unknown):
-        colour = UNKNOWN if is_unknown else KNOWN
-        left, top, right, bottom = (scale * edge for edge in box or (0, 0, 0, 0))
+    captions = sorted(captions, key=lambda one: one.is_unknown)
+    for box, _, is_unknown in captions:
         if box:
-            pen.rectangle((left, top, right, bottom), outline=colour, width=line * (1 + is_unknown))
-        if not text:
-            continue
+            edges = [scale * edge for edge in box]
+            pen.rectangle(edges, None, UNKNOWN if is_unknown else KNOWN, line * (1 + is_unknown))
+    for box, text, is_unknown in (one for one in captions if one.text):  # over all the lines
+        left, top = (scale * box[0], scale * box[1]) if box else (0, 0)
         width, height = font.getlength(text) + 2 * line, 1.2 * size + line
         left, top = max(0, min(left, picture.width - width)), max(0, top - height)
-        pen.rectangle((left, top, left + width, top + height), colour)
+        pen.rectangle((left, top, left + width, top + height), UNKNOWN if is_unknown else KNOWN)
         pen.text((left + line, top + line / 2), text, "white", font)
     picture.info = {}  # it is upright and in sRGB now, and should not say where it was taken
     return picture
