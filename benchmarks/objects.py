@@ -1,7 +1,6 @@
 """Verdicts for boxes and for tracks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -102,7 +101,7 @@ def tracks(setup: Setup) -> Iterator[Row]:
 
 class _Track(NamedTuple):
     is_known: bool
-    frames: list[openset.Prediction]
+    frames: Sequence[openset.Prediction]
     span: openset.Span
     excess: list[float]  # of each frame's score over the threshold
 
@@ -114,7 +113,7 @@ def _objects(files: list[Path]) -> list[list[Path]]:
 def _as_tracks(model: Any, objects: list[list[Path]], split: Split) -> Iterator[_Track]:
     for views in objects:
         predictions = (one.prediction for one in observe(model, views))
-        frames = [replace(p, input=0, time=t / 5, track=1) for t, p in enumerate(predictions)]
+        frames = [p.placed(input=0, time=t / 5, track=1) for t, p in enumerate(predictions)]
         excess = [(p.score or 0) - model.calibration.threshold(model.reject_rate) for p in frames]
         yield _Track(views[0].parent.name in split.known, frames, next(model.spans(frames)), excess)
 

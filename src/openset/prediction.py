@@ -37,6 +37,35 @@ class Prediction:
     p_value: float | None = None
     rejected_by: RejectedBy | None = None
     error: str | None = None
+
+    @property
+    def box(self) -> Box | None:
+        return None
+
+    @property
+    def time(self) -> float | None:
+        return None
+
+    @property
+    def track(self) -> int | None:
+        return None
+
+    @property
+    def name(self) -> str | int:
+        """The input with any time and box, as reports name it."""
+        return self.input
+
+    def as_row(self, columns: Sequence[str] | None = None) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in columns or fields_of([self])}
+
+    def placed(self, **place: Any) -> "PartPrediction":
+        return PartPrediction(**vars(self) | place)
+
+
+@dataclass(frozen=True)
+class PartPrediction(Prediction):
+    """The answer for a box or a frame."""
+
     box: Box | None = None
     time: float | None = None
     track: int | None = None
@@ -44,22 +73,12 @@ class Prediction:
     picture_size: tuple[int, int] | None = field(default=None, repr=False, compare=False)
 
     @property
-    def is_part(self) -> bool:
-        """Whether it is for a box or a frame, and not for a whole still picture or a row."""
-        return self.box is not None or self.time is not None
-
-    @property
-    def name(self) -> str | int:
-        """The input with its time and box, as reports name it."""
-        return part_name(self.input, self.time, self.box) if self.is_part else self.input
-
-    def as_row(self) -> dict[str, Any]:
-        values = vars(self)
-        return {name: values[name] for name in (ALL_FIELDS if self.is_part else FIELDS)}
+    def name(self) -> str:
+        return part_name(self.input, self.time, self.box)
 
 
-ALL_FIELDS = tuple(one.name for one in fields(Prediction) if one.repr)
-FIELDS = ALL_FIELDS[: ALL_FIELDS.index("box")]  # of a whole still picture, or a table's row
+ALL_FIELDS = tuple(one.name for one in fields(PartPrediction) if one.repr)
+FIELDS = tuple(one.name for one in fields(Prediction))
 _SHOWN = 5
 
 
@@ -71,7 +90,7 @@ def part_name(whole: str | int, time: float | None, box: Box | None) -> str:
 
 
 def fields_of(predictions: Iterable[Prediction]) -> tuple[str, ...]:
-    return ALL_FIELDS if any(one.is_part for one in predictions) else FIELDS
+    return ALL_FIELDS if any(isinstance(one, PartPrediction) for one in predictions) else FIELDS
 
 
 class Predictions(list[Prediction]):
@@ -79,7 +98,8 @@ class Predictions(list[Prediction]):
 
     def to_frame(self) -> Any:
         """As a pandas data frame, with a column for each field."""
-        return as_frame(map(vars, self), fields_of(self))
+        columns = fields_of(self)
+        return as_frame((one.as_row(columns) for one in self), columns)
 
     def __repr__(self) -> str:
         counts = Counter(prediction.status for prediction in self)

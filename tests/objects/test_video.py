@@ -90,7 +90,10 @@ def test_tracks_cross_and_one_that_is_gone_is_not_taken_up_again():
 
 @pytest.mark.parametrize("likeness", [0, 0.6, 0.9, 1])
 def test_a_track_keeps_the_rate_however_alike_its_frames_are(likeness):
-    rng, frame = np.random.default_rng(0), openset.Prediction(0, "known", "a", "a", 1, track=1)
+    rng, frame = (
+        np.random.default_rng(0),
+        openset.Prediction(0, "known", "a", "a", 1).placed(track=1),
+    )
 
     def rejected(shift):
         noise = rng.normal(size=(3000, 6)) * (1 - likeness) ** 0.5

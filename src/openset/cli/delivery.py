@@ -110,7 +110,7 @@ class Delivery:
             raise OpenSetError("the inputs hold no files")
 
     def _is_of_video(self, one: Prediction) -> bool:
-        return not one.is_part and (is_video(one.input) or is_live(one.input))
+        return one.name == one.input and (is_video(one.input) or is_live(one.input))
 
     @contextmanager
     def _reporting(self) -> Iterator[Callable[[Span], None]]:

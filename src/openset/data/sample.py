@@ -43,7 +43,7 @@ class Sample:
         return digest_of_array(np.array(place, "<f8"), str(of_source))
 
     def placed(self, prediction: Prediction) -> Prediction:
-        return replace(prediction, **self.place) if self.place else prediction
+        return prediction.placed(**self.place) if self.place else prediction
 
     def with_values(self, values: Array) -> Self:
         """With decoded values as its source. Those are of its frame and box already."""

@@ -83,7 +83,7 @@ class Evaluation:
     def rows(self) -> list[dict[str, Any]]:
         pairs = zip(self.predictions, self.labels, strict=True)
         fields = fields_of(self.predictions)
-        return [{**{name: vars(p)[name] for name in fields}, "truth": label} for p, label in pairs]
+        return [{**p.as_row(fields), "truth": label} for p, label in pairs]
 
     def to_frame(self) -> Any:
         """The predictions and the truth, as a pandas data frame."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
 from openset.data.images.boxes.coco import START
-from openset.prediction import Prediction
+from openset.prediction import PartPrediction, Prediction
 
 _UNKNOWN = 0  # the category of unknown objects; the classes follow from 1
 
@@ -17,7 +17,7 @@ def write_coco(predictions: Iterable[Prediction], classes: Sequence[str], out: I
     out.write(START + ', "annotations": [')
     usable = (one for one in predictions if not one.error)
     for number, one in enumerate(usable, start=1):
-        assert one.box and one.picture_size and one.p_value is not None
+        assert isinstance(one, PartPrediction) and one.box and one.picture_size and one.p_value
         (left, top, right, bottom), (width, height) = one.box, one.picture_size
         image = {
             "id": len(images) + 1,

@@ -180,7 +180,7 @@ class ScenePredictor:
                 }
                 tracks = tracker.follow(scene.frame.time, [*boxes.values()])
                 for row, track in zip(boxes, tracks, strict=True):
-                    scene.predictions[row] = replace(scene.predictions[row], track=track)
+                    scene.predictions[row] = scene.predictions[row].placed(track=track)
 
     def _kept(self, boxes: Iterable[Given], least: float = 0) -> list[Box]:
         least = self.options.min_score or least

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from openset.data.names import CATCH_ALL
 from openset.errors import OpenSetError
-from openset.prediction import Prediction
+from openset.prediction import PartPrediction
 from openset.serving.access import Access
 from openset.serving.background import run_in_new_thread
 from openset.serving.guard import Guard
@@ -47,7 +47,7 @@ _PIECE = 2**20
 
 
 @dataclass(frozen=True)
-class Answer(Prediction):
+class Answer(PartPrediction):
     """A prediction, with the ID of the model that made it."""
 
     model: str = field(kw_only=True)

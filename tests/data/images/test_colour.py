@@ -230,7 +230,7 @@ def test_a_profile_joins_the_hash_only_where_it_is_applied():
         for icc in (None, SRGB, *PROFILES.values()):
             image = Image.fromarray(RGB)
             image.info["icc_profile"] = icc
-            with open_image(image, colour_managed) as opened:
+            with open_image(image, Preprocessing(0, colour_managed=colour_managed)) as opened:
                 found.add(opened.digest())
         return found
 
