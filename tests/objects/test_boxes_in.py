@@ -164,3 +164,22 @@ def test_drawing_marks_unknowns_and_replaces_nothing(model, tmp_path):
     with pytest.raises(openset.OpenSetError, match="holds the input"):
         model.predict(tmp_path / "drawn/s0-0.jpg", draw=tmp_path / "drawn", force=True)
     assert model.predict(tmp_path / "new", force=True, **options) == predictions
+
+
+def test_parts_with_the_same_names_keep_their_own_boxes(model, tmp_path):
+    wanted = {}
+    for seed, part in enumerate(("Train", "Validation")):
+        folder = tmp_path / "images" / part
+        ((name, own),) = write_scenes(folder, 1, seed=seed).items()
+        wanted[(folder / name).rename(folder / "frame.png")] = [box for _, box in own]
+        write(tmp_path / f"annotations/instances_{part}.json", as_coco({"frame.png": own}))
+    for file, boxes in wanted.items():
+        assert [one.box for one in model.predict(file, boxes=tmp_path)] == boxes
+
+
+def test_a_pictures_name_excludes_all_its_boxes(smears, frozen, tmp_path):
+    model = openset.train(smears, frozen, exclude=write(tmp_path / "x.csv", "input\ns0-3.png"))
+    assert len(model.examples.labels) == 177
+    own = [("red", p.box) for p in model.predict(smears / "train") if p.input.endswith("s0-4.png")]
+    boxes = openset.Data(write(tmp_path / "s0-4.xml", as_voc(own)), images=smears / "train")
+    assert len(openset.edit(model, forget=boxes).model.examples.labels) == 174

@@ -46,6 +46,16 @@ def test_a_row_for_each_frame_and_segments_that_do_not_flicker(model_file, photo
     assert len(openset.load(model_file).embed("in/belt.mp4")) == 30
 
 
+@pytest.mark.parametrize("suffix", [".avi", ".h264", ".mkv", ".ts", ".flv"])
+def test_every_container_gives_the_same_times(suffix, model, tmp_path):
+    path = write_video(tmp_path / f"a{suffix}", film(["red"]) * 60, fps=30)
+    assert [one.time for one in model.predict(path)] == pytest.approx(np.arange(10) / 5, abs=2e-3)
+    boxes = write(tmp_path / "a.csv", "time,xmin,ymin,xmax,ymax\n1,0,0,0.5,1")
+    assert [(p.time, p.box) for p in model.predict(path, boxes=boxes) if p.box] == [
+        (1, (0, 0, 12, 24))
+    ]
+
+
 def test_a_turned_video_is_upright(model, tmp_path):
     upright = scene([("red", 4, 4)], np.random.default_rng(0))
     for angle in (90, 180, -90):

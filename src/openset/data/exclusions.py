@@ -11,6 +11,7 @@ from openset.errors import OpenSetError
 from openset.runtime.messages import counted, listing, log
 
 Parts = tuple[str, ...]
+ByName = dict[str, list[tuple[str, Sample]]]  # by the last part of each path
 # `audit` also lists the inputs with this issue that lie in the test part.
 _UNREADABLE = "unreadable"
 
@@ -29,9 +30,10 @@ def without_listed(
         raise OpenSetError(f"there is no file {file} of inputs to leave out")
     sheet = open_sheet(file, ["input"], ["label", "issue"])
     columns = [sheet.find(name) for name in ("input", "label", "issue")]
-    by_name: dict[str, list[Sample]] = {}
+    by_name: ByName = {}
     for sample in samples:
-        by_name.setdefault(_parts(str(sample.name))[-1], []).append(sample)
+        for name in _names_of(sample):
+            by_name.setdefault(_parts(name)[-1], []).append((name, sample))
     listed, absent = set(), []
     for line, cells in sheet.rows():
         name, label, issue = ("" if column is None else cells[column] for column in columns)
@@ -56,17 +58,22 @@ def without_listed(
     return [sample for sample in samples if sample not in listed]
 
 
-def _find(name: str, by_name: dict[str, list[Sample]], where: str) -> list[Sample]:
+def _names_of(sample: Sample) -> list[str]:
+    """A picture's name stands for all its boxes, and a video's for all its frames."""
+    return [str(sample.name), *([str(sample.place["input"])] if sample.place else [])]
+
+
+def _find(name: str, by_name: ByName, where: str) -> list[Sample]:
     """The samples at this path or, failing that, those whose path ends with it."""
     if not (parts := _parts(name)):
         return []
     alike, whole = by_name.get(parts[-1], []), _resolved(name)
-    if same := [s for s in alike if _resolved(str(s.name)) == whole]:
+    if same := [s for own, s in alike if _resolved(own) == whole]:
         return same
-    found = [s for s in alike if _parts(os.path.abspath(str(s.name)))[-len(parts) :] == parts]  # noqa: PTH100
-    if len(names := {sample.name for sample in found}) > 1:
-        raise OpenSetError(f"{where}: {name} could be any of {listing(sorted(map(str, names)), 3)}")
-    return found
+    found = [one for one in alike if _parts(os.path.abspath(one[0]))[-len(parts) :] == parts]  # noqa: PTH100
+    if len(names := {own for own, _ in found}) > 1:
+        raise OpenSetError(f"{where}: {name} could be any of {listing(sorted(names), 3)}")
+    return [sample for _, sample in found]
 
 
 def _parts(path: str) -> Parts:

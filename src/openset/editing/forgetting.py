@@ -30,7 +30,8 @@ def without_inputs(model: OpenSetClassifier, inputs: Any, data_root: Path) -> Se
     gone, is_found = (_pictures if model.encoder.has_network else _rows)(model, samples)
     if strangers := [name for name, found in is_found.items() if not found]:
         if len(strangers) == len(is_found):
-            raise OpenSetError(f"the model has no example that is {listing(strangers, 3)}")
+            hint = ". For a picture's boxes, give its annotation file" * model.modality.has_pixels
+            raise OpenSetError(f"the model has no example that is {listing(strangers, 3)}{hint}")
         log.warning("These are not among the model's examples: %s.", listing(strangers))
 
     count = int((gone & record.hashed).sum() or gone.sum())

@@ -10,10 +10,10 @@ import numpy as np
 
 from openset.data.archives import File, Member, locate
 from openset.data.folders import as_file, listing_once
-from openset.data.images.boxes.annotation import Annotation
+from openset.data.images.boxes.annotation import Annotation, WrongSizeError
 from openset.data.images.boxes.columns import find_box_columns, read_boxes
 from openset.data.images.boxes.cutting import measure, rounded
-from openset.data.images.boxes.data_sets import read_annotations
+from openset.data.images.boxes.data_sets import read_annotations, with_pictures
 from openset.data.images.inputs import as_image_list
 from openset.data.images.layouts.lists import ImageList, path_cells
 from openset.data.images.layouts.paths import PathResolver, could_be_image
@@ -156,10 +156,16 @@ class _Inputs:
 def _from_file(given: Path, inputs: Sequence[Sample]) -> dict[Sample, list[Given]]:
     if not (path := locate(given)).exists():
         raise OpenSetError(f"there is no file or folder {given}")
-    root, by_file = read_annotations(path, None, of_detector=True)
-    known = _Inputs(inputs, root)
+    resolver, by_file = read_annotations(path, Data(None), of_detector=True)
+    known = _Inputs(inputs, resolver.folder)
     if annotations := [one for own in by_file.values() for one in own if one.marks]:
-        return _from_annotations(annotations, known, path)
+        cells = [one.picture for one in annotations]
+        # Where parts use the same names, only the pictures beside the annotations tell them apart.
+        if len({cell.rpartition("/")[2] for cell in cells}) < len(cells):
+            pairs = with_pictures(by_file, resolver)
+            annotations = [one for one, _ in pairs]
+            cells = [_from_root(file, resolver.folder) or one.picture for one, file in pairs]
+        return _from_annotations(annotations, known.named(cells, origin=path))
     if path.is_file() and path.suffix.lower() in LIST_SUFFIXES:
         if not path.read_bytes().strip(b"[] \r\n"):  # the detector found nothing
             return {}
@@ -167,15 +173,21 @@ def _from_file(given: Path, inputs: Sequence[Sample]) -> dict[Sample, list[Given
     raise OpenSetError(f"{path} holds no boxes in the form of COCO, YOLO, Pascal VOC or a list")
 
 
+def _from_root(picture: File, root: File) -> str:
+    return "/".join(picture.parts[len(root.parts) :]) if root in picture.parents else ""
+
+
 def _from_annotations(
-    annotations: Sequence[Annotation], known: _Inputs, path: File
+    annotations: Sequence[Annotation], inputs: Sequence[Sample | None]
 ) -> dict[Sample, list[Given]]:
     found = {}
-    inputs = known.named([one.picture for one in annotations], origin=path)
     for annotation, one in zip(annotations, inputs, strict=True):
-        if one:
-            pairs = zip(annotation.boxes(measure(one.source)), annotation.marks, strict=True)
-            found[one] = [Given(box, mark.score) for box, mark in pairs]
+        try:
+            if one:
+                pairs = zip(annotation.boxes(measure(one.source)), annotation.marks, strict=True)
+                found[one] = [Given(box, mark.score) for box, mark in pairs]
+        except WrongSizeError as error:
+            log.warning("Left out a picture of another size: %s.", error)
     return found
 
 

@@ -293,3 +293,59 @@ def test_frames_that_show_the_same_objects_share_a_group(tmp_path):
     checked = EXACT.check(read(write(tmp_path / "a.csv", as_list(found))))
     labels = np.array([KNOWN.index(one.sample.label) for one in checked])
     assert Counter(Counter(groups_across_frames(checked, labels)).values()) == {3: 18, 9: 2}
+
+
+def yolo_data(root, parts=("train", "test")):
+    return [
+        yolo(root, part, lambda folder, seed=seed: write_scenes(folder, 3, seed=seed))
+        for seed, part in enumerate(parts)
+    ]
+
+
+def test_other_annotations_never_replace_the_labels(tmp_path):
+    (found,) = yolo_data(tmp_path, ["all"])
+    for folder in ("runs/detect/predict/labels", "labels_old"):
+        write(tmp_path / folder / "s0-0.txt", "0 .5 .5 .2 .2")
+    assert listed(read(tmp_path)) == flat(found)
+    write(tmp_path / "labels/again/s0-0.txt", "0 .5 .5 .2 .2")
+    with pytest.raises(openset.OpenSetError, match="give different boxes"):
+        read(tmp_path)
+
+
+def test_yolos_names_and_parts_come_from_the_file_that_is_meant(tmp_path):
+    first, second = yolo_data(tmp_path, ["day1", "day2"])
+    names = (tmp_path / "data.yaml").read_text()
+    (tmp_path / "data.yaml").unlink()
+    write(tmp_path / "mine.yaml", f"train: images/day1\nval: [./images/day2]\n{names}")
+    write(tmp_path / "coco8.yaml", "names: [person, bicycle, car]")
+    assert listed(read(tmp_path / "mine.yaml")) == flat(first)
+    assert listed(read(tmp_path / "mine.yaml", "test")) == flat(second)
+    with pytest.raises(openset.OpenSetError, match="name different classes"):
+        read(tmp_path)
+    write(tmp_path / "labels/day2/classes.txt", "a\nb\nc")
+    assert {s.label for s in read(tmp_path / "labels/day2")} == {*"abc"}
+
+    found = roboflow_yolo(root := tmp_path / "other", "train", lambda f: write_scenes(f, 3))
+    assert listed(read(root / "train")) == flat(found)
+
+
+def test_many_sequences_are_still_detection_data(tmp_path):
+    for number in range(70):
+        for name, own in write_scenes(tmp_path / f"s{number}/images", 1).items():
+            write(tmp_path / f"s{number}/labels/{stem(name)}.txt", as_yolo(own))
+    assert len({s.place["input"] for s in read(tmp_path)}) == 70
+
+
+def test_numbers_beside_class_folders_are_no_boxes(tmp_path):
+    write_classes(tmp_path, {"red": 5, "blue": 5})
+    write(tmp_path / "landmarks.txt", "123 " * 40 + "a.png")
+    write(tmp_path / "bounding_boxes.txt", "1 60.0 27.0 325.0 304.0")
+    write(tmp_path / "old.xml", as_voc([("red", (1, 1, 9, 9))]))
+    assert [s.box for s in read(tmp_path)] == [None] * 10
+    write(tmp_path / "red/0-0.xml", as_voc([("a", (1, 1, 9, 9))], (24, 24)))
+    assert not any(s.box for s in EXACT.read_inputs(tmp_path / "red", Path()))
+
+    rows = (f"{f},red,{500 * n},500,24,24" for n, f in enumerate(tmp_path.glob("*/*.png")))
+    tiles = write(tmp_path / "list/tiles.csv", "\n".join(["path,label,x,y,width,height", *rows]))
+    with pytest.raises(openset.OpenSetError, match="--layout list"):
+        read(tiles)

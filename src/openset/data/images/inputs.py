@@ -16,7 +16,7 @@ from openset.data.images.boxes.cutting import as_cutouts
 from openset.data.images.boxes.data_sets import has_box_list, read_detection_data
 from openset.data.images.layouts.class_folders import FolderReader
 from openset.data.images.layouts.lists import ImageList, read_list
-from openset.data.images.layouts.paths import PathResolver, resolver_for
+from openset.data.images.layouts.paths import PathResolver, images_below, resolver_for
 from openset.data.images.layouts.subsets import LIST_SUFFIXES, Subset, split_by_part
 from openset.data.images.reading import as_source, is_in_memory
 from openset.data.images.video.opening import Stream
@@ -26,7 +26,7 @@ from openset.data.sample import Sample
 from openset.data.sources import Data, is_frame, without_box
 from openset.errors import OpenSetError
 from openset.runtime.files import PATH_TYPES
-from openset.runtime.messages import log
+from openset.runtime.messages import counted, listing, log
 
 _FORMS = """\
 An image is a path, bytes, an open file, a PIL image, an array or a tensor.
@@ -38,7 +38,7 @@ Labelled images are:
   an ImageFolder, or another data set that gives an image and its label
 A table of features is (X, y), or a data frame with label=COLUMN"""
 _MAX_CHANNELS = 4
-_ANNOTATIONS = (".json", ".csv", *YAML)  # not those of one picture, which `folder/*` would add
+_ANNOTATIONS = (".json", ".csv", *YAML)
 
 
 def iterate_inputs(given: Any, data_root: Path, *, grey: bool | None = False) -> Iterator[Sample]:
@@ -47,12 +47,13 @@ def iterate_inputs(given: Any, data_root: Path, *, grey: bool | None = False) ->
     if (table := as_image_list(data)) is not None:
         yield from as_cutouts(read_list(table, data, labelled=False))
         return
+    is_alone = not isinstance(data.source, list | tuple) or len(data.source) == 1
     for row, (one, _) in enumerate(_pairs(data.source, grey)):
-        yield from _boxes_in(one, data) or _samples_of(one, row, data, data_root)
+        yield from _boxes_in(one, data, is_alone=is_alone) or _samples_of(one, row, data, data_root)
 
 
 @listing_once()
-def _boxes_in(given: Any, data: Data) -> Sequence[Sample]:
+def _boxes_in(given: Any, data: Data, *, is_alone: bool) -> Sequence[Sample]:
     """Those of detection data, or the one box that the input names."""
     if not isinstance(given, PATH_TYPES) or named_sets.is_named_set(given):
         return []
@@ -60,7 +61,9 @@ def _boxes_in(given: Any, data: Data) -> Sequence[Sample]:
     path = locate(name, data.encoding)
     if box:
         return as_cutouts([Sample(str(name), path, box=box)])
-    if not (_is_folder(path) or (path.suffix.lower() in _ANNOTATIONS and path.is_file())):
+    # Among other inputs, the annotation of one picture is there because of `folder/*`.
+    suffixes = (*_ANNOTATIONS, ".xml", ".txt") if is_alone else _ANNOTATIONS
+    if not (_is_folder(path) or (path.suffix.lower() in suffixes and path.is_file())):
         return []
     subsets = read_detection_data(path, data)
     if (
@@ -72,7 +75,17 @@ def _boxes_in(given: Any, data: Data) -> Sequence[Sample]:
         subsets = [s for s in FolderReader(data, ()).read(path) if s.samples and s.samples[0].box]
     for warning in (warning for subset in subsets for warning in subset.warnings):
         log.warning("%s", warning)
-    return as_cutouts([replace(one, label="") for subset in subsets for one in subset.samples])
+    boxes = [replace(one, label="") for subset in subsets for one in subset.samples]
+    if boxes and path.is_dir():
+        marked = {one.source.stem for one in boxes}
+        others = [file.name for file in images_below(path) if file.stem not in marked]
+        if len(others) > len(marked) and data.layout != "boxes":  # somebody has begun to label
+            log.info("Few pictures have boxes. To judge only those boxes, pass --layout boxes.")
+            return []
+        if others:
+            count, advice = counted(len(others), "file"), "--layout folders takes whole pictures"
+            log.warning("Left out %s without boxes: %s; %s.", count, listing(others, 3), advice)
+    return as_cutouts(boxes)
 
 
 def read_in_memory(data: Data) -> list[Subset]:

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from openset.data.images.layouts.lists import ImageList
 
 Form = Callable[[float, float, float, float], Box]
-_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
+_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?")
 _FILLERS = {"box", "bbox", "bb", "bndbox", "bounding"}
 _MOST_MISFITS = 0.2
 _OVERSHOOT = 0.02  # of the picture's side
-_SAMPLED_ROWS = 500
+_SAMPLED_ROWS, _FEW_ROWS = 500, 8
 
 
 def _corners(left: float, top: float, right: float, bottom: float) -> Box:
@@ -87,10 +87,14 @@ def read_boxes(table: "ImageList", columns: BoxColumns, sources: Sequence[Any]) 
     rows = [_numbers(cells, table, row) for row, cells in enumerate(texts)]
     written = [(row, source) for row, source in zip(rows, sources, strict=True) if row]
     in_shares = all(max(row) <= MAX_SHARE for row, _ in written)
-    forms = columns.forms
-    if forms[1:]:
-        some = written[:: 1 + len(written) // _SAMPLED_ROWS]
-        forms = _fitting(forms, [(row, measure(source)) for row, source in some], in_shares)
+    some = [(row, measure(one)) for row, one in written[:: 1 + len(written) // _SAMPLED_ROWS]]
+    misfits = {form: _misfits(form, some, in_shares) for form in columns.forms}
+    if len(some) >= _FEW_ROWS and min(misfits.values()) > 1 / 2:
+        raise OpenSetError(
+            f"most boxes in {table.origin} do not fit into their pictures. If the pictures are "
+            "the crops or tiles already, pass --layout list"
+        )
+    forms = _likeliest(misfits, in_shares)
     if len(forms) != 1:
         raise OpenSetError(
             f"the boxes in {table.origin} could be in several forms. Give them four columns that "
@@ -120,26 +124,25 @@ def _numbers(cells: Sequence[str], table: "ImageList", row: int) -> list[float]:
     raise OpenSetError(f"{table.where(row)}: a box is four numbers, and not {', '.join(cells)!r}")
 
 
-def _fitting(
-    forms: Sequence[Form], rows: Sequence[tuple[list[float], Measure | None]], in_shares: bool
-) -> Sequence[Form]:
-    """The forms in which the fewest boxes are empty or reach out of their pictures."""
+def _misfits(
+    form: Form, rows: Sequence[tuple[list[float], Measure | None]], in_shares: bool
+) -> float:
+    """The share of the boxes that are empty in this form, or reach out of their pictures."""
 
     def is_misfit(box: Box, size: tuple[int, int]) -> bool:
         left, top, right, bottom = box if in_shares else scaled(box, 1 / size[0], 1 / size[1])
         is_inside = min(left, top) >= -_OVERSHOOT and max(right, bottom) <= 1 + _OVERSHOOT
         return not (is_inside and left < right and top < bottom)
 
-    misfits = {
-        form: sum(is_misfit(form(*row), found.size) for row, found in rows if found)
-        for form in forms
-    }
+    flags = [is_misfit(form(*row), found.size) for row, found in rows if found]
+    return sum(flags) / max(1, len(flags))
+
+
+def _likeliest(misfits: dict[Form, float], in_shares: bool) -> list[Form]:
+    if len(misfits) == 1:
+        return list(misfits)
     fewest = min(misfits.values())
     # In pixels, `x` and `y` beside a width are the corner in every common tool.
-    if (
-        not in_shares
-        and _corners not in forms
-        and misfits[from_corner] <= fewest + _MOST_MISFITS * len(rows)
-    ):
+    if not (in_shares or _corners in misfits) and misfits[from_corner] <= fewest + _MOST_MISFITS:
         return [from_corner]
-    return [form for form in forms if misfits[form] == fewest <= _MOST_MISFITS * len(rows)]
+    return [form for form in misfits if misfits[form] == fewest <= _MOST_MISFITS]

@@ -5,6 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -19,6 +20,7 @@ from openset.data.folders import as_file
 from openset.data.images.decoded import Decoded, is_sideways, orientation_in, stored_box
 from openset.data.images.preprocessing import WHOLE, Preprocessing
 from openset.data.images.reading import Excerpt, Source, open_image
+from openset.data.images.video.frames import Video
 from openset.data.images.video.opening import is_video
 from openset.data.sample import Sample
 from openset.errors import UnreadableInputError
@@ -47,6 +49,9 @@ def measure(source: Source) -> Measure | None:
 
 @lru_cache(maxsize=2**18)  # one command may read its DATA several times
 def _measure_file(file: Path | Member, *version: int) -> Measure:
+    if is_video(file):
+        with closing(Video(file).frames(threads=1)) as frames:
+            return Measure(next(frames).size)
     return _measure(file)
 
 
@@ -72,7 +77,7 @@ def _from_header(content: Any) -> tuple[tuple[int, ...], int] | None:
 
 def fault_of(box: Box, size: tuple[int, int]) -> str | None:
     left, top, right, bottom = box
-    if not (right > left and bottom > top and all(map(math.isfinite, box))):
+    if not (right > left and bottom > top):
         return "the box is empty"
     side = min(min(right, size[0]) - max(left, 0), min(bottom, size[1]) - max(top, 0))
     if min(right - left, bottom - top) < MIN_SIDE:
@@ -180,10 +185,10 @@ def _cropped(decoded: Decoded, shares: Box) -> Decoded:
 
 def rounded(box: Sequence[float]) -> Box:
     """To a tenth of a pixel, so that a box is the same sample in every format."""
-    left, top, right, bottom = (
-        int(edge) if edge.is_integer() else edge
-        for edge in (round(float(one), 1) if math.isfinite(one) else 0.0 for one in box)
-    )
+    if not all(map(math.isfinite, box)):
+        return 0, 0, 0, 0
+    edges = (round(float(edge), 1) for edge in box)
+    left, top, right, bottom = (int(edge) if edge.is_integer() else edge for edge in edges)
     return left, top, right, bottom
 
 

@@ -11,7 +11,8 @@ from openset.data.images.boxes.annotation import Annotation, WrongSizeError
 from openset.data.images.boxes.annotation_files import YAML, AnnotationReader
 from openset.data.images.boxes.columns import find_box_columns
 from openset.data.images.boxes.cutting import measure
-from openset.data.images.layouts.lists import ImageList
+from openset.data.images.boxes.finding import PICTURES_BESIDE, Finder
+from openset.data.images.layouts.lists import ImageList, read_list
 from openset.data.images.layouts.parts import PartName, is_generic, part_in
 from openset.data.images.layouts.paths import PathResolver, images_below, resolver_for
 from openset.data.images.layouts.subsets import Subset
@@ -21,35 +22,47 @@ from openset.data.sources import Data
 from openset.errors import OpenSetError
 from openset.runtime.messages import counted, listing, log
 
-_ANNOTATION_FOLDERS = ("annotations", "labels")
 _MOST_FOLDERS = 10
 _PURE = 0.9  # the share of a class folder's boxes that have one label
 Found = list[tuple[Annotation, File]]  # each with its picture
 
 
 def read_annotations(
-    path: File, encoding: str | None, *, of_detector: bool = False
-) -> tuple[File, dict[File, list[Annotation]]]:
-    """The data set's folder, and what each annotation file says. `path` is one, or holds them."""
-    is_whole = path.is_dir() or path.suffix.lower() in YAML
-    folder = path if path.is_dir() else path.parent
-    root = folder.parent if folder.name.lower() in _ANNOTATION_FOLDERS else folder
-    if folder.parent.name.lower() in _ANNOTATION_FOLDERS:  # such as `labels/train`
+    path: File, data: Data, *, of_detector: bool = False
+) -> tuple[PathResolver, dict[File, list[Annotation]]]:
+    """Where the pictures are, and what each annotation file says. `path` is one, or holds them."""
+    is_yaml = path.suffix.lower() in YAML and not path.is_dir()
+    is_whole, folder = is_yaml or path.is_dir(), path if path.is_dir() else path.parent
+    root = folder.parent if folder.name.lower() in PICTURES_BESIDE else folder
+    if folder.parent.name.lower() in PICTURES_BESIDE:  # such as `labels/train`
         root = folder.parent.parent
-    reader = AnnotationReader(root, encoding, of_detector or not is_whole)
-    files = reader.find(folder) if is_whole else [path] * reader.is_annotation(path)
-    return root, reader.read(files) if files else {}
+    resolver = resolver_for(root, data)
+    finder = Finder(data.encoding, resolver.folder if is_whole and not of_detector else None)
+    if is_whole:
+        files = finder.find(folder, everywhere=is_yaml or of_detector or data.layout == "boxes")
+    else:
+        files = [path] if finder.is_annotation(path) else []
+    reader = AnnotationReader(root, data.encoding, path if is_yaml else None)
+    return resolver, reader.read(files) if files else {}
 
 
 def read_detection_data(path: File, data: Data) -> list[Subset]:
     """Nothing where `path` is no detection data. The samples are yet to become cutouts."""
     if data.layout not in (None, "boxes"):
         return []
-    root, annotations = read_annotations(path, data.encoding)
-    found = with_pictures(annotations, resolver_for(root, data))
-    if found and path.is_dir() and data.layout is None and _lie_in_class_folders(found, path):
-        log.info("The folders give the classes. To use the boxes instead, pass --layout boxes.")
-        return []
+    resolver, annotations = read_annotations(path, data)
+    found = with_pictures(annotations, resolver)
+    if found and path.is_dir() and data.layout is None:
+        if not any(picture.is_file() for _, picture in found):
+            log.warning(
+                "The pictures of %s are not in %s. Name their folder with --images.",
+                next(iter(annotations)),
+                resolver.folder,
+            )
+            return []
+        if _lie_in_class_folders(found, path):
+            log.info("The folders give the classes. To use the boxes instead, pass --layout boxes.")
+            return []
     subsets: dict[PartName | None, Subset] = {}
     left_out = defaultdict(list)
     for annotation, file in found:
@@ -73,16 +86,20 @@ def with_pictures(annotations: dict[File, list[Annotation]], resolver: PathResol
     """A picture that is not found stays a path, and is reported when its boxes are read."""
     by_place = defaultdict(list)
     for file, own in annotations.items():
-        for one in own:
-            by_place[file.parent, one.part].append(one)
-    found: dict[File, Annotation] = {}
-    for (folder, part), own in by_place.items():
-        own = [one for one in own if one.marks]
-        for one, picture in zip(own, _pictures(own, folder, part, resolver), strict=True):
-            # A file of all boxes may lie beside the files of the parts.
-            if picture not in found or not found[picture].part:
-                found[picture] = one
-    return [(one, picture) for picture, one in found.items()]
+        for one in (one for one in own if one.marks):
+            by_place[file.parent, one.part].append((file, one))
+    found: dict[File, tuple[File, Annotation]] = {}
+    for (folder, part), pairs in by_place.items():
+        pictures = _pictures([one for _, one in pairs], folder, part, resolver)
+        for (file, one), picture in zip(pairs, pictures, strict=True):
+            first_file, first = found.setdefault(picture, (file, one))
+            if first is not one and {*first.marks} != {*one.marks}:
+                raise OpenSetError(
+                    f"{first_file} and {file} give different boxes for {picture}; name the file or "
+                    "the folder that you mean"
+                )
+            first.part = first.part or one.part  # a file of all boxes may lie beside the parts'
+    return [(one, picture) for picture, (_, one) in found.items()]
 
 
 def _pictures(
@@ -122,12 +139,13 @@ def _could_be_class(folder: File) -> bool:
 
 
 def has_box_list(folder: File, data: Data) -> bool:
-    """Whether a CSV file in the folder, or in one of its parts, has columns of boxes."""
+    """Whether a CSV file in the folder, or in one of its parts, has boxes for its pictures."""
     with suppress(OSError):
         for inner in islice(_with_parts(folder), _MOST_FOLDERS):
             for file in entries(inner, ".csv")[:_MOST_FOLDERS]:
                 with suppress(OpenSetError):
-                    if find_box_columns(ImageList.from_file(file, data)):
+                    table = ImageList.from_file(file, data)
+                    if find_box_columns(table) and read_list(table, data, labelled=False):
                         return True
     return False
 

@@ -30,7 +30,9 @@ FPS = 5.0
 _ORIENTATIONS = {90: 8, 180: 3, 270: 6}  # as in EXIF, by the angle to turn it anticlockwise
 _USUAL_RATE = 25
 _LOST_SECONDS = 1  # a file that ends so much sooner than it says is cut short
-_INDEXED = ("mov", "matroska", "avi")  # containers in which a seek is exact
+_INDEXED = ("mov", "matroska")  # containers in which a seek is exact
+_RAW = ("h264", "hevc")
+_RESTART = 0.5  # seconds. A smaller step back is a fault of one stamp
 _WORTH_SEEKING = 60  # frames
 _latest = local()  # each thread's open video, so that the next frame needs no seek
 
@@ -56,7 +58,9 @@ class Video:
         with open_video(self.source) as container:
             stream = _video_of(container, threads)
             self.is_live = isinstance(self.source, Stream) and not container.duration
-            self.step = 1 / float(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
+            kind = container.format.name
+            rate = stream.guessed_rate if kind in _RAW else stream.average_rate
+            self.step = 1 / float(rate or stream.guessed_rate or _USUAL_RATE)
             clock, damaged = _Clock(self.step), 0
             for packet in container.demux(stream):
                 if isinstance(self.source, Stream) and self.source.stopped.is_set():
@@ -68,7 +72,7 @@ class Video:
                 except pyav().FFmpegError:
                     pictures, damaged = [], damaged + 1
                 for picture in pictures:
-                    clock.advance(picture.time)
+                    clock.advance(_stamp_of(picture, kind, stream))
                     damaged += picture.is_corrupt
                     if not picture.is_corrupt:
                         yield Frame(self, clock.count - 1, clock.time, picture.pts, picture)
@@ -121,6 +125,12 @@ def _video_of(container: Any, threads: int) -> Any:
     return stream
 
 
+def _stamp_of(picture: Any, kind: str, stream: Any) -> float | None:
+    """AVI stores only the times of decoding, and a raw stream none."""
+    stamp = None if kind in _RAW else picture.dts if kind == "avi" else picture.pts
+    return None if stamp is None else float(stamp * stream.time_base)
+
+
 def _stated_seconds(container: Any, stream: Any) -> float:
     """The container's duration counts only without sound, which may go on for longer."""
     if stream.duration and container.format.name.startswith(("mov", "avi")):
@@ -147,9 +157,10 @@ class _Clock:
 
     def advance(self, stamp: float | None) -> None:
         expected = self.time + self.step if self.count else 0
-        if stamp is not None and (not self.count or stamp + self._offset <= self.time):
+        if stamp is not None and (not self.count or stamp + self._offset < self.time - _RESTART):
             self._offset = expected - stamp
-        self.time = round(expected if stamp is None else stamp + self._offset, 6)
+        time = expected if stamp is None else stamp + self._offset
+        self.time = round(max(time, self.time + 1e-3) if self.count else time, 6)
         self.count += 1
 
 
