@@ -24,7 +24,7 @@ from openset.config.components import Component
 from openset.config.networks import registered_for
 from openset.config.schema import CUSTOM_BACKBONE, Config
 from openset.data.images.modality import Images
-from openset.data.images.preprocessing import BOX_MARGIN, MAX_CONTRAST, Preprocessing, patch_side
+from openset.data.images.preprocessing import MAX_CONTRAST, Preprocessing, patch_side
 from openset.data.images.reading import typical_size
 from openset.data.modality import Modality
 from openset.data.sample import Sample
@@ -177,8 +177,8 @@ class ImageEncoder(Encoder):
             own_size = typical_size(samples, _SMALLEST_FINETUNE_SIZE, size)
             size = min(size, -(-own_size // _SIZE_STEP) * _SIZE_STEP)
         network = starting_network(architecture, size) if architecture else cast(nn.Module, own)
-        margin = BOX_MARGIN if config.box_margin is None else config.box_margin
-        encoder = cls(network, replace(steps, size=size, colour_managed=True, box_margin=margin))
+        steps = steps.with_margin(config.box_margin)
+        encoder = cls(network, replace(steps, size=size, colour_managed=True))
         if config.weights:
             state, _ = read_weights(config.weights)
             encoder.unused_weights = load_weights(network, state, config.weights, architecture)

@@ -23,7 +23,15 @@ from openset.planning.inheritance import learned_classes
 from openset.runtime.messages import listing, log
 
 _WIDTHS = "small_cnn", "small_resnet"
-_FIXED_BY_SOURCE = ("backbone", "image_size", "pooling", "features", "standardise", *_WIDTHS)
+_FIXED_BY_SOURCE = (
+    "backbone",
+    "image_size",
+    "box_margin",
+    "pooling",
+    "features",
+    "standardise",
+    *_WIDTHS,
+)
 _NOT_INHERITED = {"mode", "weights", "known", "hold_out", "exclude", "training", "augment", "cache"}
 
 

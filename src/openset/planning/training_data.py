@@ -86,7 +86,10 @@ class TrainingData:
     def unseen_among(self, checked: list[Checked]) -> Array | None:
         mask = np.array([one.sample in self._unseen for one in checked])
         if self._unseen and not mask.any():
-            raise OpenSetError("every unseen image is unreadable, or is also a training image")
+            raise OpenSetError(
+                "every unseen image is unreadable, or is also a training image. If the network "
+                "has seen none of DATA, give DATA itself as --unseen"
+            )
         return mask if self._unseen else None
 
     def check_and_embed(self, *, is_brought: bool) -> tuple[list[Checked], Tensor | None]:

@@ -114,6 +114,7 @@ def wrap(
     resolved = make_config(_AS_IT_IS, opened.settings, settings)
     transform = _transform_of(opened, transform, resolved)
     steps = preprocessing_for(opened, transform, typical_size(samples, 8, 2048))
+    steps = steps.with_margin(resolved.box_margin)
     assert steps.resizing
     log.info(
         "For each picture: %s, and normalise with the mean %s and the deviation %s.",

@@ -1,7 +1,7 @@
 """How a picture becomes the backbone's input. The model file stores it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from PIL import Image
@@ -83,6 +83,9 @@ class Preprocessing:
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         resizing = values.get("resizing")
         return cls(**{**values, "resizing": resizing and Resizing(**resizing)})
+
+    def with_margin(self, asked: float | None) -> Self:
+        return replace(self, box_margin=BOX_MARGIN if asked is None else asked)
 
     @property
     def margin(self) -> float:

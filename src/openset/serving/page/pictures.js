@@ -8,7 +8,7 @@ const viewer = byId("viewer"), box = viewer.querySelector("input");
 let showing = null; // the items, the place among them, and how to tick one
 
 export const isTable = () => state.features.length > 0;
-export const nameOf = (item) => (/^\d+$/.test(item.name) ? `${state.noun} ${item.number}` : item.name);
+export const nameOf = (item) => (/^\d+(#|$)/.test(item.name) ? `${state.noun} ${item.number}` : item.name);
 const asLines = (pairs) => pairs.slice(0, MOST_CELLS).map((pair) => pair.join(": ")).join("\n") + (pairs.length > MOST_CELLS ? "\n…" : "");
 
 export function thumbnail(digest, name = "") {
