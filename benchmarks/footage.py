@@ -43,11 +43,12 @@ def speed(setup: Setup) -> Iterator[Row]:
 
 def _frames(clip: Path, times: set[float | None]) -> Iterator[Image.Image]:
     with av.open(str(clip)) as container:
+        frames: Iterator[Any] = container.decode(video=0)
         start = None
-        for frame in container.decode(video=0):
+        for frame in frames:
             start = frame.time if start is None else start
             if round(frame.time - start, 3) in times:
-                yield frame.to_image()  # type: ignore[no-untyped-call]
+                yield frame.to_image()
 
 
 def memory(setup: Setup) -> Iterator[Row]:
