@@ -56,6 +56,12 @@ def test_every_container_gives_the_same_times(suffix, model, tmp_path):
     ]
 
 
+def test_a_title_in_an_old_code_page_does_no_harm(model, tmp_path):
+    path = write_video(tmp_path / "a.avi", film(["red"] * 2))
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert [one.nearest for one in model.predict(path)] == ["red"]
+
+
 def test_a_turned_video_is_upright(model, tmp_path):
     upright = scene([("red", 4, 4)], np.random.default_rng(0))
     for angle in (90, 180, -90):

@@ -63,7 +63,7 @@ def test_each_way_of_sending_boxes_gives_the_verdicts_of_predict(client, served)
 def test_a_reject_is_a_crop_that_opens_in_its_picture_and_is_learned(client, visit):
     def predict(seed):
         return client.post(
-            "/predict", content=belt(seed), params={"boxes": json.dumps(BOXES)}
+            "/predict", files={"f": ("belt.png", belt(seed))}, params={"boxes": json.dumps(BOXES)}
         ).json()
 
     assert [predict(seed)[1]["label"] for seed in range(20)] == [None] * 20

@@ -102,7 +102,7 @@ def open_video(source: File | str | Stream) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
             if isinstance(source, Stream):
-                container = _open_live(av, source.address)
+                container = _open_live(source.address)
             else:
                 if not (file := as_file(source)).is_file():
                     raise UnreadableInputError(
@@ -110,7 +110,7 @@ def open_video(source: File | str | Stream) -> Iterator[Any]:
                     )
                 options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
                 content = stack.enter_context(file.open("rb"))
-                container = av.open(content, container_options=options, metadata_errors="replace")
+                container = _open(content, container_options=options)
             stack.enter_context(container)
             if container.streams.best("video") is None:
                 raise UnreadableInputError("it holds no video")
@@ -126,19 +126,23 @@ def open_video(source: File | str | Stream) -> Iterator[Any]:
         raise UnreadableInputError(f"the video is damaged or unfinished: {cause}") from None
 
 
-def _open_live(av: Any, address: str) -> Any:
+def _open(source: Any, **options: Any) -> Any:
+    if (av := pyav()).__version__.startswith("18."):  # it refuses a title that is not in UTF-8
+        options["metadata_errors"] = "replace"
+    return av.open(source, **options)
+
+
+def _open_live(address: str) -> Any:
     if "://" in address:
         options = {
             "protocol_whitelist": f"{_PROTOCOLS},tls,crypto,httpproxy",
             "rtsp_flags": "prefer_tcp",
         }
-        return av.open(
-            address, container_options=options, timeout=_SILENCE, metadata_errors="replace"
-        )
+        return _open(address, container_options=options, timeout=_SILENCE)
     kind, pattern = _CAMERAS.get(sys.platform, ("v4l2", "/dev/video{}"))
     number = address.partition(":")[2]
     options = {"framerate": "30"} if kind == "avfoundation" else {}  # it has no default that works
-    return av.open(
+    return _open(
         pattern.format(number) if number else address,
         format=kind,
         container_options=options,
