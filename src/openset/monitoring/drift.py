@@ -59,6 +59,10 @@ def is_watched(observation: Observation) -> bool:
     return not observation.prediction.error and observation.prediction.rejected_by != "catch-all"
 
 
+def unreadable_in(stream: Sequence[Observation]) -> Array:
+    return np.array([bool(one.prediction.error) for one in stream], bool)
+
+
 def looks_in(stream: Sequence[Observation]) -> Array:
     return np.array([one.look for one in stream if one.look is not None])
 
@@ -133,8 +137,7 @@ class Monitor:
             )
             cause, change, evidence["accepted_moved"] = self.diagnose(watched[part], earlier, looks)
             return replace(counts, drifted=True, cause=cause, change=change, evidence=evidence)
-        unreadable = np.array([bool(one.prediction.error) for one in stream], bool)
-        if run := find_outage(unreadable, only_last=False):
+        if run := find_outage(unreadable_in(stream), only_last=False):
             evidence = self.outage_evidence(stream, run)
             return replace(counts, drifted=True, cause="unreadable", evidence=evidence)
         return counts

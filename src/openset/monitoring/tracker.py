@@ -10,7 +10,14 @@ import numpy as np
 from openset.data.sample import Array
 from openset.monitoring.alarm import DRIFT, Evidence, find_outage
 from openset.monitoring.causes import Cause
-from openset.monitoring.drift import Drift, Monitor, Observation, is_watched, looks_in
+from openset.monitoring.drift import (
+    Drift,
+    Monitor,
+    Observation,
+    is_watched,
+    looks_in,
+    unreadable_in,
+)
 from openset.monitoring.looks import NO_LOOKS, TUNED, Change
 
 Phase = Literal["fine", "changed", "recovered"]
@@ -71,9 +78,9 @@ class Tracker:
             gains = _log_ratios(flagged, evidence["unfamiliar"], self._monitor.rate)
             start, stop = rows[_best_suffix(gains)], rows[evidence["stop"] - 1] + 1
             cause: Cause = "unclear"
-        elif run := find_outage(_unreadable(self._stream), only_last=True):
+        elif run := find_outage(unreadable_in(self._stream), only_last=True):
             evidence, cause = self._monitor.outage_evidence(self._stream, run), "unreadable"
-            start = run.start + int(_unreadable(self._stream[run]).argmax())
+            start = run.start + int(unreadable_in(self._stream[run]).argmax())
             stop = run.stop
         else:
             self._remember_usual(len(self._stream) - _UNPROVEN)
@@ -92,7 +99,7 @@ class Tracker:
         is_outage, rate = self.condition.cause == "unreadable", self._monitor.rate
         rows = np.flatnonzero([is_outage or not one.prediction.error for one in self._stream])
         counted = [self._stream[row] for row in rows]
-        bad = _unreadable(counted) if is_outage else self._monitor.flagged(counted)
+        bad = unreadable_in(counted) if is_outage else self._monitor.flagged(counted)
         gains = -_log_ratios(bad, self.condition.share, rate)
         evidence, lengths = _suffix_sums(gains), np.arange(len(bad), 0, -1)
         is_proof = evidence > (0 if self._has_usual_look() else DRIFT.recovery_evidence)
@@ -138,10 +145,6 @@ class Tracker:
     def _cut(self, start: int) -> None:
         del self._stream[:start]
         self._proof = max(0, self._proof - start)
-
-
-def _unreadable(stream: Sequence[Observation]) -> Array:
-    return np.array([bool(one.prediction.error) for one in stream], bool)
 
 
 def _log_ratios(events: Array, share: float, rate: float) -> Array:

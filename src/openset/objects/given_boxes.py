@@ -11,7 +11,7 @@ import numpy as np
 from openset.data.archives import File, Member, locate
 from openset.data.folders import as_file, listing_once
 from openset.data.images.boxes.annotation import Annotation, WrongSizeError
-from openset.data.images.boxes.columns import find_box_columns, read_boxes
+from openset.data.images.boxes.columns import read_boxes
 from openset.data.images.boxes.cutting import measure, rounded
 from openset.data.images.boxes.data_sets import read_annotations, with_pictures
 from openset.data.images.inputs import as_image_list
@@ -21,7 +21,7 @@ from openset.data.images.layouts.subsets import LIST_SUFFIXES
 from openset.data.images.video.opening import is_video
 from openset.data.names import folded
 from openset.data.sample import Sample
-from openset.data.sources import Data
+from openset.data.sources import Data, is_frame
 from openset.errors import OpenSetError
 from openset.prediction import Box
 from openset.runtime.files import PATH_TYPES
@@ -42,7 +42,7 @@ def boxes_by_input(boxes: Any, inputs: Sequence[Sample]) -> dict[Sample, list[Gi
     """An input that has no boxes is left out."""
     if isinstance(boxes, PATH_TYPES):
         found = _from_file(Path(boxes), inputs)
-    elif _is_table(boxes) and (table := as_image_list(Data(boxes))) is not None:
+    elif is_frame(boxes) and (table := as_image_list(Data(boxes))) is not None:
         found = _from_list(table, _Inputs(inputs, Path()))
     elif isinstance(boxes, Mapping):
         known = _Inputs(inputs, Path())
@@ -90,10 +90,6 @@ def as_given(boxes: Any) -> list[Given]:
         scores = rows[:, 4] if rows.shape[1] > 4 else [None] * len(rows)
     pairs = zip(rows[:, :4].tolist(), scores, strict=True)
     return [Given(rounded(box), None if score is None else float(score)) for box, score in pairs]
-
-
-def _is_table(boxes: Any) -> bool:
-    return hasattr(boxes, "columns")
 
 
 def _has_list_for_each(boxes: Any) -> bool:
@@ -194,7 +190,7 @@ def _from_annotations(
 def _from_list(table: ImageList, known: _Inputs) -> dict[Sample, list[Given]]:
     if not len(table):
         return {}
-    if not (columns := find_box_columns(table)):
+    if not (columns := table.box_columns):
         raise OpenSetError(
             f"{table.origin} has no columns of boxes, such as xmin, ymin, xmax and ymax; "
             f"{table.header()}"

@@ -11,7 +11,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, cast
 
-from openset.data.images.boxes.cutting import Cutout, fault_of, measure
+from openset.data.images.boxes.cutting import Cutout, fault_of, size_of
 from openset.data.images.modality import Images
 from openset.data.images.video.distinct import failing
 from openset.data.images.video.frames import FPS, Video, period_of, sampled
@@ -55,6 +55,11 @@ class Options:
     @property
     def has_boxes(self) -> bool:
         return self.boxes is not None or self.detector is not None
+
+    @property
+    def least_score(self) -> float:
+        default = 0 if self.detector is None else MIN_SCORE
+        return default if self.min_score is None else self.min_score
 
 
 @dataclass
@@ -106,8 +111,8 @@ class ScenePredictor:
             run, lambda s: s.source.picture if isinstance(s.source, Cutout) else s
         ):
             if isinstance(picture, Sample):
-                size = found.size if (found := measure(picture.source)) else None
-                yield Scene(picture, size, None if given is None else self._kept(given[picture]))
+                boxes = None if given is None else self._kept(given[picture])
+                yield Scene(picture, size_of(picture.source), boxes)
             else:  # the input gave the boxes
                 cutouts = list(own)
                 yield Scene(
@@ -159,15 +164,12 @@ class ScenePredictor:
     def _detect(self, scenes: Sequence[Scene]) -> None:
         if self.options.detector is None:
             return
-        least = MIN_SCORE if self.options.min_score is None else self.options.min_score
-        detect = as_detector(self.options.detector, self.device, least)
+        detect = as_detector(self.options.detector, self.device, self.options.least_score)
         for scene, found in zip(
             scenes, detect([s.picture for s in scenes if s.picture]), strict=True
         ):
             # Nobody can mend a detector's tiny box, so it is no error.
-            scene.boxes = [
-                b for b in self._kept(found, least) if not fault_of(b, scene.size or (0, 0))
-            ]
+            scene.boxes = [b for b in self._kept(found) if not fault_of(b, scene.size or (0, 0))]
 
     def _judge(self, scenes: Sequence[Scene], tracker: Tracker) -> None:
         samples = [scene.samples() for scene in scenes]
@@ -182,8 +184,8 @@ class ScenePredictor:
                 for row, track in zip(boxes, tracks, strict=True):
                     scene.predictions[row] = scene.predictions[row].placed(track=track)
 
-    def _kept(self, boxes: Iterable[Given], least: float = 0) -> list[Box]:
-        least = self.options.min_score or least
+    def _kept(self, boxes: Iterable[Given]) -> list[Box]:
+        least = self.options.least_score
         return [one.box for one in boxes if one.score is None or not least or one.score >= least]
 
 

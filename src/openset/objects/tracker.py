@@ -1,7 +1,6 @@
 """Follows boxes from frame to frame, by their overlap with where each track is heading.
 
-The boxes are enlarged first (Yang, Odashima, Masui and Jiang 2023), since an object may move by
-its own size between sampled frames.
+The boxes are enlarged first, since an object may move by its own size between sampled frames.
 """
 
 from collections.abc import Sequence

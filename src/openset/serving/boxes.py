@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from openset.data.images.boxes.cutting import cutouts_of, measure, rounded
+from openset.data.images.boxes.cutting import cutouts_of, rounded, size_of
 from openset.data.sample import Sample
 from openset.serving import limits
 from openset.serving.limits import RefusalError, TooLargeError
@@ -41,8 +41,7 @@ def check_boxes(each: Sequence[Any]) -> None:
 def samples_of(name: str | int, content: bytes, boxes: Any) -> list[Sample]:
     if boxes is None:
         return [Sample(name, content)]
-    size = found.size if (found := measure(content)) else None
-    return cutouts_of(Sample(name, content), [*map(rounded, boxes)], size)
+    return cutouts_of(Sample(name, content), [*map(rounded, boxes)], size_of(content))
 
 
 def _are_boxes(given: Any) -> bool:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from itertools import count, islice
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,7 @@ from openset.data.modality import warn_of_unreadable
 from openset.data.sources import Data
 from openset.errors import OpenSetError
 from openset.outputs import check_apart, check_output_file
-from openset.runtime.files import StrPath, atomic_write
+from openset.runtime.files import PATH_TYPES, StrPath, atomic_write
 from openset.runtime.messages import counted, log, progress
 from openset.serving.limits import ConflictError
 from openset.serving.listener import Listener
@@ -167,9 +166,9 @@ def _queue_rejects(
 
 def _sources(inputs: Any) -> list[str]:
     """Where the inputs lie. Inputs in memory have no place, and all share one store."""
-    given = inputs.source if isinstance(inputs, Data) else inputs
+    given = Data.of(inputs).source
     paths = given if isinstance(given, list | tuple) else [given]
-    return sorted(str(Path(one).resolve()) for one in paths if isinstance(one, str | PathLike))
+    return sorted(str(Path(one).resolve()) for one in paths if isinstance(one, PATH_TYPES))
 
 
 def _store_for(model: StrPath, sources: list[str]) -> Path:

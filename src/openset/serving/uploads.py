@@ -4,8 +4,10 @@ import asyncio
 import json
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any
 
 from python_multipart import MultipartParser
@@ -28,7 +30,6 @@ _BASE64 = re.compile(
     rb";base64,|(^|[\"'=])(/9j/|%2F9j|_9j_|iVBORw0|R0lGOD|UklGR|SUkqA|TU0AK|Qk...AAAAA|AAAA.GZ0eX)"
 )
 _BINARY = re.compile(rb"\0|^P[1-6]\s+[#\d]")  # each format has a zero in its head, but for PPM
-_BOXES_FIELD = re.compile(rb'name="?boxes')
 _GZIP = b"\x1f\x8b"
 _REMEDIES = {
     "gzip": "the header Content-Encoding: gzip",
@@ -47,9 +48,13 @@ class _Part:
     headers: dict[bytes, bytes] = field(default_factory=dict)
     pieces: list[bytes] = field(default_factory=list)
 
-    @property
+    @cached_property
     def disposition(self) -> dict[bytes, bytes]:
         return parse_options_header(self.headers.get(b"content-disposition"))[1]
+
+    @property
+    def name(self) -> bytes | None:
+        return self.disposition.get(b"name")
 
     @property
     def file_name(self) -> str | None:
@@ -67,17 +72,16 @@ async def predict_request(
     body = await request.body()
     if not body:
         raise RefusalError("the request holds no input")
-    uploads = await _files(request, body) if kind.startswith("multipart/") else [Upload(0, body)]
-    if (
-        boxes := request.query_params.get("boxes") or await _boxes_field(request, body)
-    ) is not None:
-        if kind == "application/json" or not live.model.modality.has_pixels:
+    is_form, is_json = kind.startswith("multipart/"), kind == "application/json"
+    parts = await _read_parts(request.headers["content-type"], body) if is_form else []
+    uploads = _files(parts) if is_form else [Upload(0, body)]
+    boxes = request.query_params.get("boxes") or _text_of(filter(_holds_boxes, parts), "boxes")
+    if boxes is not None:
+        if is_json or not live.model.modality.has_pixels:
             raise RefusalError("in JSON, `boxes` stands beside the `image` that they lie in")
         each = boxes_of_each(boxes, len(uploads))
         uploads = [one._replace(boxes=own) for one, own in zip(uploads, each, strict=True)]
-    read = partial(
-        live.payloads.from_uploads, uploads, is_json=(is_json := kind == "application/json")
-    )
+    read = partial(live.payloads.from_uploads, uploads, is_json=is_json)
     is_quick = (live.payloads.is_instant and not is_json) or len(body) <= _QUICKLY_READ
     samples = read() if is_quick and boxes is None else await run_in_threadpool(read)
     if not samples:  # a detector found nothing
@@ -97,12 +101,12 @@ async def text_field(request: Request, name: str) -> str | None:
     if not (kind := request.headers.get("content-type", "")).lower().startswith("multipart/"):
         return None
     parts = await _read_parts(kind, await request.body())
-    values = {
-        b"".join(part.pieces)
-        for part in parts
-        if part.disposition.get(b"name") == name.encode()
-        and (part.file_name is None or name == "boxes")
-    }
+    fields = (part for part in parts if part.file_name is None and part.name == name.encode())
+    return _text_of(fields, name)
+
+
+def _text_of(parts: Iterable[_Part], name: str) -> str | None:
+    values = {b"".join(part.pieces) for part in parts}
     if len(values) > 1:
         raise RefusalError(f"a request has one `{name}` for all its inputs; send one for each")
     try:
@@ -111,19 +115,17 @@ async def text_field(request: Request, name: str) -> str | None:
         raise RefusalError(f"the field `{name}` is not UTF-8 text") from None
 
 
-async def _boxes_field(request: Request, body: bytes) -> str | None:
-    """Most forms have none, and are not parsed a second time."""
-    return await text_field(request, "boxes") if _BOXES_FIELD.search(body) else None
+def _holds_boxes(part: _Part) -> bool:
+    """With or without a file name, which `curl -F boxes=@boxes.json` gives it."""
+    return part.name == b"boxes"
 
 
-async def _files(request: Request, body: bytes) -> list[Upload]:
-    """Every part but the fields of plain text, which a form may send along."""
+def _files(parts: Iterable[_Part]) -> list[Upload]:
+    """Every part but the boxes and the fields of plain text, which a form may send along."""
     uploads: list[Upload] = []
-    for part in await _read_parts(request.headers["content-type"], body):
+    for part in filterfalse(_holds_boxes, parts):
         content, kind = b"".join(part.pieces), part.headers.get(b"content-type", b"").lower()
         is_file = part.file_name is not None or kind.startswith(b"image/")
-        if part.disposition.get(b"name") == b"boxes":  # `curl -F boxes=@boxes.json` names a file
-            continue
         if is_file or _BINARY.search(content[:_START]) or _encoding_of(content):
             uploads.append(Upload(part.file_name or len(uploads), content))
     if len(uploads) > limits.MAX_FILES:

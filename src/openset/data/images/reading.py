@@ -135,7 +135,7 @@ def open_image(source: Source, preprocessing: Preprocessing = PLAIN) -> Iterator
     """
     reservation = Reservation()
     try:
-        with _content_of(source) as content:
+        with content_of(source) as content:
             yield OpenImage(content, preprocessing, reservation)
     except UnreadableInputError:
         raise
@@ -149,7 +149,7 @@ def open_image(source: Source, preprocessing: Preprocessing = PLAIN) -> Iterator
         reservation.release()
 
 
-def _content_of(source: Source) -> AbstractContextManager[Any]:
+def content_of(source: Source) -> AbstractContextManager[Any]:
     if isinstance(source, str | Path):
         if not os.path.isfile(source):  # noqa: PTH113
             exists = Path(source).exists()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from PIL import Image, PngImagePlugin
 
+from openset.data.images.boxes.annotation import scaled
 from openset.data.images.boxes.cutting import OF_PICTURE, Cutout, Picture
 from openset.data.images.preprocessing import Preprocessing
 from openset.data.images.reading import open_image
@@ -37,7 +38,7 @@ def as_png(source: Cutout, preprocessing: Preprocessing) -> bytes:
     across, down = (min(side, max(round(side * scale), preprocessing.size)) for side in crop.size)
     crop = crop.resize((across, down), Image.Resampling.BICUBIC)
     width, height = source.picture.size or (1, 1)
-    shares = (edge / side for edge, side in zip(source.box, 2 * (width, height), strict=True))
+    shares = scaled(source.box, 1 / width, 1 / height)
     chunks = PngImagePlugin.PngInfo()
     chunks.add(
         CHUNK, _HEAD.pack(source.digest(), *shares) + _small_copy(source.picture, preprocessing)

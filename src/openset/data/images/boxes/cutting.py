@@ -47,6 +47,10 @@ def measure(source: Source) -> Measure | None:
         return None
 
 
+def size_of(source: Source) -> tuple[int, int] | None:
+    return found.size if (found := measure(source)) else None
+
+
 @lru_cache(maxsize=2**18)  # one command may read its DATA several times
 def _measure_file(file: Path | Member, *version: int) -> Measure:
     if is_video(file):
@@ -222,7 +226,7 @@ def as_cutouts(samples: Sequence[Sample], *, together: bool = False) -> Sequence
     cut, first_of = list(samples), list(range(len(samples)))
     for rows in rows_of.values():
         whole, boxes = samples[rows[0]], [samples[row].box or (0, 0, 0, 0) for row in rows]
-        size = found.size if (found := measure(whole.source)) else None
+        size = size_of(whole.source)
         group = _group_of(whole, size, len(rows)) if together else ""
         for row, one in zip(rows, cutouts_of(whole, boxes, size), strict=True):
             cut[row] = replace(one, label=samples[row].label, group=samples[row].group or group)

@@ -9,7 +9,6 @@ from openset.data.archives import File
 from openset.data.folders import entries, subfolders
 from openset.data.images.boxes.annotation import Annotation, WrongSizeError
 from openset.data.images.boxes.annotation_files import YAML, AnnotationReader
-from openset.data.images.boxes.columns import find_box_columns
 from openset.data.images.boxes.cutting import measure
 from openset.data.images.boxes.finding import PICTURES_BESIDE, Finder
 from openset.data.images.layouts.lists import ImageList, read_list
@@ -145,7 +144,7 @@ def has_box_list(folder: File, data: Data) -> bool:
             for file in entries(inner, ".csv")[:_MOST_FOLDERS]:
                 with suppress(OpenSetError):
                     table = ImageList.from_file(file, data)
-                    if find_box_columns(table) and read_list(table, data, labelled=False):
+                    if table.box_columns and read_list(table, data, labelled=False):
                         return True
     return False
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
@@ -32,8 +32,15 @@ class Finder:
     encoding: str | None
     # The folder of the pictures. None takes a detector's results too, for any pictures.
     pictures: File | None
+    _answers: dict[File, bool] = field(default_factory=dict)
 
     def is_annotation(self, file: File) -> bool:
+        """The probe and the search both ask, and a COCO file may take seconds to parse."""
+        if file not in self._answers:
+            self._answers[file] = self._shows_boxes(file)
+        return self._answers[file]
+
+    def _shows_boxes(self, file: File) -> bool:
         """A file that is damaged counts if it shows what it was, so that reading it says so."""
         with suppress(OpenSetError, OSError):
             if not file.is_file():

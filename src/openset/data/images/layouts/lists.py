@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
 from openset.data.archives import File, Member
-from openset.data.images.boxes.columns import find_box_columns, read_boxes
+from openset.data.images.boxes.columns import BoxColumns, find_box_columns, read_boxes
 from openset.data.images.layouts.parts import PartName, part_in
 from openset.data.images.layouts.paths import PathResolver, resolver_for
 from openset.data.images.reading import as_source, is_in_memory
@@ -64,6 +65,10 @@ class ImageList:
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
+    @cached_property
+    def box_columns(self) -> BoxColumns | None:
+        return find_box_columns(self)
+
     def where(self, row: int) -> str:
         return f"{self.origin}, " + (f"line {self.lines[row]}" if self.lines else f"row {row}")
 
@@ -88,8 +93,8 @@ def read_list(table: ImageList, data: Data, *, labelled: bool, guess: bool = Tru
     """A sample for each row. Only with `guess` may a column of any name hold the labels."""
     if not len(table):
         raise OpenSetError(f"{table.origin} holds no images")
-    in_boxes = find_box_columns(table) if data.layout != "list" else None
     place, as_paths = _path_column(table, data)
+    in_boxes = table.box_columns if data.layout != "list" else None
     cells: list[Any] = [
         cell if _is_image_content(cell) else as_text(cell) for cell in table.columns[place]
     ]
@@ -157,7 +162,7 @@ def _path_column(table: ImageList, data: Data) -> tuple[int, bool]:
     """The position of the column of images, and whether its cells are paths that need no search."""
     resolver = table.resolver
     given = table.chosen(data.path_column, "path")
-    edges = found.places if (found := find_box_columns(table)) else ()
+    edges = table.box_columns.places if table.box_columns else ()
     places = [
         i
         for i, name in enumerate(table.names)

@@ -132,7 +132,7 @@ def _stamp_of(picture: Any, kind: str, stream: Any) -> float | None:
 
 
 def _stated_seconds(container: Any, stream: Any) -> float:
-    """The container's duration counts only without sound, which may go on for longer."""
+    """Of the video alone, since the container may hold a longer sound. 0 if unknown."""
     if stream.duration and container.format.name.startswith(("mov", "avi")):
         return float(stream.duration * stream.time_base)
     if written := re.fullmatch(r"(\d+):(\d+):([\d.]+)", stream.metadata.get("DURATION", "")):

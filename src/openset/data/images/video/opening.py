@@ -11,7 +11,7 @@ from threading import Event
 from typing import Any
 
 from openset.data.archives import File, Member
-from openset.data.folders import as_file
+from openset.data.images.reading import content_of
 from openset.errors import OpenSetError, UnreadableInputError
 
 SUFFIXES = (
@@ -104,12 +104,8 @@ def open_video(source: File | str | Stream) -> Iterator[Any]:
             if isinstance(source, Stream):
                 container = _open_live(source.address)
             else:
-                if not (file := as_file(source)).is_file():
-                    raise UnreadableInputError(
-                        "not a readable file" if file.exists() else "no such file"
-                    )
                 options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-                content = stack.enter_context(file.open("rb"))
+                content = stack.enter_context(content_of(source))
                 container = _open(content, container_options=options)
             stack.enter_context(container)
             if container.streams.best("video") is None:
